@@ -1,0 +1,46 @@
+//! `reaper` beside a peer or a floor, each row in a private world of its own. Run by `benches/run`.
+
+#[cfg(target_os = "linux")]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+#[cfg(target_os = "linux")]
+mod measure;
+#[cfg(target_os = "linux")]
+mod peer;
+#[cfg(target_os = "linux")]
+mod scale;
+#[cfg(target_os = "linux")]
+mod scorecard;
+#[cfg(target_os = "linux")]
+mod teardown;
+
+#[cfg(target_os = "linux")]
+fn main() {
+    use support::world::{self, World};
+    type Bench = fn(&World);
+    let benches: [(&str, Bench); 8] = [
+        ("teardown", teardown::one_shot_and_daemon),
+        ("peer", teardown::beside_the_peer),
+        ("scan", scale::scan),
+        ("idle", scale::idle),
+        ("records", scale::records),
+        ("removal", scale::removal),
+        ("run", scale::run),
+        ("scorecard", scorecard::all),
+    ];
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let chosen = benches.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
+    if world::is_inside() {
+        return chosen.for_each(|(_, bench)| bench(&World::of("root")));
+    }
+    println!("| measure | reaper | beside | ratio | target | met |\n| --- | --- | --- | --- | --- | --- |");
+    for (name, _) in chosen {
+        assert!(world::enter(3600).arg(name).status().is_ok_and(|status| status.success()), "{name} failed");
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    eprintln!("the benchmarks need Linux namespaces");
+}

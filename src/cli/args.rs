@@ -1,0 +1,242 @@
+//! The definition of every command and flag. The manual pages and completions are made from it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+use super::Stop;
+use crate::cloud::Session;
+use crate::config::{Fragment, Policy, Settings, SourceName, Span};
+
+const EXIT_CODES: &str = "\
+Exit codes: 0, the sweep did its work (refusals included); 1, a teardown failed or a named home could \
+not be read; 2, bad usage or config; 3, with --dry-run --exit-code, there is something to reap.";
+
+const RUN_CODES: &str = "\
+It exits as the command did (128 + the signal, if one ended it); with 124 after --timeout, 125 if the \
+run could not be set up, 126 if the program cannot be run, and 127 if it is missing.";
+
+/// Finds the browsers, daemons, profiles and cloud sessions that crashed agents leave behind,
+/// removes them, and proves that they are gone.
+///
+/// Without a command, it sweeps once. Start with `reaper --dry-run`, which changes nothing.
+#[derive(Parser)]
+#[command(name = "reaper", version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub sweep: SweepArgs,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Sweep once (the default)
+    Sweep(SweepArgs),
+    /// Show every check made on one launch, and what would change its verdict
+    Explain {
+        /// One of its processes, its folder or record, or its id
+        #[arg(value_name = "PID|PATH|ID", value_hint = ValueHint::AnyPath)]
+        what: OsString,
+    },
+    /// Show the last sweep, the totals, and the launches that were given up on
+    Status,
+    /// Let sweeps try again a launch that was given up on
+    #[command(override_usage = "reaper retry [OPTIONS] <ID|--all>")]
+    Retry {
+        /// The id that `reaper status` shows
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        id: Option<String>,
+        /// Every such launch
+        #[arg(long)]
+        all: bool,
+    },
+    /// Check the homes, the kernel, the service and the journal, and say how to fix each finding
+    Doctor,
+    /// Run as a service: sweep at start, on the schedule, and as soon as an owner exits
+    Daemon {
+        /// Serve every user, each through a child that runs as that user (needs root)
+        #[arg(long)]
+        all_users: bool,
+        /// Log every sweep, also one that found nothing
+        #[arg(long, short)]
+        verbose: bool,
+    },
+    /// Put the systemd unit or launchd plist in place and start it, or take it away
+    Service {
+        action: ServiceAction,
+        /// The service for all users, instead of this user's (needs root)
+        #[arg(long)]
+        system: bool,
+        /// Only print the file that would be written, or the paths that would be removed
+        #[arg(long)]
+        print: bool,
+    },
+    /// Run a command so that nothing that it starts outlives it
+    #[command(after_help = RUN_CODES)]
+    Run(RunArgs),
+    /// Record processes, folders or cloud sessions, to be reaped when their last owner is gone; prints the id
+    Track(TrackArgs),
+    /// Withdraw a record that `track` made
+    Untrack {
+        /// The id that `track` printed
+        id: String,
+    },
+    /// Stage a leak in a scratch home, and reap it
+    Demo,
+    /// Write the manual pages to DIR/man, and the shell completions to DIR/completions
+    #[command(hide = true)]
+    Generate { dir: PathBuf },
+    #[command(hide = true)]
+    DemoPart {
+        #[arg(allow_hyphen_values = true)]
+        ignored: Vec<OsString>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ServiceAction {
+    Install,
+    Uninstall,
+}
+
+#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SweepArgs {
+    /// Show the verdicts and change nothing
+    #[arg(long, short = 'n')]
+    pub dry_run: bool,
+    /// With --dry-run, exit with 3 when there is something to reap
+    #[arg(long)]
+    pub exit_code: bool,
+    /// Sweep for every user, each in a child that runs as that user (needs root)
+    #[arg(long)]
+    pub all_users: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Give it its own HOME, TMPDIR and two ports; fills in {dir}, {port}, {port2} and {identity}
+    #[arg(long)]
+    pub isolate: bool,
+    /// Leave the isolated folder, and print where it is
+    #[arg(long, requires = "isolate")]
+    pub keep: bool,
+    /// End the run after this long, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Span>,
+    /// Write the proof to this file as JSON
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub report: Option<PathBuf>,
+    /// Set a variable for the command (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub env: Vec<OsString>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").args(["pid", "dir", "remote"]).required(true).multiple(true))]
+pub struct TrackArgs {
+    /// The processes for whose sake it exists
+    #[arg(long, required = true, num_args = 1.., value_name = "PID")]
+    pub owner: Vec<u32>,
+    /// A process to stop, with all its descendants (repeatable)
+    #[arg(long, value_name = "PID")]
+    pub pid: Vec<u32>,
+    /// A folder directly in a temp root, to delete (repeatable)
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub dir: Vec<PathBuf>,
+    /// A browserbase, browser-use or firecrawl session to release, with the key in --home's .env (repeatable)
+    #[arg(long, value_name = "PROVIDER:ID")]
+    pub remote: Vec<Session>,
+}
+
+#[derive(Args, Clone)]
+pub struct Common {
+    /// Print one JSON object instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Serve only this home and its profiles (repeatable); for `track`, the home whose .env has the keys
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub home: Vec<PathBuf>,
+    /// Read this file instead of ~/.config/reaper/config.toml
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub config: Option<PathBuf>,
+    /// Set a source (hermes, tracked, agent-browser, browser-harness, strays) to off, report or reap (repeatable)
+    #[arg(long, global = true, value_name = "NAME=POLICY", value_parser = source_policy)]
+    pub source: Vec<(SourceName, Policy)>,
+    /// The time from asking a process to stop until SIGKILL, such as 5s
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub grace: Option<Span>,
+    /// How old a stray must be, such as 10m
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub min_age: Option<Span>,
+    /// For how long a daemon with no owner must have been unused, such as 1h
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub idle_after: Option<Span>,
+    #[arg(long, global = true, hide = true)]
+    pub worker: bool,
+}
+
+impl SweepArgs {
+    /// The flags before `sweep`, with those after it.
+    pub fn with(self, after: Self) -> Self {
+        Self {
+            dry_run: self.dry_run || after.dry_run,
+            exit_code: self.exit_code || after.exit_code,
+            all_users: self.all_users || after.all_users,
+        }
+    }
+}
+
+impl Common {
+    pub(super) fn settings(&self) -> Result<Arc<Settings>, Stop> {
+        let flags = Fragment::from_flags(self.homes()?, [self.grace, self.min_age, self.idle_after], &self.source);
+        Ok(Arc::new(if self.worker {
+            Settings::load_as_worker(flags)
+        } else {
+            Settings::load(self.config.as_deref(), flags)
+        }?))
+    }
+
+    pub(super) fn homes(&self) -> Result<Vec<PathBuf>, Stop> {
+        let absolute = |home: &PathBuf| {
+            std::path::absolute(home).map_err(|error| Stop::usage(format!("--home {}: {error}", home.display())))
+        };
+        self.home.iter().map(absolute).collect()
+    }
+
+    /// The flags for one user's part of `--all-users`.
+    pub fn for_worker(&self) -> Vec<OsString> {
+        ["--worker".into()].into_iter().chain(self.json.then(|| "--json".into())).chain(self.repeat()).collect()
+    }
+
+    /// These flags again, apart from `--json`, for another `reaper` that may run in another folder.
+    pub fn repeat(&self) -> Vec<OsString> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone()).into_os_string();
+        let policy = |policy: &Policy| format!("{policy:?}").to_lowercase();
+        let homes = self.home.iter().map(|home| ("--home", absolute(home)));
+        let config = self.config.iter().map(|file| ("--config", absolute(file)));
+        let sources =
+            self.source.iter().map(|(name, chosen)| ("--source", format!("{}={}", name.0, policy(chosen)).into()));
+        let spans = [("--grace", self.grace), ("--min-age", self.min_age), ("--idle-after", self.idle_after)];
+        let spans = spans
+            .into_iter()
+            .filter_map(|(flag, span)| Some((flag, humantime::format_duration(span?.0).to_string().into())));
+        homes.chain(config).chain(sources).chain(spans).flat_map(|(flag, value)| [flag.into(), value]).collect()
+    }
+}
+
+fn source_policy(spelled: &str) -> Result<(SourceName, Policy), String> {
+    let (name, policy) = spelled.split_once('=').ok_or("expected NAME=off, NAME=report or NAME=reap")?;
+    Ok((
+        name.parse()?,
+        Policy::from_str(policy, false)
+            .map_err(|_| format!("unknown policy `{policy}`, expected off, report or reap"))?,
+    ))
+}

@@ -1,0 +1,126 @@
+//! `reaper demo`: a leak staged in a scratch home, and reaped by the real pipeline.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::args::Common;
+use super::{Exit, FAILED, Stop};
+use crate::chromium::profile;
+use crate::config::{Places, Settings};
+use crate::os::fs::{self, Dir, Root};
+use crate::os::process::{self, Fingerprint, Pid};
+use crate::os::{child, host, signal};
+use crate::report::{json, table, terminal};
+use crate::sources;
+use crate::sweep::{self, Outcome, Pace, Sweep};
+
+const BROWSERS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
+const STARTUP: Duration = Duration::from_secs(20);
+
+/// A process of the demo: it does nothing until it is killed, or the demo ends.
+pub fn play() -> Exit {
+    io::stdin().read_to_end(&mut Vec::new()).map(|_| 0).map_err(Stop::failed)
+}
+
+pub fn run(common: &Common) -> Exit {
+    let temp = common.settings()?.places.temp_roots().swap_remove(0);
+    let failed =
+        |error: &dyn std::fmt::Display| Stop::failed(format!("the demo could not run in {}: {error}", temp.display()));
+    let root = Root::temp(&temp).map_err(|error| failed(&error))?.ok_or_else(|| failed(&"it does not exist"))?;
+    let scratch = root.make_folder("reaper-demo-").map_err(|error| failed(&error))?;
+    let mut cast: Vec<Child> = Vec::new();
+    let staged = stage(&scratch.path(), common.json, &mut cast);
+    cast.iter_mut().for_each(child::end);
+    if let Some((path, error)) = scratch.remove_tree().failure {
+        return Err(failed(&format_args!("{}: {error}", path.display())));
+    }
+    let sweep = staged.map_err(|error| failed(&error))?;
+    terminal::print(if common.json {
+        json::render(&json::sweep(&sweep))
+    } else {
+        "\nThe scratch home is removed. Next, audit this machine: reaper --dry-run".to_owned()
+    });
+    Ok(if sweep.cases.iter().any(|case| case.outcome == Outcome::Reaped) { 0 } else { FAILED })
+}
+
+fn stage(scratch: &Path, quiet: bool, cast: &mut Vec<Child>) -> io::Result<Sweep> {
+    let say = |words: String| (!quiet).then(|| terminal::print(words));
+    let mut settings = Settings::defaults(Places::within(scratch.to_owned()));
+    let agent = start(part("agent")?, cast)?;
+    let leak = sources::stage_leak(&mut settings, agent)?;
+    let (browser, kind) = match start_chromium(&leak.profile, scratch, cast) {
+        Some(browser) => (browser, "a headless Chromium"),
+        None => {
+            let mut stand_in = part("browser")?;
+            stand_in.arg(profile_argument(&leak.profile));
+            (start(stand_in, cast)?, "a stand-in for Chromium")
+        }
+    };
+    leak.record(browser)?;
+    say(format!(
+        "In {}, an agent (pid {}) has launched {kind} (pid {}).",
+        crate::text::printable(&scratch.display().to_string()),
+        agent.pid,
+        browser.pid
+    ));
+    child::end(&mut cast[0]);
+    say("The agent is killed with SIGKILL. Its browser lives on.".to_owned());
+
+    let settings = Arc::new(settings);
+    let mut audit = sweep::dry_run(&settings);
+    audit.measure(|_| true);
+    say(format!("\n$ reaper --dry-run\n{}", table::render(&audit, "reaper", scratch)));
+    let sweep = sweep::run(&settings, &Pace::one_shot());
+    say(format!("\n$ reaper\n{}", table::render(&sweep, "reaper", scratch)));
+    Ok(sweep)
+}
+
+fn part(name: &str) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["demo-part", name]);
+    Ok(command)
+}
+
+fn start(mut command: Command, cast: &mut Vec<Child>) -> io::Result<Fingerprint> {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let pid = Pid::new(child.id());
+    cast.push(child);
+    let started = pid.and_then(|pid| process::stat(pid).ok()?);
+    started.map(|stat| stat.fingerprint()).ok_or_else(|| io::Error::other("a process ended as soon as it started"))
+}
+
+/// `None` where there is no Chromium, or it does not come up in the scratch home (a snap cannot).
+fn start_chromium(profile: &Path, scratch: &Path, cast: &mut Vec<Child>) -> Option<Fingerprint> {
+    let search_path = std::env::var_os("PATH")?;
+    let candidates = std::env::split_paths(&search_path).flat_map(|dir| BROWSERS.map(|name| dir.join(name)));
+    let program: PathBuf = candidates.into_iter().find(|program| fs::Meta::of(program).is_ok())?;
+    let mut command = Command::new(&program);
+    command.env_clear().env("PATH", search_path).env("HOME", scratch).env("TMPDIR", scratch).current_dir(scratch);
+    command.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    command.args(["--disable-component-update", "--disable-sync", "--remote-debugging-port=0"]);
+    command.args((host::uid() == 0).then_some("--no-sandbox")).arg(profile_argument(profile)).arg("about:blank");
+    let browser = start(command, cast).ok()?;
+    let deadline = Instant::now() + STARTUP;
+    while !signal::await_exit(browser, Instant::now() + Duration::from_millis(50)) && Instant::now() < deadline {
+        if Dir::open(profile).is_ok_and(|dir| {
+            profile::devtools_port(&dir).is_some() && profile::lock_holders(&dir).is_ok_and(|held| held.len() > 1)
+        }) {
+            return Some(browser);
+        }
+    }
+    child::end(&mut cast.pop()?);
+    None
+}
+
+fn profile_argument(profile: &Path) -> std::ffi::OsString {
+    ["--user-data-dir=".as_ref(), profile.as_os_str()].into_iter().collect()
+}

@@ -1,0 +1,225 @@
+//! `reaper doctor`: what could keep `reaper` from doing its work here, each with its fix.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::args::Common;
+use super::{Exit, FAILED, Stop};
+use crate::config::{Places, Settings};
+use crate::daemon;
+use crate::launch::{Reason, Verdict};
+use crate::ledger::{Store, unix_time};
+use crate::os::fs::{Dir, Meta};
+use crate::os::{host, patience, unix};
+use crate::report::terminal::{Colour, paint};
+use crate::report::{journal, json, terminal};
+use crate::service::Service;
+use crate::sweep::{self, Case, Sweep};
+use crate::text::{self, printable, shell_word};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    Advice,
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Check {
+    topic: &'static str,
+    status: Status,
+    message: String,
+    fix: Option<String>,
+}
+
+impl Check {
+    fn ok(topic: &'static str, message: impl ToString) -> Self {
+        Self { topic, status: Status::Ok, message: message.to_string(), fix: None }
+    }
+
+    fn advice(topic: &'static str, message: impl ToString, fix: impl ToString) -> Self {
+        Self { status: Status::Advice, fix: Some(fix.to_string()), ..Self::ok(topic, message) }
+    }
+
+    fn problem(topic: &'static str, message: impl ToString, fix: impl ToString) -> Self {
+        Self { status: Status::Problem, ..Self::advice(topic, message, fix) }
+    }
+}
+
+pub fn run(common: &Common) -> Exit {
+    let (settings, mut checks, code) = match common.settings() {
+        Ok(settings) => {
+            let sweep = terminal::with_progress("looking", || sweep::dry_run(&settings));
+            let checks = [places(&sweep), launches(&sweep), daemons(&sweep)].into_iter().flatten().collect();
+            (settings, checks, FAILED)
+        }
+        // Without its protections, nothing may be probed.
+        Err(Stop { message, code }) => {
+            let check = Check::problem("config", message, "reaper doctor   # once that is mended");
+            (Arc::new(Settings::defaults(Places::from_environment()?)), vec![check], code)
+        }
+    };
+    checks.extend(kernel());
+    checks.extend([service(&settings), journal()]);
+    checks.extend(ledger(&settings));
+    checks.extend(host::load().map(|load| Check::ok("machine", load)));
+    terminal::print(if common.json {
+        json::render(&json!({"schema": json::SCHEMA, "checks": checks}))
+    } else {
+        checks.iter().map(in_words).collect::<Vec<String>>().join("\n")
+    });
+    Ok(if checks.iter().any(|check| check.status == Status::Problem) { code } else { 0 })
+}
+
+fn in_words(check: &Check) -> String {
+    let status = match check.status {
+        Status::Ok => paint("ok     ", Colour::Green),
+        Status::Advice => paint("advice ", Colour::Yellow),
+        Status::Problem => paint("problem", Colour::Red),
+    };
+    let fix = check.fix.as_ref().map_or_else(String::new, |fix| format!("\n{:19}Run: {}", "", printable(fix)));
+    format!("{status}  {:8}  {}{fix}", check.topic, printable(&check.message))
+}
+
+fn places(sweep: &Sweep) -> Vec<Check> {
+    let sound =
+        sweep.looked.iter().filter(|place| sweep.problems.iter().all(|problem| !problem.path.starts_with(place)));
+    let loose = sweep.loose.iter().map(|dir| {
+        Check::advice(
+            "homes",
+            format!("others can look into {}", dir.display()),
+            format!("chmod 700 {}", shell_word(dir)),
+        )
+    });
+    let problems = sweep.problems.iter().map(|problem| {
+        let (message, fix) = problem.finding.trouble_and_fix();
+        let inspect = || format!("namei -l {}   # it must be a real folder of this user", shell_word(&problem.path));
+        let fix = fix.map_or_else(inspect, str::to_owned);
+        Check::problem("homes", format!("{}: {message}", problem.path.display()), fix)
+    });
+    sound
+        .map(|place| Check::ok("homes", format!("looking in {}", place.display())))
+        .chain(loose)
+        .chain(problems)
+        .collect()
+}
+
+fn launches(sweep: &Sweep) -> Vec<Check> {
+    let count = |verdict: Verdict| sweep.cases.iter().filter(|case| case.ruling.verdict == verdict).count();
+    let mut checks = vec![match (count(Verdict::Reap), count(Verdict::Refuse)) {
+        (0, 0) => Check::ok("launches", format!("{} kept, and nothing to reap", count(Verdict::Keep))),
+        (orphans, refused) => Check::advice(
+            "launches",
+            format!("{}, {refused} refused", text::count(orphans, "orphan")),
+            "reaper --dry-run",
+        ),
+    }];
+    for case in sweep.cases.iter().filter(|case| case.ruling.finding.reason == Reason::PartialMatch) {
+        let (id, why) = (&case.launch.id, &case.ruling.finding.message);
+        checks.push(Check::advice("launches", format!("{id} is kept: {why}"), format!("reaper explain {id}")));
+    }
+    for case in sweep.cases.iter().filter(|case| case.ruling.finding.reason == Reason::Untracked) {
+        checks.push(Check::problem(
+            "launches",
+            format!("{} was given up on; `reaper status` says why", case.launch.id),
+            format!("reaper retry {}", case.launch.id),
+        ));
+    }
+    checks
+}
+
+fn daemons(sweep: &Sweep) -> Vec<Check> {
+    let is_live = |case: &&Case| case.launch.noun == "daemon" && case.launch.pid.is_some();
+    let live: Vec<&Case> = sweep.cases.iter().filter(is_live).collect();
+    let questions = live.iter().map(|case| {
+        let question = case
+            .launch
+            .checkup
+            .clone()
+            .zip(case.launch.pid)
+            .filter(|_| case.ruling.finding.reason != Reason::Protected);
+        (case.launch.id.clone(), question)
+    });
+    let answers = patience::map(questions.collect(), 8, patience::READING, |question| {
+        let (request, pid) = question?;
+        let answer = unix::send_line(&request.socket, pid, request.line)
+            .and_then(|stream| unix::read_line(&stream, Instant::now() + Duration::from_secs(2)));
+        Some(answer.map_err(|error| error.to_string()).and_then(|answer| (request.read_answer)(&answer)))
+    });
+    let check = |(case, answer): (&&Case, Option<Option<Result<String, String>>>)| {
+        let (launch, answer) = (&case.launch, answer.flatten());
+        let pid = launch.pid.map_or_else(String::new, |pid| pid.to_string());
+        let said = answer
+            .iter()
+            .map(|answer| format!("; {}", answer.as_ref().unwrap_or_else(|trouble| trouble)))
+            .collect::<String>();
+        let message = format!(
+            "{} (pid {pid}, up {}): {}{said}",
+            launch.source,
+            text::span(case.age().unwrap_or_default()),
+            case.ruling.finding.message
+        );
+        match (case.ruling.verdict, answer) {
+            (Verdict::Keep, None | Some(Ok(_))) => Check::ok("daemons", message),
+            (Verdict::Reap, _) => Check::advice("daemons", message, format!("reaper --source {}=reap", launch.source)),
+            _ => Check::advice("daemons", message, format!("reaper explain {pid}")),
+        }
+    };
+    live.iter().zip(answers).map(check).collect()
+}
+
+fn kernel() -> impl Iterator<Item = Check> {
+    host::features().into_iter().map(|feature| match feature.lack {
+        None => Check::ok("kernel", format!("has {}", feature.name)),
+        Some(lack) => Check::advice("kernel", format!("lacks {}: {lack}", feature.name), feature.fix),
+    })
+}
+
+fn service(settings: &Settings) -> Check {
+    let holds =
+        |lock: &str| Dir::open(&settings.places.state_dir()).and_then(|dir| dir.is_flocked(lock)).unwrap_or(false);
+    let services = [Service::for_user(&settings.places), Service::for_system()];
+    if holds(daemon::LOCK) || holds(daemon::supervisor::LOCK) || services.iter().any(Service::is_active) {
+        return Check::ok("service", "a daemon is running");
+    }
+    match services.iter().find(|service| service.is_installed()) {
+        Some(service) => Check::advice("service", "it is installed, but no daemon is running", service.start_command()),
+        None => Check::advice(
+            "service",
+            "no daemon is running, so orphans wait for the next `reaper`",
+            "reaper service install",
+        ),
+    }
+}
+
+fn journal() -> Check {
+    match () {
+        () if journal::is_available() => Check::ok("journal", "entries go to journald: journalctl -t reaper"),
+        () if Meta::of(Path::new("/run/systemd/system")).is_ok() => {
+            Check::advice("journal", "journald does not answer", "sudo systemctl restart systemd-journald")
+        }
+        () => Check::ok("journal", "there is no journald, so entries go to stderr"),
+    }
+}
+
+fn ledger(settings: &Settings) -> Option<Check> {
+    let store = Store::peek(&settings.places.state_dir());
+    let Some(last) = store.ledger.last_sweep else {
+        return Some(Check::advice("sweeps", "no sweep has run yet", "reaper --dry-run && reaper"));
+    };
+    let ago = Duration::from_secs(unix_time().saturating_sub(last.at));
+    let message = format!("the last sweep was {} ago", text::span(ago));
+    let until_next = settings.schedule.next()?.duration_since(SystemTime::now()).unwrap_or_default();
+    Some(match () {
+        () if last.summary.failed > 0 => {
+            Check::advice("sweeps", format!("{message}, and {} failed", last.summary.failed), "reaper status")
+        }
+        () if ago > until_next.max(Duration::from_secs(86_400)) => Check::advice("sweeps", message, "reaper"),
+        () => Check::ok("sweeps", message),
+    })
+}

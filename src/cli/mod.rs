@@ -1,0 +1,85 @@
+//! The command line: parse, dispatch, exit code.
+
+mod all_users;
+mod args;
+mod daemon;
+mod demo;
+mod doctor;
+mod explain;
+mod generate;
+mod retry;
+mod run;
+mod service;
+mod status;
+mod sweep;
+mod track;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::config::ConfigError;
+use crate::report::terminal;
+use args::{Cli, Command};
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const ORPHANS_FOUND: u8 = 3;
+
+/// An exit code, or what to say before exiting with one.
+type Exit = Result<u8, Stop>;
+
+struct Stop {
+    code: u8,
+    message: String,
+}
+
+impl Stop {
+    fn failed(message: impl ToString) -> Self {
+        Self { code: FAILED, message: message.to_string() }
+    }
+
+    fn usage(message: impl ToString) -> Self {
+        Self { code: BAD_USAGE, message: message.to_string() }
+    }
+}
+
+impl From<ConfigError> for Stop {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
+    }
+}
+
+/// Runs `reaper` with this process's arguments.
+pub fn main() -> ExitCode {
+    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|stop| {
+        terminal::warn(stop.message);
+        stop.code
+    }))
+}
+
+fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
+    // `reaper --dry-run daemon` must never be taken for a daemon that acts.
+    if sweep != args::SweepArgs::default() && !matches!(command, None | Some(Command::Sweep(_))) {
+        return Err(Stop::usage("--dry-run, --exit-code and --all-users before a command apply only to `sweep`"));
+    }
+    if common.worker {
+        crate::os::host::take_own_name();
+    }
+    match command {
+        None => sweep::run(&common, sweep),
+        Some(Command::Sweep(after)) => sweep::run(&common, sweep.with(after)),
+        Some(Command::Explain { what }) => explain::run(&common, &what),
+        Some(Command::Status) => status::run(&common),
+        Some(Command::Retry { id, .. }) => retry::run(&common, id.as_deref()),
+        Some(Command::Doctor) => doctor::run(&common),
+        Some(Command::Daemon { all_users, verbose }) => daemon::run(&common, all_users, verbose),
+        Some(Command::Service { action, system, print }) => service::run(&common, action, system, print),
+        Some(Command::Run(args)) => run::run(&common, args),
+        Some(Command::Track(args)) => track::track(&common, args),
+        Some(Command::Untrack { id }) => track::untrack(&common, &id),
+        Some(Command::Demo) => demo::run(&common),
+        Some(Command::Generate { dir }) => generate::run(&dir),
+        Some(Command::DemoPart { .. }) => demo::play(),
+    }
+}

@@ -1,0 +1,106 @@
+//! `reaper service install` and `reaper service uninstall`.
+
+use std::io;
+
+use super::args::{Common, ServiceAction};
+use super::{Exit, Stop, all_users};
+use crate::config::Places;
+use crate::os::fs::{self, Meta};
+use crate::os::host;
+use crate::report::terminal;
+use crate::service::{File, Invocation, Service};
+use crate::sources::variables::WHERE_TO_LOOK;
+use crate::text::{printable, shell_line, shell_word};
+
+/// A service starts without the shell's environment, and these say where things are.
+const CARRIED: [&str; 5] = ["XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMPDIR", "REAPER_CONFIG_DIR", "REAPER_STATE_DIR"];
+
+pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) -> Exit {
+    // A bad config is no reason to keep a service.
+    let places = match action {
+        ServiceAction::Install => common.settings()?.places.clone(),
+        ServiceAction::Uninstall => Places::from_environment()?,
+    };
+    if system && !print {
+        if host::uid() != 0 {
+            return Err(Stop::usage("--system needs root"));
+        }
+        all_users::check(common)?;
+    }
+    let service = if system { Service::for_system() } else { Service::for_user(&places) };
+    let program = std::env::current_exe().map(|path| fs::real_path(&path)).map_err(Stop::failed)?;
+    let variables = CARRIED
+        .into_iter()
+        .chain(WHERE_TO_LOOK)
+        .filter(|_| !system)
+        .filter_map(|name| Some((name, places.variable(name)?.into_os_string())));
+    let invocation = Invocation {
+        program: program.clone().into_os_string(),
+        flags: common.repeat(),
+        variables: variables.collect(),
+    };
+    let files = service.files(&invocation).map_err(Stop::usage)?;
+    match action {
+        ServiceAction::Install if print => terminal::print(files[0].content.trim_end()),
+        ServiceAction::Uninstall if print => {
+            files.iter().for_each(|file| terminal::print(printable(&file.path.display().to_string())))
+        }
+        ServiceAction::Install => {
+            if system && program.ancestors().any(|path| Meta::of(path).is_ok_and(|meta| meta.uid != 0)) {
+                return Err(Stop::usage(format!(
+                    "root would run {0}, which another user can replace. Run: sudo install {0} /usr/local/bin/ && sudo /usr/local/bin/reaper service install --system",
+                    shell_word(&program)
+                )));
+            }
+            files.iter().try_for_each(put)?;
+            manage(&service, &service.activation(), "It is running; `reaper status` shows its sweeps.")?;
+        }
+        ServiceAction::Uninstall => {
+            let present: Vec<&File> = files.iter().filter(|file| Meta::of(&file.path).is_ok()).collect();
+            if present.is_empty() {
+                terminal::print("It is not installed.");
+                return Ok(0);
+            }
+            let stopped = manage(&service, &service.deactivation(), "It is stopped. The config and the ledger stay.");
+            present.into_iter().try_for_each(take_away)?;
+            let _ =
+                service.has_manager().then(|| service.forgetting().iter().try_for_each(|command| host::run(command)));
+            stopped?;
+        }
+    }
+    Ok(0)
+}
+
+fn put(file: &File) -> Result<(), Stop> {
+    let written = file
+        .path
+        .parent()
+        .map_or(Ok(()), fs::make_dir)
+        .and_then(|()| fs::write_atomically(&file.path, file.content.as_bytes(), 0o644));
+    tell("Wrote", file, written)
+}
+
+fn take_away(file: &File) -> Result<(), Stop> {
+    tell("Removed", file, fs::remove_own_file(&file.path))
+}
+
+fn tell(verb: &str, file: &File, done: io::Result<()>) -> Result<(), Stop> {
+    done.map_err(|error| Stop::failed(format!("{}: {error}", file.path.display())))?;
+    terminal::print(printable(&format!("{verb} {}", file.path.display())));
+    Ok(())
+}
+
+fn manage(service: &Service, commands: &[Vec<String>], done: &str) -> Result<(), Stop> {
+    if !service.has_manager() {
+        terminal::print(format_args!(
+            "No service manager runs here. Where one does, run:\n  {}",
+            commands.iter().map(shell_line).collect::<Vec<String>>().join("\n  ")
+        ));
+        return Ok(());
+    }
+    commands.iter().try_for_each(|command| {
+        host::run(command).map_err(|error| Stop::failed(format!("`{}` failed: {error}", shell_line(command))))
+    })?;
+    terminal::print(done);
+    Ok(())
+}

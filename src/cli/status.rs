@@ -1,0 +1,76 @@
+//! `reaper status`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Exit;
+use super::args::Common;
+use crate::ledger::{Entry, Ledger, Store, unix_time};
+use crate::report::{json, terminal};
+use crate::text::{self, printable};
+
+pub fn run(common: &Common) -> Exit {
+    let store = Store::peek(&common.settings()?.places.state_dir());
+    for warning in &store.warnings {
+        terminal::warn(format_args!("{}: {}", warning.path.display(), warning.finding.message));
+    }
+    terminal::print(if common.json { json::render(&as_json(&store.ledger)) } else { in_words(&store.ledger) });
+    Ok(0)
+}
+
+fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &Entry)> {
+    ledger
+        .launches
+        .iter()
+        .filter(move |(_, entry)| entry.untracked == untracked && (untracked || entry.first_failure.is_some()))
+}
+
+fn as_json(ledger: &Ledger) -> Value {
+    let list = |untracked: bool| -> Vec<Value> {
+        let describe = |(id, Entry { failures, witness, last_error, .. }): (&String, &Entry)| json!({"id": id, "failures": failures, "path": witness, "last_error": last_error});
+        failing(ledger, untracked).map(describe).collect()
+    };
+    json!({
+        "schema": json::SCHEMA, "last_sweep": ledger.last_sweep, "totals": ledger.totals,
+        "untracked": list(true), "failing": list(false),
+    })
+}
+
+fn in_words(ledger: &Ledger) -> String {
+    let Some(last) = &ledger.last_sweep else {
+        return "No sweep has run yet. `reaper --dry-run` shows what one would do.".to_owned();
+    };
+    let (counts, totals) = (last.summary, ledger.totals);
+    let ago = text::span(Duration::from_secs(unix_time().saturating_sub(last.at)));
+    let mut lines = vec![
+        format!(
+            "Last sweep: {ago} ago, in {} ms: {} reaped, {} reported, {} kept, {} refused, {} failed, {} untracked.",
+            last.ms, counts.reaped, counts.reported, counts.kept, counts.refused, counts.failed, counts.untracked
+        ),
+        format!(
+            "In {}: {} reaped ({}, {} of memory, {} of disk), {} failed.",
+            text::count(totals.sweeps as usize, "sweep"),
+            totals.reaped,
+            text::count(totals.processes as usize, "process"),
+            text::bytes(totals.memory_bytes),
+            text::bytes(totals.disk_bytes),
+            totals.failed
+        ),
+    ];
+    for (untracked, heading) in [(false, "Failing"), (true, "Untracked")] {
+        for (id, entry) in failing(ledger, untracked) {
+            let error = entry.last_error.as_deref().unwrap_or("the sweep was interrupted");
+            let after = match entry.failures {
+                0 => "while its provider is out".to_owned(),
+                failures => format!("after {}", text::count(failures as usize, "failure")),
+            };
+            lines.push(printable(&format!("{heading}: {id}, {after}: {error}")));
+        }
+    }
+    let any_untracked = failing(ledger, true).next().is_some();
+    lines.push(
+        if any_untracked { "To try them again, run: reaper retry --all" } else { "Nothing is untracked." }.to_owned(),
+    );
+    lines.join("\n")
+}

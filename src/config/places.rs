@@ -1,0 +1,60 @@
+//! Where things are for this user, by the XDG rules on every system.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::ConfigError;
+
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub home: PathBuf,
+    variables: BTreeMap<OsString, OsString>,
+    system_temp: &'static [&'static str],
+}
+
+impl Places {
+    pub fn from_environment() -> Result<Self, ConfigError> {
+        let home = directories::BaseDirs::new().ok_or(ConfigError::NoHome)?.home_dir().to_owned();
+        Ok(Self { home, variables: std::env::vars_os().collect(), system_temp: &["/tmp", "/var/tmp"] })
+    }
+
+    /// Places that all lie in `home`, with no temp root.
+    pub fn within(home: PathBuf) -> Self {
+        Self { home, variables: BTreeMap::new(), system_temp: &[] }
+    }
+
+    /// The absolute path in a variable, with `~` expanded. An empty or relative one counts as unset.
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
+        let path = PathBuf::from(self.variables.get(std::ffi::OsStr::new(name))?);
+        Some(super::values::ConfigPath::try_from(path).ok()?.expand(&self.home))
+    }
+
+    pub fn config_home(&self) -> PathBuf {
+        self.variable("XDG_CONFIG_HOME").unwrap_or_else(|| self.home.join(".config"))
+    }
+
+    pub fn state_home(&self) -> PathBuf {
+        self.variable("XDG_STATE_HOME").unwrap_or_else(|| self.home.join(".local/state"))
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.variable("REAPER_CONFIG_DIR").unwrap_or_else(|| self.config_home().join("reaper"))
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config_dir().join("config.toml")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.variable("REAPER_STATE_DIR").unwrap_or_else(|| self.state_home().join("reaper"))
+    }
+
+    /// `$TMPDIR` first, if it is set.
+    pub fn temp_roots(&self) -> Vec<PathBuf> {
+        let usual = self.system_temp.iter().map(PathBuf::from);
+        let mut roots: Vec<PathBuf> = self.variable("TMPDIR").into_iter().collect();
+        roots.extend(usual.filter(|root| Some(root) != self.variable("TMPDIR").as_ref()));
+        roots
+    }
+}

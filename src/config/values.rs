@@ -1,0 +1,142 @@
+//! The values that a config file or a flag can hold. Each is checked as it is parsed.
+
+use std::borrow::Borrow;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// What a sweep does with a source's orphans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Policy {
+    Off,
+    Report,
+    Reap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceName(pub &'static str);
+
+impl SourceName {
+    /// The keys of `[sources]`. Those that rest on a record act by default; those that infer only report.
+    pub const DEFAULTS: &[(Self, Policy)] = &[
+        (Self("hermes"), Policy::Reap),
+        (Self("tracked"), Policy::Reap),
+        (Self("agent-browser"), Policy::Report),
+        (Self("browser-harness"), Policy::Report),
+        (Self("strays"), Policy::Report),
+    ];
+}
+
+impl FromStr for SourceName {
+    type Err = String;
+
+    fn from_str(spelled: &str) -> Result<Self, String> {
+        let names: Vec<&'static str> = Self::DEFAULTS.iter().map(|(name, _)| name.0).collect();
+        let known = names.iter().find(|name| **name == spelled);
+        known
+            .map(|name| Self(name))
+            .ok_or_else(|| format!("unknown source `{spelled}`, expected one of {}", names.join(", ")))
+    }
+}
+
+impl<'de> Deserialize<'de> for SourceName {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl Borrow<str> for SourceName {
+    fn borrow(&self) -> &str {
+        self.0
+    }
+}
+
+/// A duration such as `5s` or `1h 30m`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(spelled: &str) -> Result<Self, String> {
+        const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
+        match humantime::parse_duration(spelled) {
+            Ok(span) if span <= TEN_YEARS => Ok(Self(span)),
+            Ok(_) => Err("a duration may be at most ten years".to_owned()),
+            Err(error) => Err(format!("not a duration such as \"5s\" or \"10m\": {error}")),
+        }
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(spelled: String) -> Result<Self, String> {
+        spelled.parse()
+    }
+}
+
+/// An absolute path, or one under `~`. A relative one would mean something else to the service.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub struct ConfigPath(pub(super) PathBuf);
+
+impl ConfigPath {
+    pub fn expand(self, home: &Path) -> PathBuf {
+        self.0.strip_prefix("~").map_or_else(|_| self.0.clone(), |rest| home.join(rest)).components().collect()
+    }
+}
+
+impl TryFrom<PathBuf> for ConfigPath {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        if path.is_absolute() || path.starts_with("~") {
+            return Ok(Self(path));
+        }
+        Err(format!("`{}` must start with / or ~/", path.display()))
+    }
+}
+
+/// A tool whose temp profiles are recognised by how their names start.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    pub name: String,
+    pub prefixes: Vec<Prefix>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Prefix(pub String);
+
+impl TryFrom<String> for Prefix {
+    type Error = String;
+
+    fn try_from(prefix: String) -> Result<Self, String> {
+        const SHORTEST: usize = 6;
+        if prefix.chars().count() < SHORTEST || prefix.contains(['/', '*']) {
+            return Err(format!(
+                "a prefix is the start of a folder's name: {SHORTEST} characters or more, without / or *"
+            ));
+        }
+        Ok(Self(prefix))
+    }
+}
+
+/// The config format's version. A file without one is version 1.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Version;
+
+impl TryFrom<i64> for Version {
+    type Error = &'static str;
+
+    fn try_from(version: i64) -> Result<Self, &'static str> {
+        if version == 1 { Ok(Self) } else { Err("this reaper reads config version 1") }
+    }
+}

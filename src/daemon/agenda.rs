@@ -1,0 +1,67 @@
+//! When the next sweep is due. Any number of reasons to sweep come to one sweep.
+
+use std::time::{Duration, Instant};
+
+use crate::os::watch::News;
+
+/// A launch writes several files in a row; and its owner is alive, so nothing is urgent.
+const SETTLE: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_secs(2);
+
+pub struct Agenda {
+    due: Option<Instant>,
+    /// Changes to folders start no sweep before this, so that a storm of them keeps the daemon at a fifth of a core.
+    rested: Instant,
+}
+
+impl Agenda {
+    pub fn new(now: Instant) -> Self {
+        Self { due: Some(now), rested: now }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub fn at(&mut self, moment: Instant) {
+        self.due = Some(self.due.map_or(moment, |due| due.min(moment)));
+    }
+
+    pub fn hear(&mut self, now: Instant, news: News) {
+        if news.exit {
+            self.at(now);
+        }
+        if news.change || news.overflow {
+            self.at(self.rested.max(now + SETTLE));
+        }
+    }
+
+    /// A sweep that begins now serves every reason so far.
+    pub fn begin_if_due(&mut self, now: Instant) -> bool {
+        self.due.take_if(|due| *due <= now).is_some()
+    }
+
+    pub fn swept(&mut self, now: Instant, took: Duration, look_again: Option<Instant>) {
+        self.rested = now + (took * 4).min(LONGEST_REST);
+        look_again.into_iter().for_each(|moment| self.at(moment));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exit_is_urgent_and_changes_wait_their_turn() {
+        let (now, change) = (Instant::now(), News { change: true, ..News::default() });
+        let mut agenda = Agenda::new(now);
+        assert!(agenda.begin_if_due(now));
+        agenda.swept(now, Duration::from_millis(100), None);
+        assert_eq!(agenda.due(), None);
+        agenda.hear(now, change);
+        agenda.hear(now + Duration::from_millis(390), change);
+        assert_eq!(agenda.due(), Some(now + Duration::from_millis(400)));
+        agenda.hear(now, News { exit: true, ..News::default() });
+        assert_eq!(agenda.due(), Some(now));
+    }
+}

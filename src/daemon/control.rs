@@ -1,0 +1,101 @@
+//! What the daemon is told from outside (signals, the schedule, root's pokes), and what it tells systemd.
+
+use std::io;
+use std::time::{Duration, Instant, SystemTime};
+
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::config::Schedule;
+
+/// Timers stand still in a suspend, and the wall clock can be set: look at it this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
+/// The watchdog goes unfed once a sweep has taken this long.
+const HUNG_SWEEP: Duration = Duration::from_secs(1800);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Sweep,
+    Reload,
+    Stop,
+}
+
+pub struct Control {
+    pub sweep_began: Option<Instant>,
+    /// Terminate, interrupt, hang up.
+    signals: [Signal; 3],
+    pokes: Option<mpsc::UnboundedReceiver<Order>>,
+    /// With the time at which it is next due.
+    schedule: Option<(Schedule, Option<SystemTime>)>,
+    /// How often to feed it, and when next.
+    watchdog: Option<(Duration, Instant)>,
+}
+
+impl Control {
+    pub fn of_service(schedule: &Schedule) -> io::Result<Self> {
+        let watchdog = sd_notify::watchdog_enabled().map(|limit| (limit / 3, Instant::now()));
+        let control = Self { schedule: Some((schedule.clone(), schedule.next())), watchdog, ..Self::of_worker(None)? };
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        Ok(control)
+    }
+
+    /// A worker has no schedule of its own. It stops when `pokes` ends.
+    pub fn of_worker(pokes: Option<mpsc::UnboundedReceiver<Order>>) -> io::Result<Self> {
+        let signals =
+            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+        Ok(Self { sweep_began: None, signals, pokes, schedule: None, watchdog: None })
+    }
+
+    pub fn reschedule(&mut self, new: &Schedule) {
+        self.schedule = self.schedule.take().map(|_| (new.clone(), new.next()));
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Order {
+        loop {
+            let pause = self.tend_watchdog().min(self.time_to_schedule());
+            let [terminate, interrupt, hangup] = &mut self.signals;
+            let order = tokio::select! {
+                _ = terminate.recv() => Order::Stop,
+                _ = interrupt.recv() => Order::Stop,
+                _ = hangup.recv() => Order::Reload,
+                Some(poke) = async { Some(self.pokes.as_mut()?.recv().await) } => poke.unwrap_or(Order::Stop),
+                () = tokio::time::sleep(pause) => if self.advance_schedule() { Order::Sweep } else { continue },
+            };
+            if order == Order::Stop {
+                let _ = sd_notify::notify(&[NotifyState::Stopping]);
+            }
+            return order;
+        }
+    }
+
+    fn time_to_schedule(&self) -> Duration {
+        let due = self.schedule.as_ref().and_then(|(_, due)| *due);
+        due.map_or(CLOCK_CHECK, |due| due.duration_since(SystemTime::now()).unwrap_or_default().min(CLOCK_CHECK))
+    }
+
+    /// Says whether the schedule has come due. The next time is counted from now, so missed runs are not replayed.
+    fn advance_schedule(&mut self) -> bool {
+        let Some((schedule, due)) = &mut self.schedule else { return false };
+        let next = schedule.next();
+        std::mem::replace(due, next).is_some_and(|due| due <= SystemTime::now())
+    }
+
+    /// Feeds it if it is time, and returns how long until the next time.
+    fn tend_watchdog(&mut self) -> Duration {
+        let Some((interval, next)) = &mut self.watchdog else { return CLOCK_CHECK };
+        if *next <= Instant::now() {
+            *next = Instant::now() + *interval;
+            if self.sweep_began.is_none_or(|began| began.elapsed() < HUNG_SWEEP) {
+                let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            }
+        }
+        next.saturating_duration_since(Instant::now())
+    }
+}
+
+/// The line that `systemctl status` shows.
+pub fn show_status(status: &str) {
+    let _ = sd_notify::notify(&[NotifyState::Status(status)]);
+}

@@ -1,0 +1,171 @@
+//! The service: it sweeps at start, on the schedule, and as soon as the kernel reports an exit or a new record.
+
+mod agenda;
+mod control;
+mod minder;
+mod round;
+pub mod supervisor;
+pub mod worker;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use crate::config::Settings;
+use crate::os::fs::{self, Lock, Rejection, Root};
+use crate::os::watch::{Awaitable, Watcher};
+use crate::os::{account, host};
+use crate::report::digest::Digest;
+use crate::report::events::Kind;
+use crate::report::journal::Journal;
+use crate::report::metrics;
+use agenda::Agenda;
+use control::{Control, Order};
+use round::{Complaints, Memory, Round};
+
+pub const LOCK: &str = "daemon.lock";
+
+/// Reads the settings again.
+pub type Reload = Box<dyn Fn() -> Result<Arc<Settings>, String>>;
+
+pub struct Daemon {
+    pub settings: Arc<Settings>,
+    pub reload: Reload,
+    pub journal: Journal,
+    /// Log every sweep, also one that found nothing.
+    pub verbose: bool,
+}
+
+impl Daemon {
+    /// Serves this user until told to stop.
+    pub fn serve(mut self) -> io::Result<()> {
+        let _only_daemon = self.claim(LOCK)?;
+        self.on_runtime(async |daemon| {
+            let mut control = Control::of_service(&daemon.settings.schedule)?;
+            daemon.journal.log(Kind::Lifecycle.saying(format!("reaper {} is watching", env!("CARGO_PKG_VERSION"))));
+            let (user, mut complaints) = (account::own_name(), Complaints::default());
+            let publish = |daemon: &Self, digest: Digest, _: Option<&Watcher>| {
+                let kept: usize = digest.by_source.iter().map(|summary| summary.kept).sum();
+                control::show_status(&format!(
+                    "Watching {kept}; reaped {} and failed {} so far",
+                    digest.totals.reaped, digest.totals.failed
+                ));
+                if let Some(path) = &daemon.settings.metrics_file {
+                    complaints.once(
+                        &daemon.journal,
+                        "metrics",
+                        metrics::write(path, &[(user.clone(), digest)].into()).err(),
+                    );
+                }
+                true
+            };
+            daemon.watch(&mut control, publish).await;
+            daemon.journal.log(Kind::Lifecycle.saying("stopping"));
+            Ok(())
+        })
+    }
+
+    /// The loop. `publish` gets each sweep's digest, with the watcher if nothing is left to wait for, and says whether to go on.
+    async fn watch(&mut self, control: &mut Control, mut publish: impl FnMut(&Self, Digest, Option<&Watcher>) -> bool) {
+        let mut complaints = Complaints::default();
+        let events =
+            Awaitable::new().map_err(|error| self.journal.log(Kind::Degraded.saying(round::shortage(&error)))).ok();
+        let watcher = events.as_ref().map(Awaitable::watcher);
+        let mut agenda = Agenda::new(Instant::now());
+        let mut memory = Memory::default();
+        let mut running: Option<oneshot::Receiver<(Memory, Round)>> = None;
+        loop {
+            if running.is_none() && agenda.begin_if_due(Instant::now()) {
+                control.sweep_began = Some(Instant::now());
+                running = Some(self.start_round(std::mem::take(&mut memory), watcher.cloned()));
+            }
+            let due = agenda.due().filter(|_| running.is_none());
+            tokio::select! {
+                order = control.next() => match order {
+                    Order::Stop => return,
+                    Order::Sweep => agenda.at(Instant::now()),
+                    Order::Reload => {
+                        self.reread(control);
+                        agenda.at(Instant::now());
+                    }
+                },
+                Some(finished) = async { Some(running.as_mut()?.await) } => {
+                    (running, control.sweep_began) = (None, None);
+                    let Ok((remembered, round)) = finished else {
+                        agenda.at(Instant::now() + Duration::from_secs(10));
+                        continue;
+                    };
+                    memory = remembered;
+                    agenda.swept(Instant::now(), Duration::from_millis(round.digest.ms), round.look_again);
+                    agenda.hear(Instant::now(), round.missed);
+                    let idle = watcher.filter(|_| !round.watches_processes && agenda.due().is_none());
+                    if !publish(self, round.digest, idle.map(Arc::as_ref)) {
+                        return;
+                    }
+                    host::release_memory();
+                }
+                Some(news) = async { events.as_ref()?.next_news().await } => {
+                    let overflow = news.overflow.then_some("the kernel's event queue overflowed; a sweep makes up for it");
+                    overflow.into_iter().for_each(|overflow| complaints.once(&self.journal, "overflow", Some(overflow)));
+                    agenda.hear(Instant::now(), news);
+                }
+                Some(()) = async { tokio::time::sleep_until(due?.into()).await; Some(()) } => {}
+            }
+        }
+    }
+
+    /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.
+    fn start_round(&self, mut memory: Memory, watcher: Option<Arc<Watcher>>) -> oneshot::Receiver<(Memory, Round)> {
+        let (sender, receiver) = oneshot::channel();
+        let (settings, journal, verbose) = (Arc::clone(&self.settings), self.journal.clone(), self.verbose);
+        let _ = std::thread::Builder::new().spawn(move || {
+            let round = memory.sweep(&settings, &journal, watcher.as_deref(), verbose);
+            let _ = sender.send((memory, round));
+        });
+        receiver
+    }
+
+    fn reread(&mut self, control: &mut Control) {
+        self.journal.log(match (self.reload)() {
+            Ok(settings) => {
+                control.reschedule(&settings.schedule);
+                self.settings = settings;
+                Kind::Lifecycle.saying("reloaded the config")
+            }
+            Err(error) => Kind::Degraded.saying(format!("keeping the old config: {error}")),
+        });
+    }
+
+    /// Fails when another daemon has the lock. A state folder that cannot be used costs only that check.
+    fn claim(&self, name: &str) -> io::Result<Option<Lock>> {
+        let dir = self.settings.places.state_dir();
+        let take = || -> Result<Option<Lock>, Rejection> {
+            fs::make_private_dir(&dir)?;
+            let root = Root::private(&dir)?.ok_or(Rejection::NotA("folder"))?;
+            Ok(Lock::file(&root, name, Duration::from_millis(200))?)
+        };
+        match take() {
+            Ok(None) => Err(io::Error::other(format!(
+                "another reaper daemon is already running for this user (it holds {})",
+                dir.join(name).display()
+            ))),
+            Ok(lock) => Ok(lock),
+            Err(rejection) => {
+                self.journal.log(
+                    Kind::Degraded
+                        .saying(format!("cannot tell whether another daemon runs: {}: {rejection}", dir.display())),
+                );
+                Ok(None)
+            }
+        }
+    }
+
+    fn on_runtime(&mut self, work: impl AsyncFnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        host::allow_more_descriptors();
+        let ended = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work(self));
+        self.journal.flush();
+        ended
+    }
+}

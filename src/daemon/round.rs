@@ -1,0 +1,153 @@
+//! One of the daemon's sweeps, and what it implies: what to watch, and when to look again.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::config::{Policy, Settings};
+use crate::launch::Reason;
+use crate::os::process::{self, Fingerprint};
+use crate::os::watch::{News, Watcher};
+use crate::report::digest::Digest;
+use crate::report::events::{self, Kind};
+use crate::report::journal::Journal;
+use crate::sweep::{self, Case, Outcome, Pace};
+
+/// A slow provider must not hold up the next owner's orphan.
+const CLOUD_WAIT: Duration = Duration::from_millis(300);
+const FIRST_RETRY: Duration = Duration::from_secs(15);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+const FIRST_RECHECK: Duration = Duration::from_millis(100);
+/// After this many rechecks of a launch that stays blocked (about seven minutes), the schedule takes over.
+const RECHECKS: u32 = 12;
+
+/// What one round leaves for the next.
+#[derive(Default)]
+pub struct Memory {
+    /// For each failing launch: its failures so far, and when it may be tried again.
+    retries: HashMap<String, (u32, Instant)>,
+    /// For each launch that is blocked by something that sends no event: rechecks so far, and the next.
+    rechecks: HashMap<String, (u32, Instant)>,
+    /// What has been logged, for when the ledger cannot remember it.
+    told: BTreeSet<String>,
+    complaints: Complaints,
+}
+
+pub struct Round {
+    pub digest: Digest,
+    pub missed: News,
+    pub look_again: Option<Instant>,
+    pub watches_processes: bool,
+}
+
+impl Memory {
+    pub fn sweep(
+        &mut self,
+        settings: &Arc<Settings>,
+        journal: &Journal,
+        watcher: Option<&Watcher>,
+        verbose: bool,
+    ) -> Round {
+        let postponed =
+            self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
+        let mut sweep = sweep::run(settings, &Pace { postponed, cloud_wait: CLOUD_WAIT });
+        events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
+        self.told = std::mem::take(&mut sweep.news);
+        if verbose {
+            journal.log(Kind::Swept.saying(format!(
+                "swept {} launches in {} ms",
+                sweep.cases.len(),
+                sweep.took.as_millis()
+            )));
+        }
+        let watches = std::mem::take(&mut sweep.watches);
+        let acted_on: Vec<&Case> =
+            sweep.cases.iter().filter(|case| settings.policy(case.launch.source) == Policy::Reap).collect();
+        let mut missed = News::default();
+        let processes: HashSet<Fingerprint> = acted_on.iter().flat_map(|case| keepers(case, &mut missed)).collect();
+        let armed = watcher.map(|watcher| watcher.arm(&processes, watches)).unwrap_or_default();
+        self.complaints.once(journal, "watches", armed.shortage.as_ref().map(shortage));
+        let missed = News { exit: missed.exit || armed.missed.exit, ..armed.missed };
+        Round {
+            digest: Digest::of(&sweep),
+            missed,
+            look_again: self.plan(&acted_on),
+            watches_processes: !processes.is_empty(),
+        }
+    }
+
+    fn plan(&mut self, cases: &[&Case]) -> Option<Instant> {
+        let now = Instant::now();
+        let (mut retries, mut rechecks) = (HashMap::new(), HashMap::new());
+        let mut waits: Vec<Instant> = Vec::new();
+        for case in cases {
+            let (id, reason) = (&case.launch.id, case.ruling.finding.reason);
+            match self.retries.get(id).copied() {
+                earlier if case.outcome == Outcome::Failed => {
+                    let failures = earlier.map_or(0, |(failures, _)| failures);
+                    retries.insert(
+                        id.clone(),
+                        (failures + 1, now + (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY)),
+                    );
+                }
+                Some(retry) if case.outcome == Outcome::None && reason != Reason::Untracked => {
+                    retries.insert(id.clone(), retry);
+                }
+                _ => {}
+            }
+            if case.outcome == Outcome::Failed || reason == Reason::RetryLater {
+                waits.extend(retries.get(id).map(|(_, due)| *due));
+            }
+            if matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse) {
+                let recheck = match self.rechecks.get(id).copied().unwrap_or((0, now)) {
+                    (count, due) if due <= now => (count + 1, now + FIRST_RECHECK * 2_u32.pow(count.min(RECHECKS))),
+                    pending => pending,
+                };
+                waits.extend((recheck.0 <= RECHECKS).then_some(recheck.1));
+                rechecks.insert(id.clone(), recheck);
+            }
+            waits.extend(case.ruling.ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
+        }
+        (self.retries, self.rechecks) = (retries, rechecks);
+        waits.into_iter().min()
+    }
+}
+
+/// The processes whose exit could turn this keep or refusal into a reap.
+fn keepers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
+    if case.outcome != Outcome::None {
+        return Vec::new();
+    }
+    let (launch, facts) = (&case.launch, &case.facts);
+    let mut keepers: Vec<Fingerprint> =
+        case.live_owners().map(process::Stat::fingerprint).chain(launch.vitals.iter().copied()).collect();
+    let refused =
+        launch.pid.filter(|_| matches!(case.ruling.finding.reason, Reason::NoFingerprint | Reason::ArgvMismatch));
+    for pid in facts.clients.iter().chain(&facts.users).flatten().filter_map(|outsider| outsider.pid).chain(refused) {
+        match process::living(pid) {
+            Ok(Some(stat)) => keepers.push(stat.fingerprint()),
+            Ok(None) => missed.exit = true,
+            Err(_) => {}
+        }
+    }
+    keepers
+}
+
+pub fn shortage(error: &std::io::Error) -> String {
+    format!("not everything can be watched ({error}); the schedule covers the rest. See: reaper doctor")
+}
+
+/// Says each kind of trouble once, until it has cleared.
+#[derive(Default)]
+pub struct Complaints(HashSet<&'static str>);
+
+impl Complaints {
+    pub fn once(&mut self, journal: &Journal, topic: &'static str, trouble: Option<impl Display>) {
+        match trouble {
+            Some(trouble) if self.0.insert(topic) => journal.log(Kind::Degraded.saying(trouble)),
+            Some(_) => {}
+            None => drop(self.0.remove(topic)),
+        }
+    }
+}

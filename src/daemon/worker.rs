@@ -1,0 +1,64 @@
+//! One user's part of `--all-users`, run as that user. It reads root's pokes on stdin, and answers on stdout.
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::control::{Control, Order};
+use super::{Daemon, LOCK};
+use crate::os::fs::Meta;
+use crate::os::mailbox;
+use crate::os::watch::{Filters, Watcher};
+use crate::report::digest::Digest;
+use crate::report::json;
+
+pub const POKE_SWEEP: u8 = b's';
+pub const POKE_RESTART: u8 = b'r';
+
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    Swept(Box<Digest>),
+    /// It has nothing to wait for but new files, and leaves its folder watches with root.
+    Parked(Filters),
+}
+
+impl Daemon {
+    /// Serves this user for as long as there is a process or a retry to wait for.
+    pub fn work(mut self) -> io::Result<()> {
+        // A user who has never had a launch gets no state folder.
+        let has_state = |daemon: &Self| Meta::of(&daemon.settings.places.state_dir()).is_ok();
+        let mut claimed = has_state(&self).then(|| self.claim(LOCK));
+        if let Some(Err(_)) = claimed {
+            // This user's own daemon does the work.
+            return Ok(());
+        }
+        self.on_runtime(async |daemon| {
+            let publish = |daemon: &Self, digest: Digest, idle: Option<&Watcher>| {
+                let _ = mailbox::send(io::stdout(), json::render(&Message::Swept(Box::new(digest))).as_bytes(), None);
+                if let Some((queue, filters)) = idle.and_then(Watcher::hand_over) {
+                    let _ = mailbox::send(
+                        io::stdout(),
+                        json::render(&Message::Parked(filters)).as_bytes(),
+                        Some(queue.as_fd()),
+                    );
+                }
+                claimed = claimed.take().or_else(|| has_state(daemon).then(|| daemon.claim(LOCK)));
+                idle.is_none() && !matches!(claimed, Some(Err(_)))
+            };
+            daemon.watch(&mut Control::of_worker(Some(pokes()?))?, publish).await;
+            Ok(())
+        })
+    }
+}
+
+fn pokes() -> io::Result<mpsc::UnboundedReceiver<Order>> {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    std::thread::Builder::new().spawn(move || {
+        for poke in io::stdin().lock().bytes().map_while(Result::ok) {
+            let _ = sender.send(if poke == POKE_SWEEP { Order::Sweep } else { Order::Stop });
+        }
+    })?;
+    Ok(receiver)
+}

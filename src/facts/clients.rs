@@ -1,0 +1,125 @@
+//! Who is connected to a launch. It is all read from the kernel's tables: no port is probed.
+
+use std::net::IpAddr;
+
+use super::{Census, Family, Outsider};
+use crate::chromium::{command, profile};
+use crate::launch::{Clients, Command, Launch};
+use crate::os::argv::Argv;
+use crate::os::net::{TcpSocket, TcpState};
+use crate::os::process::{self, Channel, Pid, Stat};
+use crate::os::snapshot::Snapshot;
+use crate::os::unix::{self, OtherEnd};
+use crate::os::{Fact, Unknown, is_exhaustion};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub number: u16,
+    /// `None` for every address.
+    pub host: Option<IpAddr>,
+    /// The inode of the socket that listens on it, where that was seen.
+    pub socket: Option<u64>,
+}
+
+/// A member that could listen: any but Chromium's helpers and crash handlers.
+pub type Server<'a> = (&'a Stat, Argv);
+
+/// The ports that the launch listens on.
+pub fn ports(launch: &Launch, servers: &[Server<'_>], census: &Census) -> Fact<Vec<Port>> {
+    let mut ports: Vec<Port> = Vec::new();
+    for (member, argv) in servers {
+        ports.extend(ports_of(member, argv, launch, &census.snapshot)?);
+    }
+    Ok(ports)
+}
+
+pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Census) -> Fact<Vec<Outsider>> {
+    // Any member's port counts: a driver or a relay may stand in front of the browser's.
+    let heeded = match launch.clients {
+        Clients::Ignored => false,
+        Clients::DevTools => servers.iter().any(|(_, argv)| command::is_debuggable(argv)),
+        Clients::Ports | Clients::Sockets => true,
+    };
+    if !heeded {
+        return Ok(Vec::new());
+    }
+    let snapshot = &census.snapshot;
+    let mut clients: Vec<Outsider> = Vec::new();
+    let mut add = |holders: &[Pid], does: String| {
+        let outside = holders.iter().filter(|&&holder| family.members.iter().all(|member| member.pid != holder));
+        clients.extend(outside.map(|&holder| Outsider::new(Some(holder), &does)));
+        clients.extend(holders.is_empty().then(|| Outsider::new(None, &does)));
+    };
+    for (member, argv) in servers {
+        let is_named = launch.named_processes().any(|named| named == member.fingerprint());
+        for Port { number: port, host, .. } in ports_of(member, argv, launch, snapshot)? {
+            let sockets = snapshot.tcp_sockets(member.pid)?;
+            let is_served =
+                |socket: &&TcpSocket| socket.local.port() == port && host.is_none_or(|host| host == socket.local.ip());
+            for connection in sockets.iter().filter(|socket| socket.state == TcpState::Established).filter(is_served) {
+                let far_side =
+                    |socket: &&TcpSocket| (socket.local, socket.remote) == (connection.remote, connection.local);
+                let holders =
+                    sockets.iter().find(far_side).map(|socket| snapshot.holders(Channel::Socket(socket.inode)));
+                add(holders.transpose()?.unwrap_or_default(), format!("is connected to its port {port}"));
+            }
+        }
+        if is_named && !command::is_debuggable(argv) && launch.clients == Clients::Sockets {
+            let sockets = unix::sockets_of(member.pid)
+                .map_err(|error| Unknown::reading(format_args!("the sockets of process {}", member.pid), error))?;
+            for peer in sockets.iter().filter(|socket| socket.file.is_some()).filter_map(|socket| socket.peer) {
+                add(snapshot.holders(Channel::Socket(peer))?, "is connected to its socket".to_owned());
+            }
+        }
+        if argv.has(command::DEBUGGING_PIPE)
+            && let OtherEnd::Open(holders) = unix::other_end(member.pid, command::PIPE_OUTPUT, snapshot)?
+        {
+            add(&holders, "holds its debugging pipe".to_owned());
+        }
+    }
+    Ok(clients)
+}
+
+pub fn servers(family: &Family) -> Fact<Vec<Server<'_>>> {
+    let mut servers: Vec<Server<'_>> = Vec::new();
+    for member in family.members.iter().filter(|member| !command::is_crash_handler(&member.name)) {
+        match process::argv(member.pid) {
+            Ok(argv) if !command::is_surely_a_helper(&argv) => servers.push((member, argv)),
+            Err(error) if is_exhaustion(&error) => return Err(Unknown::reading("a command line", error)),
+            _ => {}
+        }
+    }
+    Ok(servers)
+}
+
+fn ports_of(member: &Stat, argv: &Argv, launch: &Launch, snapshot: &Snapshot) -> Fact<Vec<Port>> {
+    let is_main = launch.main.iter().any(|main| main.pid == member.pid);
+    let is_recorded_browser = is_main && launch.main.iter().any(|main| matches!(main.command, Command::Profile));
+    let announced = || profile::devtools_port(&launch.folders.first()?.open().ok()??);
+    let declared = command::fixed_port(argv).or_else(|| is_main.then(announced).flatten());
+    let listening = match snapshot.tcp_sockets_of(member.pid)? {
+        Some(sockets) => {
+            let listening = sockets.iter().filter(|socket| socket.state == TcpState::Listening);
+            listening
+                .map(|socket| Port {
+                    number: socket.local.port(),
+                    host: Some(socket.local.ip()).filter(|host| !host.is_unspecified()),
+                    socket: Some(socket.inode),
+                })
+                .collect()
+        }
+        // A process that is exiting has neither descriptors nor a command line.
+        None if !process::argv(member.pid).is_ok_and(|argv| !argv.is_empty()) => Vec::new(),
+        None if declared.is_none()
+            && (argv.has(command::DEBUGGING_PORT) || (is_recorded_browser && !command::is_debuggable(argv))) =>
+        {
+            return Err(Unknown(format!(
+                "the descriptors of process {} are closed to reaper, so its ports are unknown",
+                member.pid
+            )));
+        }
+        None => Vec::new(),
+    };
+    let unseen = declared.filter(|&number| listening.iter().all(|port: &Port| port.number != number));
+    Ok(listening.into_iter().chain(unseen.map(|number| Port { number, host: None, socket: None })).collect())
+}

@@ -1,0 +1,209 @@
+//! The judge as a table, and the properties that must hold for any facts.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::facts::{Family, Outsider, Port};
+use crate::launch::{Command, Folder, Measure, Owner, Start, Wait};
+use crate::os::Unknown;
+use crate::os::process::{Stat, Ticks};
+
+fn pid(raw: i32) -> Pid {
+    Pid::new(raw).unwrap()
+}
+
+fn stat(raw: i32, start: u64) -> Stat {
+    Stat {
+        pid: pid(raw),
+        start: Ticks(start),
+        parent: None,
+        group: None,
+        session: None,
+        name: "p".into(),
+        zombie: false,
+        stopped: false,
+    }
+}
+
+fn outsider(raw: Option<i32>) -> Vec<Outsider> {
+    vec![Outsider { pid: raw.map(pid), doing: "somebody uses it".into() }]
+}
+
+/// An orphan that passes every check.
+#[derive(Clone, Debug)]
+struct Scene {
+    launch: Launch,
+    facts: Facts,
+    protect: Protect,
+    history: History,
+    victims: HashSet<Pid>,
+}
+
+impl Scene {
+    fn orphan() -> Self {
+        let mut launch = Launch::new("test", "browser", Path::new("key"), Reason::OwnerDead.because(""));
+        launch.set_main(pid(20), Some(Ticks(2000)), Command::Profile);
+        launch.owners = vec![
+            Owner::exactly(stat(10, 1000).fingerprint()),
+            Owner { role: Role::Holder, pid: pid(11), start: Start::Unrecorded },
+        ];
+        launch.home = Some("/home/a/h".into());
+        launch.record = Some("/state/record".into());
+        launch.folders.push(Folder { path: "/tmp/profile".into(), ephemeral: true, ..Folder::default() });
+        let period = Duration::from_secs(60);
+        launch.wait =
+            Some(Wait { period, passed: period, measure: Measure::Given, until_then: Reason::TooYoung.because("") });
+        let facts = Facts {
+            owners: vec![Ok(None), Ok(None)],
+            identity: Ok(Identity::Verified(stat(20, 2000))),
+            family: Ok(Family { members: vec![stat(20, 2000)], ..Family::default() }),
+            ports: Ok(vec![Port { number: 9222, host: None, socket: None }]),
+            profiles: Ok(vec!["/work/profile".into()]),
+            busy: Ok(false),
+            clients: Ok(Vec::new()),
+            users: Ok(Vec::new()),
+            waited: Ok(period),
+        };
+        Self { launch, facts, protect: Protect::default(), history: History::default(), victims: [pid(30)].into() }
+    }
+
+    fn with(mut self, change: Change) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn circumstances(&self) -> Circumstances<'_> {
+        Circumstances { protect: &self.protect, history: &self.history, victims: &self.victims }
+    }
+
+    fn ruling(&self) -> Ruling {
+        judge(&self.launch, &self.facts, &self.circumstances())
+    }
+}
+
+type Change = fn(&mut Scene);
+
+const SPARING: [(Change, &str); 22] = [
+    (|s| s.history.seen_used = Some(Duration::from_secs(59)), "keep too_young"),
+    (|s| s.facts.owners[0] = Ok(Some(stat(10, 1000))), "keep owner_alive"),
+    (|s| s.facts.owners[1] = Ok(Some(stat(11, 5))), "keep holder_alive"),
+    (|s| s.protect.paths.push("/tmp".into()), "keep protected"),
+    (|s| s.protect.paths.push("/tmp/profile/inner".into()), "keep protected"),
+    (|s| s.protect.paths.push("/state".into()), "keep protected"),
+    (|s| s.protect.paths.push("/home/a".into()), "keep protected"),
+    (|s| s.protect.paths.push("/work".into()), "keep protected"),
+    (|s| s.protect.ports.push(9222), "keep protected"),
+    (|s| (s.launch.ports, s.protect.ports) = (vec![1], vec![1, 9222]), "keep protected"),
+    (|s| s.facts.family = Ok(Family { holds_reaper: true, ..Family::default() }), "keep protected"),
+    (|s| s.history.hold = Some(Reason::Untracked.because("")), "keep untracked"),
+    (|s| s.launch.object(Reason::OutsideRoot.because("")), "refuse outside_root"),
+    (|s| s.launch.object(Reason::OwnerDead.because("")), "refuse owner_dead"),
+    (|s| s.facts.identity = Ok(Identity::Unfingerprinted), "refuse no_fingerprint"),
+    (|s| s.facts.identity = Ok(Identity::OtherUser), "refuse other_user"),
+    (|s| s.facts.identity = Ok(Identity::OtherCommand), "refuse argv_mismatch"),
+    (|s| s.facts.busy = Ok(true), "keep busy"),
+    (|s| s.facts.clients = Ok(outsider(Some(31))), "keep client_connected"),
+    (|s| s.facts.clients = Ok(outsider(None)), "keep client_connected"),
+    (|s| s.facts.users = Ok(outsider(Some(30))), "keep dir_in_use"),
+    (|s| s.facts.waited = Ok(Duration::from_secs(59)), "keep too_young"),
+];
+
+const HARMLESS: [(Change, &str); 7] = [
+    (|_| {}, "reap owner_dead"),
+    (|s| s.facts.owners[0] = Ok(Some(stat(10, 9000))), "reap owner_dead"),
+    (|s| s.facts.clients = Ok(outsider(Some(30))), "reap owner_dead"),
+    (|s| s.protect.paths.extend(["/tmp/profile2".into(), "/home/a/h/notes".into()]), "reap owner_dead"),
+    (|s| (s.facts.waited, s.history.seen_idle) = (Ok(Duration::ZERO), Duration::from_secs(60)), "reap owner_dead"),
+    (|s| s.facts.identity = Ok(Identity::Gone), "reap already_gone"),
+    (
+        |s| (s.facts.identity, s.launch.companions) = (Ok(Identity::Gone), vec![stat(21, 1).fingerprint()]),
+        "reap owner_dead",
+    ),
+];
+
+const BLINDING: [Change; 10] = [
+    |s| s.facts.owners[0] = Err(Unknown(String::new())),
+    |s| s.facts.owners[1] = Err(Unknown(String::new())),
+    |s| s.facts.identity = Err(Unknown(String::new())),
+    |s| s.facts.family = Err(Unknown(String::new())),
+    |s| s.facts.ports = Err(Unknown(String::new())),
+    |s| s.facts.profiles = Err(Unknown(String::new())),
+    |s| s.facts.busy = Err(Unknown(String::new())),
+    |s| s.facts.clients = Err(Unknown(String::new())),
+    |s| s.facts.users = Err(Unknown(String::new())),
+    |s| s.facts.waited = Err(Unknown(String::new())),
+];
+
+#[test]
+fn each_fact_gives_its_verdict() {
+    let unknown =
+        BLINDING.into_iter().chain([(|s| s.facts.owners.clear()) as Change]).map(|change| (change, "refuse unknown"));
+    for (index, (change, expected)) in SPARING.into_iter().chain(HARMLESS).chain(unknown).enumerate() {
+        let ruling = Scene::orphan().with(change).ruling();
+        assert_eq!(format!("{} {}", ruling.verdict.name(), ruling.finding.reason.name()), expected, "row {index}");
+    }
+}
+
+#[test]
+fn only_a_launch_that_merely_has_to_wait_is_told_for_how_long() {
+    let young: Change = |s| s.facts.waited = Ok(Duration::from_secs(20));
+    assert_eq!(changed(&[young]).ruling().ripe_in, Some(Duration::from_secs(40)));
+    assert_eq!(changed(&[young, |s| s.facts.busy = Ok(true)]).ruling().ripe_in, None);
+}
+
+#[test]
+fn only_the_first_checks_settle_a_launch() {
+    let settled = |scene: Scene| is_settled(&scene.launch, &scene.facts, &scene.circumstances());
+    assert!(settled(Scene::orphan().with(SPARING[1].0)) && settled(Scene::orphan().with(SPARING[3].0)));
+    assert!(!settled(Scene::orphan()) && !settled(Scene::orphan().with(BLINDING[2])));
+}
+
+#[test]
+fn explain_lists_only_the_checks_that_had_something_to_look_at() {
+    let passed = |change: Change| Scene::orphan().with(change).ruling().passed.join("|");
+    let alive = passed(|_| {});
+    assert!(
+        alive.starts_with("its owner (pid 10) is dead; its holder (pid 11) is dead|")
+            && alive.contains("|no client is connected|it has waited 60s")
+    );
+    assert!(passed(HARMLESS[2].0).contains("|its only clients are reaped by the same sweep|"));
+    let gone = passed(|s| s.facts.family = Ok(Family::default()));
+    assert!(gone.contains("is protected|nobody uses its folder|"), "{gone}");
+    assert!(!passed(|s| (s.facts.family, s.launch.folders) = (Ok(Family::default()), Vec::new())).contains("folder"));
+}
+
+#[test]
+fn an_owner_is_recognised_by_what_is_known_of_its_start() {
+    let could_be = |start: Start, name: &str| {
+        Owner { role: Role::Owner, pid: pid(9), start }.could_be(&Stat { name: name.into(), ..stat(9, 500_000) })
+    };
+    assert!(could_be(Start::NoLaterThan(Ticks(500_000)), "a") && !could_be(Start::NoLaterThan(Ticks(499_999)), "a"));
+    assert!(could_be(Start::MaybeMisread(Ticks(500_000)), "a") && could_be(Start::MaybeMisread(Ticks(0)), "a"));
+    assert!(could_be(Start::MaybeMisread(Ticks(12)), "a b c") && !could_be(Start::MaybeMisread(Ticks(12)), "a b"));
+    assert!(!could_be(Start::MaybeMisread(Ticks(400_000)), "a b c") && !could_be(Start::Exactly(Ticks(0)), "a b"));
+}
+
+fn changed(changes: &[Change]) -> Scene {
+    changes.iter().copied().fold(Scene::orphan(), Scene::with)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn making_a_fact_unknown_never_gives_a_reap(
+        changes in proptest::sample::subsequence(SPARING.iter().chain(&HARMLESS).map(|row| row.0).collect::<Vec<_>>(), 0..4),
+        blinding in proptest::sample::subsequence(BLINDING.to_vec(), 1..4),
+    ) {
+        prop_assert_ne!(changed(&[changes, blinding].concat()).ruling().verdict, Verdict::Reap);
+    }
+
+    #[test]
+    fn nothing_outweighs_one_reason_to_spare(
+        harmless in proptest::sample::subsequence(HARMLESS[..4].iter().map(|row| row.0).collect::<Vec<_>>(), 0..4),
+        sparing in proptest::sample::subsequence(SPARING.map(|row| row.0).to_vec(), 1..4),
+    ) {
+        prop_assert_ne!(changed(&[harmless, sparing].concat()).ruling().verdict, Verdict::Reap);
+    }
+}

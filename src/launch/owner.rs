@@ -1,0 +1,58 @@
+//! A process for whose sake a launch exists, and how to tell that it is still the one meant.
+
+use crate::os::process::{Fingerprint, Pid, Stat, Ticks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub role: Role,
+    pub pid: Pid,
+    pub start: Start,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Owner,
+    Holder,
+}
+
+/// What is known of an owner's start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Exactly(Ticks),
+    /// Written by a program that splits `stat` at blanks: each blank in the name moves it one field back.
+    MaybeMisread(Ticks),
+    /// It was running by then, so a process that started later is another.
+    NoLaterThan(Ticks),
+    Unrecorded,
+}
+
+impl Owner {
+    pub fn exactly(process: Fingerprint) -> Self {
+        Self { role: Role::Owner, pid: process.pid, start: Start::Exactly(process.start) }
+    }
+
+    /// Whether `process`, which has the owner's pid, could be the owner.
+    pub fn could_be(&self, process: &Stat) -> bool {
+        /// The field before the start time is always 0; those before it (threads, priority) are small, and vary.
+        const LARGEST_MISREADING: u64 = 100_000;
+        let matches = |recorded: Ticks| recorded.is_near(process.start);
+        match self.start {
+            Start::Exactly(recorded) => matches(recorded),
+            Start::MaybeMisread(recorded) => {
+                let blanks = format!("({})", process.name).split_whitespace().count() - 1;
+                matches(recorded) || recorded.0 == 0 || (blanks > 1 && recorded.0 <= LARGEST_MISREADING)
+            }
+            Start::NoLaterThan(latest) => process.start <= latest,
+            Start::Unrecorded => true,
+        }
+    }
+}
+
+impl Role {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Holder => "holder",
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `reaper` binary.
+
+fn main() -> std::process::ExitCode {
+    reaper::main()
+}

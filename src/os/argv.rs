@@ -1,0 +1,105 @@
+//! A process's command line, also after Chromium has rewritten it into one string.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+/// A value is tried at this many of its spaces; each try may cost a path look-up.
+const MOST_READINGS: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Argv(Vec<u8>);
+
+impl Argv {
+    /// From arguments that each end in a NUL, as the kernel gives them.
+    pub fn new(mut bytes: Vec<u8>) -> Self {
+        while bytes.last() == Some(&0) {
+            bytes.pop();
+        }
+        Self(bytes)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = &OsStr> {
+        let separator = if self.is_joined() { b' ' } else { 0 };
+        self.0.split(move |&byte| byte == separator).map(OsStr::from_bytes)
+    }
+
+    /// Whether `--name` or `--name=…` is an argument.
+    pub fn has(&self, option: &str) -> bool {
+        self.words()
+            .skip(1)
+            .any(|word| matches!(word.as_bytes().strip_prefix(option.as_bytes()), Some([] | [b'=', ..])))
+    }
+
+    /// The value of the last `--name=value`, when values hold no space.
+    pub fn value(&self, option: &str) -> Option<&str> {
+        self.readings(option).last()?.to_str()
+    }
+
+    /// Every way to read the value of the last `--name=value`, longest first.
+    ///
+    /// There is one, unless the arguments were joined: then a space may or may not end the value.
+    pub fn readings(&self, option: &str) -> Vec<&OsStr> {
+        let separator = if self.is_joined() { b' ' } else { 0 };
+        let needle = [&[separator], option.as_bytes(), b"="].concat();
+        let Some(at) = self.0.windows(needle.len()).rposition(|window| window == needle) else {
+            return Vec::new();
+        };
+        let rest = &self.0[at + needle.len()..];
+        let mut readings: Vec<&OsStr> = Vec::new();
+        for end in (0..=rest.len()).filter(|&end| rest.get(end).is_none_or(|&byte| byte == separator)) {
+            readings.insert(0, OsStr::from_bytes(&rest[..end]));
+            if separator == 0 || readings.len() == MOST_READINGS {
+                break;
+            }
+        }
+        readings
+    }
+
+    fn is_joined(&self) -> bool {
+        !self.0.contains(&0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn argv(text: &str) -> Argv {
+        Argv::new(text.as_bytes().to_vec())
+    }
+
+    #[test]
+    fn separate_arguments_have_one_reading_and_the_last_wins() {
+        let line = argv("chromium\0--dir=/a\0--dir=/b c\0about:blank\0");
+        assert_eq!(line.readings("--dir"), ["/b c"]);
+    }
+
+    #[test]
+    fn joined_arguments_may_end_at_any_space() {
+        let line = argv("chromium --port=9 --dir=/b c --x\0\0\0");
+        assert_eq!(line.readings("--dir"), ["/b c --x", "/b c", "/b"]);
+        assert_eq!(line.value("--port"), Some("9"));
+        assert!(line.has("--x") && line.has("--dir") && !line.has("--d"));
+    }
+
+    #[test]
+    fn a_mention_is_no_option() {
+        let line = argv("sh\0-c\0grep --dir=/a\0--not--dir=/a\0");
+        assert!(line.readings("--dir").is_empty());
+        assert!(!line.has("--dir"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn the_true_value_is_always_a_reading(value in "[a-z /é-]{1,20}", joined in any::<bool>()) {
+            let line = argv(&["chromium", &format!("--dir={value}"), "--last"].join(if joined { " " } else { "\0" }));
+            prop_assert!(line.readings("--dir").contains(&OsStr::new(&value)));
+        }
+    }
+}

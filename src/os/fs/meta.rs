@@ -1,0 +1,75 @@
+//! What `stat` says about a file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::FileType;
+
+pub type Kind = FileType;
+
+/// Tells two files apart for as long as both exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Meta {
+    pub id: FileId,
+    pub kind: Kind,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+    pub links: u64,
+    pub size: u64,
+    pub disk: u64,
+    pub modified: SystemTime,
+    pub accessed: SystemTime,
+}
+
+impl Meta {
+    /// Follows symlinks.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        Ok(rustix::fs::stat(path)?.into())
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.kind == Kind::Directory
+    }
+
+    /// Time since the last change; zero when that lies in the future.
+    pub fn age(&self) -> Duration {
+        self.modified.elapsed().unwrap_or_default()
+    }
+}
+
+impl From<rustix::fs::Stat> for Meta {
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    fn from(stat: rustix::fs::Stat) -> Self {
+        let time =
+            |seconds: i64, nanos: u32| SystemTime::UNIX_EPOCH + Duration::new(seconds.clamp(0, 1 << 37) as u64, nanos);
+        Self {
+            id: FileId { device: stat.st_dev as u64, inode: stat.st_ino as u64 },
+            kind: FileType::from_raw_mode(stat.st_mode),
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+            mode: stat.st_mode as u32 & 0o7777,
+            links: stat.st_nlink as u64,
+            size: stat.st_size as u64,
+            disk: stat.st_blocks as u64 * 512,
+            modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            accessed: time(stat.st_atime as i64, stat.st_atime_nsec as u32),
+        }
+    }
+}
+
+/// `path` with the symlinks resolved in as much of it as exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    path.ancestors()
+        .find_map(|head| Some(head.canonicalize().ok()?.join(path.strip_prefix(head).ok()?)))
+        .unwrap_or_else(|| path.to_owned())
+        .components()
+        .collect()
+}

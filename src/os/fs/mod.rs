@@ -1,0 +1,17 @@
+//! Files and folders, by descriptor. [`Dir`] can only look; [`Entry`] can delete, and only a [`Root`] yields one.
+
+mod dir;
+mod lock;
+mod meta;
+mod remove;
+mod root;
+mod scan;
+mod store;
+
+pub use dir::Dir;
+pub use lock::Lock;
+pub use meta::{FileId, Kind, Meta, real_path};
+pub use remove::{MEASURED_IN_PASSING, Removed};
+pub use root::{Entry, Rejection, Root};
+pub use scan::{disk_usage, unchanged_for};
+pub use store::{make_dir, make_link, make_private_dir, read_bounded, remove_own_file, set_aside, write_atomically};

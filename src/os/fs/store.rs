@@ -1,0 +1,67 @@
+//! Reading and writing whole files that `reaper` itself keeps or is configured by.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use super::Meta;
+use crate::os::process::Pid;
+
+/// Makes `path` and its missing parents with the mode 0700.
+pub fn make_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Reads a file of at most `limit` bytes. It may be a symlink, or a pipe that has a writer.
+pub fn read_bounded(path: &Path, limit: u64) -> io::Result<(Vec<u8>, Meta)> {
+    let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY).open(path)?;
+    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+    let meta = Meta::from(rustix::fs::fstat(&file)?);
+    let mut bytes: Vec<u8> = Vec::new();
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} KiB", limit / 1024)));
+    }
+    Ok((bytes, meta))
+}
+
+/// Replaces `path` by rename, so that a reader or a crash finds the old content or the new.
+/// A FIFO, or a device such as `/dev/stderr`, is written to instead.
+pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    if fs::symlink_metadata(path)
+        .is_ok_and(|meta| meta.file_type().is_fifo() || (!meta.is_file() && path.starts_with("/dev")))
+    {
+        return OpenOptions::new().append(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?.write_all(content);
+    }
+    let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?.to_string_lossy();
+    let draft = path.with_file_name(format!(".{name}.{}.tmp", Pid::own()));
+    let _ = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = file
+        .write_all(content)
+        .and_then(|()| file.set_permissions(fs::Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}
+
+/// Gives a file another name in its folder.
+pub fn set_aside(path: &Path, name: &str) -> io::Result<()> {
+    fs::rename(path, path.with_file_name(name))
+}
+
+pub fn make_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(path)
+}
+
+/// Removes a file that [`write_atomically`] put there.
+pub fn remove_own_file(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+pub fn make_link(target: &Path, link: &Path) -> io::Result<()> {
+    link.parent().map_or(Ok(()), make_private_dir).and_then(|()| std::os::unix::fs::symlink(target, link))
+}

@@ -1,0 +1,226 @@
+//! Process facts from `/proc`. The files that a sweep reads by the thousand are read as bytes, with
+//! one open and one read each.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use procfs::ProcError;
+use procfs::process::{FDTarget, MountInfo, Process};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::os::argv::Argv;
+use crate::os::host::Scope;
+use crate::os::mounts::Mount;
+use crate::os::process::{Channel, Environment, Pid, Stat, Ticks};
+use crate::os::{Fact, Unknown};
+
+/// Ticks since boot do not drift.
+pub const START_SLACK: u64 = 0;
+
+const LONGEST_BLOCK: u64 = 1 << 20;
+
+pub fn ticks_per_second() -> u64 {
+    procfs::ticks_per_second()
+}
+
+pub fn now() -> Ticks {
+    use nix::time::{ClockId, clock_gettime};
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from).unwrap_or_default();
+    Ticks(0).plus(uptime)
+}
+
+pub fn scope() -> Fact<Scope> {
+    let read = || -> io::Result<Scope> {
+        let boot = procfs::sys::kernel::random::boot_id().map_err(to_io)?;
+        proc_dir()?;
+        Ok(Scope { namespace: Some(std::fs::metadata("/proc/self/ns/pid")?.ino()), boot: boot.trim().to_owned() })
+    };
+    read().map_err(|error| Unknown::reading("this PID namespace and boot from /proc", error))
+}
+
+pub fn pids() -> io::Result<Vec<Pid>> {
+    let mut pids: Vec<Pid> = Vec::new();
+    for entry in rustix::fs::Dir::read_from(proc_dir()?)? {
+        pids.extend(entry?.file_name().to_str().ok().and_then(Pid::parse));
+    }
+    Ok(pids)
+}
+
+pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
+    let mut buffer = [0; 1024];
+    let directory = proc_dir()?;
+    match read_short(directory, pid, "stat", &mut buffer) {
+        Ok(line) => super::stat::parse(line).map(Some).ok_or_else(|| io::ErrorKind::InvalidData.into()),
+        Err(Errno::NOENT | Errno::SRCH) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub fn name(pid: Pid) -> io::Result<String> {
+    let mut buffer = [0; 64];
+    let name = read_short(proc_dir()?, pid, "comm", &mut buffer)?;
+    Ok(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(name)).into_owned())
+}
+
+/// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.
+pub fn user(pid: Pid) -> io::Result<u32> {
+    let mut buffer = [0; 512];
+    let status = String::from_utf8_lossy(read_short(proc_dir()?, pid, "status", &mut buffer)?);
+    let uid = status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok());
+    uid.ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// The pid by which a process in a container knows itself. `None` for one of our own namespace.
+pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
+    let status = read_long(pid, "status")?;
+    let status = String::from_utf8_lossy(&status);
+    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
+    Ok(pids.split_whitespace().skip(1).last().and_then(Pid::parse))
+}
+
+/// The id of its first mount, which no other mount namespace has. Unlike `ns/mnt`, anybody may read it.
+pub fn mount_table_id(pid: Pid) -> io::Result<Option<u64>> {
+    let mut buffer = [0; 16];
+    let start = String::from_utf8_lossy(read_short(proc_dir()?, pid, "mountinfo", &mut buffer)?);
+    Ok(start.split(' ').next().and_then(|id| id.parse().ok()))
+}
+
+pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
+    let mut table: Vec<u8> = Vec::new();
+    std::fs::File::from(open_file(proc_dir()?, pid, "mountinfo")?).read_to_end(&mut table)?;
+    let table = String::from_utf8_lossy(&table);
+    let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
+    let describe = |info: MountInfo| Mount { device: info.majmin, root: info.root.into(), place: info.mount_point };
+    Ok(mounts.filter(|info| !info.root.ends_with("//deleted")).map(describe).collect())
+}
+
+pub fn argv(pid: Pid) -> io::Result<Argv> {
+    read_long(pid, "cmdline").map(Argv::new)
+}
+
+pub fn environment(pid: Pid) -> io::Result<Environment> {
+    read_long(pid, "environ").map(Environment)
+}
+
+pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
+    read_link(pid, "cwd")
+}
+
+pub fn program(pid: Pid) -> io::Result<PathBuf> {
+    read_link(pid, "exe")
+}
+
+pub fn stderr(pid: Pid) -> io::Result<PathBuf> {
+    read_link(pid, "fd/2")
+}
+
+/// A path to the root of the file system as the process sees it.
+pub fn root(pid: Pid) -> Option<PathBuf> {
+    Some(PathBuf::from(format!("/proc/{pid}/root")))
+}
+
+/// Resident bytes that are backed by no file: what ending the process gives back for sure.
+pub fn memory(pid: Pid) -> io::Result<u64> {
+    let pages = open(pid)?.statm().map_err(to_io)?;
+    Ok(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+}
+
+pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
+    each_descriptor(pid, |target| channel(target.to_str().ok()?))
+}
+
+/// The files and folders that it has open, apart from deleted ones.
+pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    let is_a_path = |target: &Vec<u8>| target.starts_with(b"/") && !target.ends_with(b" (deleted)");
+    each_descriptor(pid, |target| {
+        Some(target.into_bytes()).filter(is_a_path).map(|path| OsString::from_vec(path).into())
+    })
+}
+
+fn each_descriptor<T>(pid: Pid, read: impl Fn(CString) -> Option<T>) -> io::Result<Vec<T>> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut listing =
+        rustix::fs::Dir::new(rustix::fs::openat(proc_dir()?, format!("{pid}/fd"), flags, Mode::empty())?)?;
+    let mut found: Vec<T> = Vec::new();
+    while let Some(entry) = listing.read() {
+        match rustix::fs::readlinkat(listing.fd()?, entry?.file_name(), Vec::new()) {
+            Ok(target) => found.extend(read(target)),
+            Err(Errno::NOENT | Errno::INVAL | Errno::NAMETOOLONG) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(found)
+}
+
+pub fn descriptor(pid: Pid, number: i32) -> io::Result<Option<Channel>> {
+    match read_link(pid, &format!("fd/{number}")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        target => Ok(target?.to_str().and_then(channel)),
+    }
+}
+
+fn channel(target: &str) -> Option<Channel> {
+    match target.parse().ok()? {
+        FDTarget::Socket(inode) => Some(Channel::Socket(inode)),
+        FDTarget::Pipe(inode) => Some(Channel::Pipe(inode)),
+        _ => None,
+    }
+}
+
+pub(super) fn open(pid: Pid) -> io::Result<Process> {
+    Process::new(pid.raw()).map_err(to_io)
+}
+
+pub(super) fn to_io(error: ProcError) -> io::Error {
+    match error {
+        ProcError::Io(error, _) => error,
+        ProcError::NotFound(_) => io::ErrorKind::NotFound.into(),
+        ProcError::PermissionDenied(_) => io::ErrorKind::PermissionDenied.into(),
+        other => io::Error::other(other),
+    }
+}
+
+/// `/proc`, provided that it shows our own PID namespace: in another's, the same numbers are other processes.
+fn proc_dir() -> io::Result<BorrowedFd<'static>> {
+    static PROC: OnceLock<OwnedFd> = OnceLock::new();
+    if let Some(open) = PROC.get() {
+        return Ok(open.as_fd());
+    }
+    let open = rustix::fs::open("/proc", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let seen_as = rustix::fs::readlinkat(&open, "self", Vec::new()).ok();
+    if seen_as.and_then(|name| Pid::parse(name.to_str().ok()?)) != Some(Pid::own()) {
+        return Err(io::Error::other("/proc does not belong to this PID namespace"));
+    }
+    Ok(PROC.get_or_init(|| open).as_fd())
+}
+
+fn open_file(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str) -> Result<OwnedFd, Errno> {
+    rustix::fs::openat(proc_dir, format!("{pid}/{file}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn read_short<'a>(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str, buffer: &'a mut [u8]) -> Result<&'a [u8], Errno> {
+    let length = rustix::io::read(open_file(proc_dir, pid, file)?, &mut *buffer)?;
+    Ok(&buffer[..length])
+}
+
+fn read_long(pid: Pid, file: &str) -> io::Result<Vec<u8>> {
+    let mut file = std::fs::File::from(open_file(proc_dir()?, pid, file)?);
+    let mut page = [0; 4096];
+    let length = file.read(&mut page)?;
+    let mut bytes = page[..length].to_vec();
+    if length == page.len() {
+        file.take(LONGEST_BLOCK).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+fn read_link(pid: Pid, file: &str) -> io::Result<PathBuf> {
+    let target = rustix::fs::readlinkat(proc_dir()?, format!("{pid}/{file}"), Vec::new())?;
+    Ok(OsString::from_vec(target.into_bytes()).into())
+}

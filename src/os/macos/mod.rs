@@ -1,0 +1,45 @@
+//! macOS: `libproc`, `sysctl` and kqueues.
+
+pub mod account;
+mod descriptors;
+pub mod fs;
+pub mod handle;
+pub mod health;
+pub mod net;
+mod procargs;
+pub mod process;
+pub mod spawn;
+pub mod watch;
+
+use std::ffi::{OsString, c_char};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+
+/// There is no such flag here. Nor are descriptors sent: a kqueue cannot be.
+pub const RECEIVE_PRIVATELY: rustix::net::RecvFlags = rustix::net::RecvFlags::empty();
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The `libproc` crate gives the error's number only inside its message.
+fn to_io(message: String) -> io::Error {
+    let code = || message.split_once("errno = ")?.1.split(',').next()?.parse().ok();
+    code().map_or_else(|| io::Error::other(message.as_str()), io::Error::from_raw_os_error)
+}
+
+/// A full field has no NUL.
+fn until_nul(field: &[c_char]) -> OsString {
+    OsString::from_vec(field.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_number() {
+        assert_eq!(to_io("return code = 0, errno = 3, message = 'No such process'".into()).raw_os_error(), Some(3));
+        assert_eq!(to_io("something else".into()).kind(), io::ErrorKind::Other);
+    }
+}

@@ -1,0 +1,129 @@
+//! Socket tables, put together from the descriptors of the processes that we may read.
+#![allow(unsafe_code, reason = "libproc's socket information is in unions")]
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use libproc::net_info::{InSIAddr, SocketInfo, SocketInfoKind, TcpSIState};
+use nix::libc;
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+
+pub use super::descriptors::pipe_is_open;
+use super::{descriptors, until_nul};
+use crate::os::fs::Meta;
+use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
+use crate::os::process::Pid;
+use crate::os::unix::UnixSocket;
+
+/// There is one network, but its table says nothing about a process whose own sockets are closed to us.
+pub fn network_of(pid: Pid) -> Option<u64> {
+    descriptors::sockets(pid).ok().map(|_| 0)
+}
+
+/// The sockets of `pid`, and of all others that can be read. A client that cannot still shows at the server's end.
+pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
+    let mut table: Vec<TcpSocket> = descriptors::sockets(pid)?.iter().flat_map(rows).collect();
+    for other in super::process::pids()?.into_iter().filter(|&other| other != pid) {
+        crate::os::patience::progress()?;
+        match descriptors::sockets(other) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ESRCH)) => {}
+            sockets => table.extend(sockets?.iter().flat_map(rows)),
+        }
+    }
+    // Several descriptors may lead to one socket.
+    let mut seen = std::collections::HashSet::new();
+    table.retain(|socket| socket.inode == 0 || seen.insert(socket.inode));
+    Ok(table)
+}
+
+fn rows(socket: &SocketInfo) -> Vec<TcpSocket> {
+    const INI_IPV4: u8 = 1;
+    if !matches!(socket.soi_kind.into(), SocketInfoKind::Tcp) {
+        return Vec::new();
+    }
+    // SAFETY: the kind says which member the kernel wrote.
+    let tcp = unsafe { socket.soi_proto.pri_tcp };
+    let ends = tcp.tcpsi_ini;
+    let address = |host: InSIAddr, port: i32| {
+        // SAFETY: the kernel writes all 16 bytes, and any bytes are an address.
+        let bytes @ [.., a, b, c, d] = unsafe { host.ina_6.s6_addr };
+        let host = if ends.insi_vflag & INI_IPV4 == 0 { IpAddr::from(bytes) } else { Ipv4Addr::new(a, b, c, d).into() };
+        canonical(SocketAddr::new(host, u16::from_be(port as u16)))
+    };
+    let (local, remote) = (address(ends.insi_laddr, ends.insi_lport), address(ends.insi_faddr, ends.insi_fport));
+    let row = |state: TcpState, inode: u64| TcpSocket { local, remote, state, inode };
+    match tcp.tcpsi_state.into() {
+        TcpSIState::Listen => {
+            // No descriptor leads to a closed connection, so none can be ruled out; nor to one that is not accepted yet.
+            let mut rows = vec![row(TcpState::Listening, socket.soi_so), row(TcpState::JustClosed, 0)];
+            rows.extend((socket.soi_qlen > 0).then(|| row(TcpState::Established, 0)));
+            rows
+        }
+        TcpSIState::Established | TcpSIState::SynReceived => vec![row(TcpState::Established, socket.soi_so)],
+        _ => Vec::new(),
+    }
+}
+
+/// Only a socket's holder may ask for its `tcp_connection_info`.
+pub fn tcp_traffic(_socket: &TcpSocket) -> io::Result<Traffic> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show what another process has sent"))
+}
+
+/// Fails with `NotFound` only for a socket that is of another family, or has been closed.
+pub fn unix_socket(id: u64) -> io::Result<UnixSocket> {
+    let is_unix = |socket: &SocketInfo| matches!(socket.soi_kind.into(), SocketInfoKind::Un);
+    let socket = descriptors::socket(id)?.filter(is_unix).ok_or(io::ErrorKind::NotFound)?;
+    // SAFETY: the kind says which member the kernel wrote, and any bytes are an address.
+    let (peer, address) =
+        unsafe { (socket.soi_proto.pri_un.unsi_conn_so, socket.soi_proto.pri_un.unsi_addr.ua_sun.sun_path) };
+    let path = PathBuf::from(until_nul(&address));
+    // The kernel shows only the path that was bound. Zero, which no file has, says that it leads nowhere from here.
+    let inode = || path.is_absolute().then(|| Meta::of(&path).ok()).flatten().map_or(0, |file| file.id.inode as u32);
+    Ok(UnixSocket {
+        listening: i32::from(socket.soi_options) & libc::SO_ACCEPTCONN != 0,
+        file: (!path.as_os_str().is_empty()).then(inode),
+        peer: Some(peer).filter(|&peer| peer != 0),
+    })
+}
+
+/// The process that last used the socket at the other end.
+pub fn peer_pid(stream: &std::os::unix::net::UnixStream) -> io::Result<Option<Pid>> {
+    Ok(Pid::new(nix::sys::socket::getsockopt(stream, nix::sys::socket::sockopt::LocalPeerPid)?))
+}
+
+pub fn tls_with_system_roots() -> TlsConfig {
+    TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build()
+}
+
+/// At least the listening sockets.
+pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
+    tcp_sockets(Pid::own())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::process::{Channel, descriptor};
+    use std::os::fd::AsRawFd;
+
+    #[test]
+    fn a_listener_and_its_client_are_in_the_table() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap();
+        let _client = std::net::TcpStream::connect(server).unwrap();
+        let (_served, client) = listener.accept().unwrap();
+        let table = tcp_sockets(Pid::own()).unwrap();
+        assert!(table.iter().any(|row| (row.local, row.state) == (server, TcpState::Listening)));
+        assert!(table.iter().any(|row| (row.local, row.remote, row.state) == (server, client, TcpState::Established)));
+    }
+
+    #[test]
+    fn a_socket_names_its_peer_and_an_unseen_one_is_not_absent() {
+        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let far_channel = descriptor(Pid::own(), far.as_raw_fd()).unwrap();
+        let Some(Channel::Socket(id)) = descriptor(Pid::own(), near.as_raw_fd()).unwrap() else { panic!() };
+        assert_eq!(unix_socket(id).unwrap().peer.map(Channel::Socket), far_channel);
+        assert_ne!(unix_socket(!id).unwrap_err().kind(), io::ErrorKind::NotFound);
+    }
+}

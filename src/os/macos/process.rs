@@ -1,0 +1,171 @@
+//! Process facts from `sysctl`, which tells of every user's processes, and `libproc`, which tells only of ours.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use libproc::kinfo::KinfoProc;
+use libproc::pid_rusage::{RUsageInfoV0, pidrusage};
+use libproc::proc_pid::{PIDInfo, PidInfoFlavor, kproc_info_raw, pidinfo};
+use libproc::processes::{ProcFilter, pids_by_type};
+use nix::errno::Errno;
+use nix::libc;
+
+pub use super::descriptors::{descriptor, descriptors, open_files, stderr};
+use super::{to_io, until_nul};
+use crate::os::argv::Argv;
+use crate::os::host::Scope;
+use crate::os::mounts::Mount;
+use crate::os::process::{Environment, Pid, Stat, Ticks};
+use crate::os::{Fact, Unknown};
+
+/// Start times are on the wall clock, and other programs that record them may correct or round them.
+pub const START_SLACK: u64 = 200;
+
+pub fn ticks_per_second() -> u64 {
+    100
+}
+
+pub fn now() -> Ticks {
+    Ticks(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub fn scope() -> Fact<Scope> {
+    let boot = sysinfo::System::boot_time()
+        .map_err(|error| Unknown::reading("the time of this boot", io::Error::other(error)))?;
+    Ok(Scope { namespace: None, boot: boot.to_string() })
+}
+
+/// Not through `sysinfo`, which leaves out what it cannot read, and gives an empty list for an error.
+pub fn pids() -> io::Result<Vec<Pid>> {
+    let pids: Vec<Pid> = pids_by_type(ProcFilter::All)?.into_iter().filter_map(Pid::new).collect();
+    if pids.contains(&Pid::own()) { Ok(pids) } else { Err(io::Error::other("it is incomplete")) }
+}
+
+pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
+    const P_WEXIT: i32 = 0x2000;
+    let session = nix::unistd::getsid(Some(pid.for_nix()));
+    let KinfoProc { kp_proc: process, kp_eproc: more } = match record(pid) {
+        Err(_) if nix::unistd::getpgid(Some(pid.for_nix())) == Err(Errno::ESRCH) => return Ok(None),
+        record => record?,
+    };
+    // `getsid` stops finding a process a little before that becomes a zombie.
+    let is_leaving = session == Err(Errno::ESRCH) && process.p_flag & P_WEXIT != 0;
+    let zombie = process.p_stat as u32 == libc::SZOMB || is_leaving;
+    // This member of the union is `p_starttime`.
+    let start = Duration::from_secs(process.p_un.tv_sec as u64) + Duration::from_micros(process.p_un.tv_usec as u64);
+    Ok(Some(Stat {
+        pid,
+        start: Ticks(0).plus(start),
+        parent: Pid::new(more.e_ppid),
+        group: Pid::new(more.e_pgid),
+        session: if zombie { None } else { Pid::new(session?.as_raw()) },
+        name: short_name(&process.p_comm),
+        zombie,
+        stopped: process.p_stat as u32 == libc::SSTOP,
+    }))
+}
+
+pub fn name(pid: Pid) -> io::Result<String> {
+    Ok(short_name(&record(pid)?.kp_proc.p_comm))
+}
+
+pub fn program(pid: Pid) -> io::Result<PathBuf> {
+    libproc::proc_pid::pidpath(pid.raw()).map(PathBuf::from).map_err(to_io)
+}
+
+/// The real user id.
+pub fn user(pid: Pid) -> io::Result<u32> {
+    Ok(record(pid)?.kp_eproc.e_pcred.p_ruid)
+}
+
+/// There is only one PID namespace.
+pub fn inner_pid(_pid: Pid) -> io::Result<Option<Pid>> {
+    Ok(None)
+}
+
+/// There are no mount namespaces, and no bind mounts.
+pub fn mount_table_id(_pid: Pid) -> io::Result<Option<u64>> {
+    Ok(None)
+}
+
+pub fn mounts(_pid: Pid) -> io::Result<Vec<Mount>> {
+    Ok(Vec::new())
+}
+
+pub fn argv(pid: Pid) -> io::Result<Argv> {
+    Ok(Argv::new(strings(pid)?.0))
+}
+
+/// The kernel leaves out the variables of a protected program, which must not read as their being unset.
+pub fn environment(pid: Pid) -> io::Result<Environment> {
+    let (_, variables) = strings(pid)?;
+    if variables.is_empty() { Err(io::Error::other("it shows no environment")) } else { Ok(Environment(variables)) }
+}
+
+pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
+    #[repr(transparent)]
+    struct Folders(libc::proc_vnodepathinfo);
+    impl PIDInfo for Folders {
+        fn flavor() -> PidInfoFlavor {
+            PidInfoFlavor::VNodePathInfo
+        }
+    }
+    path_of(&pidinfo::<Folders>(pid.raw(), 0).map_err(to_io)?.0.pvi_cdir)
+}
+
+/// No path leads to another process's view of the file system.
+pub fn root(_pid: Pid) -> Option<PathBuf> {
+    None
+}
+
+/// The footprint: what ending the process gives back.
+pub fn memory(pid: Pid) -> io::Result<u64> {
+    Ok(pidrusage::<RUsageInfoV0>(pid.raw()).map_err(to_io)?.ri_phys_footprint)
+}
+
+pub(super) fn path_of(file: &libc::vnode_info_path) -> io::Result<PathBuf> {
+    let path = PathBuf::from(until_nul(file.vip_path.as_flattened()));
+    if path.is_absolute() { Ok(path) } else { Err(io::Error::other("the kernel knows no path to it")) }
+}
+
+fn record(pid: Pid) -> io::Result<KinfoProc> {
+    const { assert!(size_of::<KinfoProc>() == 648) };
+    kproc_info_raw(pid.raw()).map_err(to_io)
+}
+
+/// Cut to Linux's 15 bytes, so that one table of names serves both.
+fn short_name(name: &[libc::c_char; 17]) -> String {
+    until_nul(&name[..15]).to_string_lossy().into_owned()
+}
+
+#[allow(unsafe_code, reason = "no crate gives this block as it is")]
+fn strings(pid: Pid) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.raw()];
+    let mut ask = |buffer: *mut u8, mut size: usize| {
+        // SAFETY: `buffer` is null, which asks only for the size, or has room for `size` bytes.
+        let code = unsafe { libc::sysctl(name.as_mut_ptr(), 3, buffer.cast(), &raw mut size, std::ptr::null_mut(), 0) };
+        Errno::result(code).map(|_| size)
+    };
+    // With too little room the kernel gives the end of the block, and no error.
+    let mut block = vec![0; ask(std::ptr::null_mut(), 0)? + 64];
+    let length = ask(block.as_mut_ptr(), block.len())?;
+    let whole = block.get(..length).filter(|_| length < block.len());
+    whole.and_then(super::procargs::split).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_process_is_read_as_it_knows_itself() {
+        let own = stat(Pid::own()).unwrap().unwrap();
+        assert_eq!(own.parent, Pid::new(std::os::unix::process::parent_id()));
+        assert!(!own.zombie && own.start <= now() && own.start.elapsed() < Duration::from_secs(3600));
+        assert_eq!(user(own.pid).unwrap(), nix::unistd::getuid().as_raw());
+        assert_eq!(cwd(own.pid).unwrap(), std::env::current_dir().unwrap());
+        assert_eq!(argv(own.pid).unwrap().words().next(), std::env::args_os().next().as_deref());
+        assert_eq!(environment(own.pid).unwrap().get("PATH"), std::env::var_os("PATH").as_deref());
+    }
+}

@@ -1,0 +1,141 @@
+//! One kqueue over the watched processes and a descriptor for each watched folder.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use nix::libc;
+use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+use rustix::fs::{Mode, OFlags};
+
+use super::handle::{blank, exit_of};
+use crate::os::fs::{FileId, Meta};
+use crate::os::patience::lock;
+use crate::os::process::Pid;
+use crate::os::watch::Event;
+
+const GONE: FilterFlag = FilterFlag::NOTE_DELETE.union(FilterFlag::NOTE_RENAME).union(FilterFlag::NOTE_REVOKE);
+
+/// Names with their inodes, so that a replaced file counts as new.
+type Listing = HashSet<(OsString, u64)>;
+
+/// Dropping it ends the watch.
+pub struct ExitWatch(Arc<Kqueue>, Pid);
+
+impl Drop for ExitWatch {
+    fn drop(&mut self) {
+        let _ = self.0.kevent(&[exit_of(self.1, EvFlags::EV_DELETE)], &mut [], None);
+    }
+}
+
+pub struct Queue {
+    kernel: Arc<Kqueue>,
+    folders: Mutex<HashMap<RawFd, Folder>>,
+}
+
+/// The kernel does not say which name changed. Without a listing to compare, our own locks would start sweeps.
+struct Folder {
+    open: OwnedFd,
+    id: FileId,
+    every_change: bool,
+    listing: Listing,
+}
+
+impl Queue {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { kernel: Arc::new(Kqueue::new()?), folders: Mutex::default() })
+    }
+
+    pub fn watch_exit(&self, pid: Pid) -> io::Result<ExitWatch> {
+        self.kernel.kevent(&[exit_of(pid, EvFlags::EV_ADD | EvFlags::EV_ONESHOT)], &mut [], None)?;
+        Ok(ExitWatch(Arc::clone(&self.kernel), pid))
+    }
+
+    /// Returns the same number for as long as `dir` is the same folder. A write to a file in it is not seen.
+    pub fn watch_folder(&self, dir: &Path, every_change: bool) -> io::Result<i32> {
+        // It does not keep the volume from being unmounted.
+        let flags = OFlags::from_bits_retain(libc::O_EVTONLY as u32) | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = rustix::fs::open(dir, flags, Mode::empty())?;
+        let id = Meta::from(rustix::fs::fstat(&open)?).id;
+        if let Some((&number, known)) = lock(&self.folders).iter_mut().find(|(_, known)| known.id == id) {
+            known.every_change |= every_change;
+            return Ok(number);
+        }
+        // A name that comes between this and the watch is not lost: every new watch is followed by a sweep.
+        let (number, listing) = (open.as_raw_fd(), list(&open)?);
+        let (action, changes) = (EvFlags::EV_ADD | EvFlags::EV_CLEAR, FilterFlag::NOTE_WRITE | GONE);
+        let mut folders = lock(&self.folders);
+        let watch = KEvent::new(number as usize, EventFilter::EVFILT_VNODE, action, changes, 0, 0);
+        self.kernel.kevent(&[watch], &mut [], None)?;
+        folders.insert(number, Folder { open, id, every_change, listing });
+        Ok(number)
+    }
+
+    /// Closing the descriptor ends its watch.
+    pub fn forget_folder(&self, folder: i32) {
+        lock(&self.folders).remove(&folder);
+    }
+
+    pub fn events(&self) -> Vec<Event> {
+        let mut events: Vec<Event> = Vec::new();
+        let mut ready = [blank(); 64];
+        loop {
+            let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            let Ok(count) = self.kernel.kevent(&[], &mut ready, Some(at_once)) else {
+                // A kqueue never overflows, but now too anything may have been missed.
+                events.push(Event::Overflow);
+                return events;
+            };
+            for event in &ready[..count] {
+                let folder = event.ident() as RawFd;
+                if event.filter() == Ok(EventFilter::EVFILT_PROC) {
+                    events.push(Event::Exit);
+                } else if let Some(known) = lock(&self.folders).get_mut(&folder) {
+                    match (!event.fflags().intersects(GONE)).then(|| known.changed_names()) {
+                        Some(Ok(names)) => {
+                            events.extend(names.into_iter().map(|name| Event::Change { folder, name: Some(name) }));
+                        }
+                        _ => events.push(Event::Change { folder, name: None }),
+                    }
+                }
+            }
+            if count < ready.len() {
+                return events;
+            }
+        }
+    }
+
+    /// A kqueue cannot be sent to another process.
+    pub fn folder_queue(&self) -> Option<OwnedFd> {
+        None
+    }
+}
+
+impl AsRawFd for Queue {
+    fn as_raw_fd(&self) -> RawFd {
+        self.kernel.as_fd().as_raw_fd()
+    }
+}
+
+impl Folder {
+    fn changed_names(&mut self) -> io::Result<Vec<OsString>> {
+        let before = std::mem::replace(&mut self.listing, list(&self.open)?);
+        let removed = before.difference(&self.listing).filter(|_| self.every_change);
+        Ok(self.listing.difference(&before).chain(removed).map(|(name, _)| name.clone()).collect())
+    }
+}
+
+pub fn folder_events(_queue: &OwnedFd) -> io::Result<Vec<Event>> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+fn list(folder: &OwnedFd) -> io::Result<Listing> {
+    let readable =
+        rustix::fs::openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let row = |entry: rustix::fs::DirEntry| (OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(), entry.ino());
+    rustix::fs::Dir::new(readable)?.map(|entry| Ok(row(entry?))).collect()
+}

@@ -1,0 +1,57 @@
+//! Everything that asks the kernel: the only place for system calls and `unsafe`.
+
+pub mod account;
+pub mod argv;
+pub mod child;
+pub mod fs;
+pub mod host;
+pub mod mailbox;
+pub mod mounts;
+pub mod net;
+pub mod patience;
+pub mod process;
+pub mod signal;
+pub mod snapshot;
+pub mod spawn;
+pub mod unix;
+pub mod watch;
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+use linux as platform;
+
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(target_os = "macos")]
+use macos as platform;
+
+use std::fmt::Display;
+
+/// Something about the machine, or the reason why it could not be read.
+pub type Fact<T> = Result<T, Unknown>;
+
+/// Why a fact is missing. It is never a synonym for "no".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unknown(pub String);
+
+impl Unknown {
+    pub fn reading(what: impl Display, cause: std::io::Error) -> Self {
+        let lacks_capabilities = cause.kind() == std::io::ErrorKind::PermissionDenied && host::uid() == 0;
+        let hint = if lacks_capabilities { "; root has no capabilities under --all-users, so try without" } else { "" };
+        Self(format!("could not read {what}: {cause}{hint}"))
+    }
+}
+
+/// Whether `error` comes from our own lack of descriptors or memory, and so says nothing about its subject.
+pub fn is_exhaustion(error: &std::io::Error) -> bool {
+    use nix::libc::{EMFILE, ENFILE, ENOMEM};
+    matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM))
+}
+
+#[cfg(fuzzing)]
+pub mod fuzzed {
+    pub use super::linux::diag::attribute;
+    pub use super::linux::stat::parse as parse_stat;
+}

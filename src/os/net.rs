@@ -1,0 +1,45 @@
+//! TCP sockets, as the kernel lists them. Nothing here connects to a port.
+
+use std::net::SocketAddr;
+
+use std::time::Duration;
+
+pub use super::platform::net::{tcp_listeners, tcp_traffic, tls_with_system_roots};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TcpSocket {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    pub state: TcpState,
+    /// Zero for a connection that has not been accepted yet.
+    pub inode: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TcpState {
+    Listening,
+    Established,
+    /// It was closed within the last minute.
+    JustClosed,
+}
+
+/// `address` with an IPv4-mapped host unmapped, so that both ends of a connection spell it alike.
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// What one end of a connection has sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub bytes: u64,
+    pub segments: u64,
+    pub silent_for: Duration,
+}
+
+/// Whether a server could listen on this port at any address.
+pub fn is_free(port: u16) -> bool {
+    let is_taken = |host: &str| {
+        std::net::TcpListener::bind((host, port)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+    };
+    !is_taken("0.0.0.0") && !is_taken("::")
+}

@@ -1,0 +1,189 @@
+//! Runs work that may never return (a dead mount, a process stuck in the kernel), and gives up on it.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// How long a read may make no progress.
+pub const READING: Duration = Duration::from_secs(3);
+
+/// Silence is counted in checks rather than in time, so a suspend or a SIGSTOP is not a stall.
+const CHECKS: u32 = 10;
+
+/// Work that is still stuck from an earlier call, by key. It is not started again, so threads cannot pile up.
+static STUCK: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+thread_local!(static PULSE: OnceCell<Arc<Pulse>> = const { OnceCell::new() });
+
+/// Applies `work` to each item on up to `workers` threads. An item that goes `stall` without calling
+/// [`progress`] yields `None`, and the others go on.
+pub fn map<T, R>(
+    items: Vec<(String, T)>,
+    workers: usize,
+    stall: Duration,
+    work: impl Fn(T) -> R + Send + Sync + 'static,
+) -> Vec<Option<R>>
+where
+    T: Send + 'static,
+    R: Send + 'static,
+{
+    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let stuck = lock(&STUCK).clone();
+    let queue: Vec<(usize, (String, T))> =
+        items.into_iter().enumerate().filter(|(_, (key, _))| !stuck.contains(key)).rev().collect();
+    let pending = queue.len();
+    let board = Board { queue, pending, done: Vec::new(), busy: Vec::new() };
+    let pool = Arc::new(Pool { board: Mutex::new(board), finished: Condvar::new(), work: Box::new(work) });
+    (0..workers.min(pending)).for_each(|_| pool.hire());
+
+    let mut board = lock(&pool.board);
+    while board.pending > 0 {
+        let (guard, wait) = pool.finished.wait_timeout(board, stall / CHECKS).unwrap_or_else(PoisonError::into_inner);
+        board = guard;
+        let _ = progress();
+        if wait.timed_out() && board.abandon_the_silent() {
+            drop(board);
+            pool.hire();
+            board = lock(&pool.board);
+        }
+    }
+    for (index, result) in board.done.drain(..) {
+        results[index] = result;
+    }
+    results
+}
+
+/// [`map`] for one piece of work.
+pub fn one<R: Send + 'static>(key: String, stall: Duration, work: impl FnOnce() -> R + Send + 'static) -> Option<R> {
+    map(vec![(key, work)], 1, stall, |work| work()).pop().flatten()
+}
+
+/// Says that this thread is not stuck. Fails once it has been given up on: it must then change nothing more.
+pub fn progress() -> io::Result<()> {
+    PULSE.with(|pulse| match pulse.get() {
+        Some(pulse) if pulse.abandoned.load(Relaxed) => Err(io::ErrorKind::TimedOut.into()),
+        Some(pulse) => {
+            pulse.beats.fetch_add(1, Relaxed);
+            Ok(())
+        }
+        None => Ok(()),
+    })
+}
+
+/// Wraps `work` for another thread, whose progress then counts as this one's.
+pub fn inherit<R>(work: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {
+    let inherited: Option<Arc<Pulse>> = PULSE.with(|pulse| pulse.get().cloned());
+    move || {
+        PULSE.with(|pulse| inherited.map(|inherited| pulse.set(inherited)));
+        work()
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+struct Pulse {
+    beats: AtomicU64,
+    abandoned: AtomicBool,
+}
+
+struct Pool<T, R> {
+    board: Mutex<Board<T, R>>,
+    finished: Condvar,
+    work: Box<dyn Fn(T) -> R + Send + Sync>,
+}
+
+struct Board<T, R> {
+    queue: Vec<(usize, (String, T))>,
+    pending: usize,
+    done: Vec<(usize, Option<R>)>,
+    busy: Vec<Busy>,
+}
+
+struct Busy {
+    key: String,
+    pulse: Arc<Pulse>,
+    beats_seen: u64,
+    silent_checks: u32,
+}
+
+impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
+    fn hire(self: &Arc<Self>) {
+        let pool = Arc::clone(self);
+        let spawned = std::thread::Builder::new().spawn(move || {
+            pool.serve(&PULSE.with(|pulse| Arc::clone(pulse.get_or_init(Arc::default))));
+        });
+        if spawned.is_err() {
+            // A machine that is out of threads needs its janitor most.
+            self.serve(&Arc::default());
+        }
+    }
+
+    fn serve(&self, pulse: &Arc<Pulse>) {
+        let mut board = lock(&self.board);
+        while let Some((index, (key, item))) = board.queue.pop() {
+            board.busy.push(Busy { key: key.clone(), pulse: Arc::clone(pulse), beats_seen: 0, silent_checks: 0 });
+            drop(board);
+            let result = catch_unwind(AssertUnwindSafe(|| (self.work)(item))).ok();
+            board = lock(&self.board);
+            if pulse.abandoned.load(Relaxed) {
+                lock(&STUCK).remove(&key);
+                return;
+            }
+            board.busy.retain(|busy| !Arc::ptr_eq(&busy.pulse, pulse));
+            board.done.push((index, result));
+            board.pending -= 1;
+        }
+        if board.pending == 0 {
+            self.finished.notify_all();
+        }
+    }
+}
+
+impl<T, R> Board<T, R> {
+    fn abandon_the_silent(&mut self) -> bool {
+        let before = self.busy.len();
+        self.busy.retain_mut(|busy| {
+            let beats = busy.pulse.beats.load(Relaxed);
+            busy.silent_checks = if beats == busy.beats_seen { busy.silent_checks + 1 } else { 0 };
+            busy.beats_seen = beats;
+            if busy.silent_checks > CHECKS {
+                busy.pulse.abandoned.store(true, Relaxed);
+                lock(&STUCK).insert(busy.key.clone());
+            }
+            busy.silent_checks <= CHECKS
+        });
+        self.pending -= before - self.busy.len();
+        before > self.busy.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::mpsc;
+
+    #[test]
+    fn stuck_work_is_given_up_on_is_not_started_again_and_may_not_go_on() {
+        let (release, gate) = mpsc::channel::<()>();
+        let (tell, told) = mpsc::channel();
+        let items = vec![("stuck".to_owned(), Some(gate)), ("fine".to_owned(), None)];
+        let results = map(items, 1, Duration::from_millis(500), move |gate| {
+            if let Some(gate) = gate {
+                gate.recv().unwrap();
+                tell.send(progress().is_ok()).unwrap();
+            }
+            7
+        });
+        assert_eq!(results, [None, Some(7)]);
+        assert_eq!(one("stuck".into(), READING, || 1), None);
+        release.send(()).unwrap();
+        assert!(!told.recv().unwrap());
+    }
+}

@@ -1,0 +1,197 @@
+//! Process identities, and what can be read about one process.
+
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use super::platform::process::{
+    argv, cwd, descriptor, descriptors, environment, inner_pid, memory, name, now, open_files, pids, program, root,
+    stderr, ticks_per_second, user,
+};
+pub use super::platform::spawn::mark_of;
+use super::{Fact, Unknown, platform};
+
+/// A process id in this PID namespace. Always positive, so it can never name a process group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Pid(i32);
+
+impl Pid {
+    pub fn new(raw: impl TryInto<i32>) -> Option<Self> {
+        raw.try_into().ok().filter(|&raw| raw > 0).map(Self)
+    }
+
+    pub fn parse(digits: &str) -> Option<Self> {
+        Self::new(digits.trim().parse::<u32>().ok()?)
+    }
+
+    pub fn own() -> Self {
+        Self(nix::unistd::getpid().as_raw())
+    }
+
+    pub fn raw(self) -> i32 {
+        self.0
+    }
+
+    pub fn is_init(self) -> bool {
+        self.0 == 1
+    }
+
+    pub(super) fn for_nix(self) -> nix::unistd::Pid {
+        nix::unistd::Pid::from_raw(self.0)
+    }
+}
+
+impl TryFrom<i64> for Pid {
+    type Error = String;
+
+    fn try_from(raw: i64) -> Result<Self, String> {
+        Self::new(raw).ok_or_else(|| format!("{raw} is not a pid"))
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// A moment on the clock that process start times use: on Linux, clock ticks since boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ticks(pub u64);
+
+impl Ticks {
+    pub fn elapsed(self) -> Duration {
+        Duration::from_millis(now().0.saturating_sub(self.0).saturating_mul(1000) / ticks_per_second())
+    }
+
+    /// The moment that was `time` ago.
+    pub fn ago(time: Duration) -> Self {
+        Self(now().0.saturating_sub(Self(0).plus(time).0))
+    }
+
+    /// Whether two readings could be of one moment, given how much this system's start times drift.
+    pub fn is_near(self, other: Self) -> bool {
+        (0..=platform::process::START_SLACK).contains(&self.0.abs_diff(other.0))
+    }
+
+    pub fn plus(self, time: Duration) -> Self {
+        Self(self.0 + time.as_millis() as u64 * ticks_per_second() / 1000)
+    }
+}
+
+/// One process, for as long as this PID namespace and this boot last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub pid: Pid,
+    #[serde(rename = "start_time")]
+    pub start: Ticks,
+}
+
+impl Fingerprint {
+    /// The process's current state, or `None` once it is dead or its pid is another's.
+    pub fn living(self) -> Fact<Option<Stat>> {
+        Ok(living(self.pid)?.filter(|stat| stat.start == self.start))
+    }
+
+    /// Whether its pid still means this process, be it a zombie.
+    pub fn has_its_pid(self) -> Fact<bool> {
+        Ok(stat(self.pid)?.is_some_and(|now| now.start == self.start))
+    }
+}
+
+/// A process's place in the tree, and its state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub pid: Pid,
+    pub start: Ticks,
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    pub name: String,
+    /// All its threads have exited.
+    pub zombie: bool,
+    pub stopped: bool,
+}
+
+impl Stat {
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { pid: self.pid, start: self.start }
+    }
+}
+
+/// The process with this pid, zombies included. `None` only when the kernel confirms that there is none.
+pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
+    let read = || platform::process::stat(pid).map_err(|error| Unknown::reading(format_args!("process {pid}"), error));
+    if let Some(stat) = read()? {
+        return Ok(Some(stat));
+    }
+    // `hidepid` makes a live process look absent; this call sees through it and signals nothing.
+    if nix::unistd::getpgid(Some(pid.for_nix())) == Err(nix::Error::ESRCH) {
+        return Ok(None);
+    }
+    match read()? {
+        Some(stat) => Ok(Some(stat)),
+        None if nix::unistd::getpgid(Some(pid.for_nix())) == Err(nix::Error::ESRCH) => Ok(None),
+        None => Err(Unknown(format!("process {pid} exists but is hidden from this user (hidepid?)"))),
+    }
+}
+
+/// Like [`stat`], but a zombie is dead.
+pub fn living(pid: Pid) -> Fact<Option<Stat>> {
+    Ok(stat(pid)?.filter(|stat| !stat.zombie))
+}
+
+/// The parents of `process` that can be seen, nearest first.
+pub fn ancestors(process: &Stat) -> impl Iterator<Item = Stat> + use<> {
+    const DEEPEST: usize = 4096;
+    let parent = |child: &Stat| stat(child.parent?).ok()?.filter(|parent| parent.start <= child.start);
+    std::iter::successors(parent(process), parent).take(DEEPEST)
+}
+
+/// Of this user, and in this PID namespace: a container's processes are visible from its host, but its files, sockets
+/// and pids are not the host's.
+pub fn is_ours(pid: Pid) -> bool {
+    user(pid).is_ok_and(|uid| uid == super::host::uid()) && inner_pid(pid).is_ok_and(|inner| inner.is_none())
+}
+
+/// What an open descriptor leads to, as far as a verdict cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Socket(u64),
+    Pipe(u64),
+}
+
+/// The variables that a process was started with.
+#[derive(Debug, Default)]
+pub struct Environment(pub(super) Vec<u8>);
+
+impl Environment {
+    /// What `command` will be started with.
+    pub fn of(command: &std::process::Command) -> Self {
+        let own = command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        Self(
+            own.chain(std::env::vars_os())
+                .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
+                .collect(),
+        )
+    }
+
+    /// An absolute path; an empty or relative one counts as unset.
+    pub fn path(&self, name: &str) -> Option<std::path::PathBuf> {
+        self.get(name).map(std::path::PathBuf::from).filter(|path| path.is_absolute())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.to_str().filter(|value| !value.is_empty())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&std::ffi::OsStr> {
+        self.0
+            .split(|&byte| byte == 0)
+            .find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+            .map(std::ffi::OsStr::from_bytes)
+    }
+}

@@ -1,0 +1,84 @@
+//! The one way to signal a process: through a handle that only a verified fingerprint yields.
+
+use std::io;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use nix::sys::signal::Signal;
+
+use super::platform::handle::Handle;
+use super::process::{self, Fingerprint, Pid};
+use super::{Fact, Unknown, host, patience};
+
+/// A process whose identity was checked after its handle was opened.
+pub struct Verified {
+    process: Fingerprint,
+    handle: Option<Handle>,
+}
+
+impl Verified {
+    /// `None` when the process is gone. An error when it may not be signalled, or cannot be checked.
+    pub fn new(process: Fingerprint) -> Fact<Option<Self>> {
+        let pid = process.pid;
+        let handle = Handle::open(pid).ok();
+        let user = process::user(pid);
+        if process.living()?.is_none() {
+            return Ok(None);
+        }
+        if is_off_limits(process) {
+            return Err(Unknown(format!("process {pid} is init, reaper itself or one of its ancestors")));
+        }
+        if user.map_err(|error| Unknown::reading(format_args!("process {pid}"), error))? != host::uid() {
+            return Err(Unknown(format!("process {pid} belongs to another user")));
+        }
+        Ok(Some(Self { process, handle }))
+    }
+
+    /// Sends `signal`. A process that has just exited is no error.
+    pub fn send(&self, signal: Signal) -> io::Result<()> {
+        patience::progress()?;
+        let sent = match self.handle.as_ref().and_then(|handle| handle.send(signal)) {
+            Some(sent) => sent,
+            None if self.process.living().map_err(io::Error::other)?.is_none() => Ok(()),
+            None => nix::sys::signal::kill(self.process.pid.for_nix(), signal).map_err(io::Error::from),
+        };
+        sent.or_else(|error| if error.raw_os_error() == Some(nix::libc::ESRCH) { Ok(()) } else { Err(error) })
+    }
+}
+
+/// Init, this process and its ancestors are never signalled.
+pub fn is_off_limits(candidate: Fingerprint) -> bool {
+    static ANCESTORS: LazyLock<Option<Vec<Fingerprint>>> = LazyLock::new(|| {
+        let own = process::stat(Pid::own()).ok()??;
+        Some(process::ancestors(&own).map(|ancestor| ancestor.fingerprint()).collect())
+    });
+    candidate.pid.is_init()
+        || candidate.pid == Pid::own()
+        || ANCESTORS.as_ref().is_none_or(|ancestors| ancestors.contains(&candidate))
+}
+
+/// Waits until `process` is dead or `deadline` has passed, and says whether it is dead.
+pub fn await_exit(process: Fingerprint, deadline: Instant) -> bool {
+    const HEARTBEAT: Duration = Duration::from_millis(500);
+    const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+    let mut handle = Handle::open(process.pid).ok();
+    let mut pause = Duration::from_micros(250);
+    loop {
+        if process.living() == Ok(None) {
+            return true;
+        }
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() || patience::progress().is_err() {
+            return false;
+        }
+        match &handle {
+            Some(open) if !open.await_exit(left.min(HEARTBEAT)) => {}
+            // It has fired and would fire again at once.
+            Some(_) => handle = None,
+            None => {
+                std::thread::sleep(pause.min(left));
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+}

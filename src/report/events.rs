@@ -1,0 +1,117 @@
+//! What the journal is told: each kind of entry, and which of them a sweep gives.
+
+use std::collections::BTreeSet;
+
+use super::size_in_words;
+use crate::launch::Verdict;
+use crate::sweep::{Case, Outcome, Sweep};
+use crate::teardown::Size;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Reaped,
+    Failed,
+    Untracked,
+    Refused,
+    Reported,
+    /// The daemon started, reloaded or stopped.
+    Lifecycle,
+    /// It goes on, but with less than it should have.
+    Degraded,
+    Swept,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    Error,
+    Warning,
+    Notice,
+    Info,
+}
+
+impl Kind {
+    /// `REAPER_EVENT`, `MESSAGE_ID` and the priority. `packaging/reaper.catalog` explains each id.
+    pub fn identity(self) -> (&'static str, &'static str, Priority) {
+        match self {
+            Self::Reaped => ("reaped", "3ed0da26d1b4402d9c90d5ede769feca", Priority::Info),
+            Self::Failed => ("failed", "a025fc06797144d5ba5ae431f5511f15", Priority::Warning),
+            Self::Untracked => ("untracked", "294b98b467eb4318b7ed9f7c5252e761", Priority::Error),
+            Self::Refused => ("refused", "c0e3960b8a5d4b6a9960591b60565fcb", Priority::Warning),
+            Self::Reported => ("reported", "e4da063f4a3b480183a3db7de433ee63", Priority::Notice),
+            Self::Lifecycle => ("lifecycle", "d914d767e5174940940b79b45eb0ad46", Priority::Info),
+            Self::Degraded => ("degraded", "b2f32c680f47477eac191d15a9909acf", Priority::Warning),
+            Self::Swept => ("swept", "d93bb463f0d242ca889ec60031aaa56c", Priority::Info),
+        }
+    }
+
+    pub fn saying(self, message: impl ToString) -> Event {
+        Event { kind: self, message: message.to_string(), subject: Subject::default() }
+    }
+}
+
+pub struct Event {
+    pub kind: Kind,
+    pub message: String,
+    pub subject: Subject,
+}
+
+#[derive(Default)]
+pub struct Subject {
+    pub id: Option<String>,
+    pub reason: Option<&'static str>,
+    pub source: Option<&'static str>,
+    pub home: Option<String>,
+    pub pid: Option<i32>,
+    pub path: Option<String>,
+    pub reclaimed: Option<Size>,
+}
+
+/// Every teardown, and each refusal or report that neither the ledger nor `told` has heard of.
+pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
+    let is_news = |key: String| sweep.news.contains(&key) && !told.contains(&key);
+    let cases = sweep.cases.iter().filter(|case| case.proof.is_some() || case.standing_key().is_some_and(is_news));
+    let problems = sweep.problems.iter().filter(|problem| is_news(problem.standing_key())).map(|problem| {
+        let path = problem.path.display().to_string();
+        let message = format!("refused {path}: {}", problem.finding.message);
+        Event {
+            subject: Subject { reason: Some(problem.finding.reason.name()), path: Some(path), ..Subject::default() },
+            ..Kind::Refused.saying(message)
+        }
+    });
+    cases.map(of_case).chain(problems).collect()
+}
+
+pub fn of_case(case: &Case) -> Event {
+    let (launch, finding) = (&case.launch, &case.ruling.finding);
+    let what = format!(
+        "the {} {}{}",
+        launch.noun,
+        launch.id,
+        launch.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"))
+    );
+    let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
+    let event = match case.outcome {
+        Outcome::Reaped => {
+            let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
+            Kind::Reaped.saying(format!("reaped {what}: {}{freed}", finding.message))
+        }
+        Outcome::Failed => Kind::Failed.saying(format!("could not reap {what}: {left}")),
+        Outcome::Untracked => Kind::Untracked
+            .saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {}", launch.id)),
+        _ if case.ruling.verdict == Verdict::Reap => Kind::Reported.saying(format!(
+            "found {what}: {}. To reap it, run: reaper --source {}=reap",
+            finding.message, launch.source
+        )),
+        _ => Kind::Refused.saying(format!("refused {what}: {}. {}", finding.message, finding.reason.remedy())),
+    };
+    let subject = Subject {
+        id: Some(launch.id.clone()),
+        reason: Some(finding.reason.name()),
+        source: Some(launch.source),
+        home: launch.home.as_ref().map(|home| home.display().to_string()),
+        pid: launch.pid.map(|pid| pid.raw()),
+        path: launch.dir().or(launch.record.as_deref()).map(|path| path.display().to_string()),
+        reclaimed: case.proof.as_ref().map(|proof| proof.freed),
+    };
+    Event { subject, ..event }
+}

@@ -1,0 +1,148 @@
+//! Sends events to journald, or to stderr without it, from a thread of its own: a stalled journal holds up no sweep.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use tracing::{Dispatch, Level};
+use tracing_journald::PriorityMappings;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::events::{Event, Kind, Priority, Subject};
+use super::terminal;
+use crate::os::patience;
+use crate::text::printable;
+
+const MOST_WAITING: usize = 20_000;
+/// At exit, a journal that takes no entry for this long is given up on.
+const STALL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Journal(Arc<Shared>);
+
+struct Shared {
+    to_stderr: bool,
+    /// Started by the first event, which most one-shot sweeps never have.
+    writer: Mutex<Option<mpsc::Sender<Letter>>>,
+    waiting: Arc<AtomicUsize>,
+    dropped: AtomicUsize,
+}
+
+enum Letter {
+    Entry(Box<Event>),
+    Receipt(mpsc::Sender<()>),
+}
+
+/// Whether journald is listening.
+pub fn is_available() -> bool {
+    connect().is_some()
+}
+
+impl Journal {
+    /// `to_stderr` says whether events go there when there is no journal.
+    pub fn new(to_stderr: bool) -> Self {
+        Self(Arc::new(Shared {
+            to_stderr,
+            writer: Mutex::new(None),
+            waiting: Arc::default(),
+            dropped: AtomicUsize::new(0),
+        }))
+    }
+
+    pub fn log(&self, event: Event) {
+        if self.0.waiting.load(Relaxed) >= MOST_WAITING {
+            self.0.dropped.fetch_add(1, Relaxed);
+            return;
+        }
+        if let dropped @ 1.. = self.0.dropped.swap(0, Relaxed) {
+            self.log(Kind::Degraded.saying(format!("{dropped} entries were dropped while the journal was stalled")));
+        }
+        self.0.waiting.fetch_add(1, Relaxed);
+        let mut writer = patience::lock(&self.0.writer);
+        let _ = writer.get_or_insert_with(|| self.start_writer()).send(Letter::Entry(Box::new(event)));
+    }
+
+    /// Waits until every event has been sent, for as long as the journal keeps taking them.
+    pub fn flush(&self) {
+        let Some(writer) = patience::lock(&self.0.writer).clone() else { return };
+        let (receipt, received) = mpsc::channel();
+        let _ = writer.send(Letter::Receipt(receipt));
+        let mut before = self.0.waiting.load(Relaxed);
+        while received.recv_timeout(STALL).is_err() {
+            let waiting = self.0.waiting.load(Relaxed);
+            if waiting == before {
+                // Not through `terminal`: the writer may be stuck holding the lock of a stalled stderr.
+                let warning = format!("reaper: the journal is stalled; {waiting} entries were not written\n");
+                patience::one("stderr".to_owned(), STALL / 4, move || std::io::stderr().write_all(warning.as_bytes()));
+                return;
+            }
+            before = waiting;
+        }
+    }
+
+    fn start_writer(&self) -> mpsc::Sender<Letter> {
+        let (sender, letters) = mpsc::channel();
+        let (to_stderr, waiting) = (self.0.to_stderr, Arc::clone(&self.0.waiting));
+        let _ = std::thread::Builder::new().spawn(move || {
+            while let Ok(first) = letters.recv() {
+                // Asked anew for each burst: sending fails silently once journald has gone.
+                let journal = connect();
+                for letter in std::iter::once(first).chain(letters.try_iter()) {
+                    match (letter, &journal) {
+                        (Letter::Receipt(receipt), _) => {
+                            let _ = receipt.send(());
+                            continue;
+                        }
+                        (Letter::Entry(event), Some(journal)) => {
+                            tracing::dispatcher::with_default(journal, || emit(&event))
+                        }
+                        (Letter::Entry(event), None) if to_stderr => terminal::warn(&event.message),
+                        (Letter::Entry(_), None) => {}
+                    }
+                    waiting.fetch_sub(1, Relaxed);
+                }
+            }
+        });
+        sender
+    }
+}
+
+fn connect() -> Option<Dispatch> {
+    // The default prefix would turn `MESSAGE_ID` into a field that the catalog does not know.
+    let layer = tracing_journald::layer().ok()?.with_field_prefix(None).with_syslog_identifier("reaper".to_owned());
+    Some(Dispatch::new(tracing_subscriber::registry().with(layer.with_priority_mappings(PriorityMappings::new()))))
+}
+
+fn emit(event: &Event) {
+    let (name, message_id, priority) = event.kind.identity();
+    let Subject { id, reason, source, home, pid, path, reclaimed } = &event.subject;
+    let (home, path) = (home.as_deref().map(printable), path.as_deref().map(printable));
+    macro_rules! entry {
+        ($level:expr) => {
+            tracing::event!(
+                $level,
+                message_id,
+                reaper_event = name,
+                reaper_id = id.as_deref(),
+                reaper_reason = *reason,
+                reaper_source = *source,
+                reaper_home = home.as_deref(),
+                reaper_pid = *pid,
+                reaper_path = path.as_deref(),
+                reaper_processes = reclaimed.map(|size| size.processes),
+                reaper_memory_bytes = reclaimed.map(|size| size.memory),
+                reaper_disk_bytes = reclaimed.map(|size| size.disk),
+                "{}",
+                printable(&event.message)
+            )
+        };
+    }
+    // tracing has no notice: the crate's mapping gives INFO that priority, and DEBUG the priority info.
+    match priority {
+        Priority::Error => entry!(Level::ERROR),
+        Priority::Warning => entry!(Level::WARN),
+        Priority::Notice => entry!(Level::INFO),
+        Priority::Info => entry!(Level::DEBUG),
+    }
+}

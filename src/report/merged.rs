@@ -1,0 +1,62 @@
+//! The sweeps of all users, as one report.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::digest::Digest;
+use crate::os::account::Account;
+use crate::text::printable;
+
+/// What a child prints. It ran as its user, so root trusts none of it.
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub json: Value,
+    pub table: String,
+    pub digest: Digest,
+    pub code: u8,
+}
+
+#[derive(Default)]
+pub struct Merged {
+    pub launches: Vec<Map<String, Value>>,
+    pub problems: Vec<Map<String, Value>>,
+    pub summary: BTreeMap<&'static str, usize>,
+    pub tables: Vec<String>,
+    pub digests: BTreeMap<String, Digest>,
+    pub codes: Vec<u8>,
+}
+
+impl Merged {
+    pub fn add(&mut self, account: &Account, answer: io::Result<Answer>) {
+        let answer = answer.unwrap_or_else(|error| {
+            let message = format!("this user's sweep did not finish: {error}");
+            let problem = json!({"path": account.home.to_string_lossy(), "reason": "unknown", "message": message});
+            Answer {
+                json: json!({"problems": [problem]}),
+                table: message,
+                digest: Digest { problems: 1, ..Digest::default() },
+                code: 1,
+            }
+        });
+        let before = self.launches.len() + self.problems.len();
+        for (key, list) in [("launches", &mut self.launches), ("problems", &mut self.problems)] {
+            let objects = answer.json[key].as_array().into_iter().flatten().filter_map(Value::as_object).cloned();
+            list.extend(objects.map(|object| {
+                object.into_iter().chain([("user".to_owned(), json!(account.name))]).collect::<Map<String, Value>>()
+            }));
+        }
+        for (state, count) in answer.digest.by_source.iter().flat_map(|summary| summary.by_state()) {
+            let sum = self.summary.entry(state).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        if self.launches.len() + self.problems.len() > before {
+            let lines: Vec<String> = answer.table.lines().map(printable).collect();
+            self.tables.push(format!("User {}:\n{}", printable(&account.name), lines.join("\n")));
+        }
+        self.codes.push(answer.code);
+        self.digests.insert(account.name.clone(), answer.digest);
+    }
+}

@@ -1,0 +1,72 @@
+//! The Prometheus textfile. Its labels are users, sources and states, so their number is bounded.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::io;
+use std::path::Path;
+
+use super::digest::Digest;
+use crate::config::SourceName;
+use crate::os::{fs, patience};
+
+type Reading = fn(&Digest) -> f64;
+
+const PER_USER: [(&str, &str, Reading); 9] = [
+    ("last_sweep_timestamp_seconds", "When the last sweep ended.", |digest| digest.at as f64),
+    ("last_sweep_duration_seconds", "How long the last sweep took.", |digest| digest.ms as f64 / 1000.0),
+    ("problems", "Places that the last sweep could not read or trust.", |digest| digest.problems as f64),
+    ("sweeps_total", "Sweeps that were not dry runs.", |digest| digest.totals.sweeps as f64),
+    ("reaped_total", "Launches reaped and proved gone.", |digest| digest.totals.reaped as f64),
+    ("failures_total", "Teardowns that left something behind.", |digest| digest.totals.failed as f64),
+    ("reclaimed_processes_total", "Processes ended.", |digest| digest.totals.processes as f64),
+    ("reclaimed_memory_bytes_total", "Private resident memory of the processes ended.", |digest| {
+        digest.totals.memory_bytes as f64
+    }),
+    ("reclaimed_disk_bytes_total", "Disk space freed, at least.", |digest| digest.totals.disk_bytes as f64),
+];
+
+/// `digests` are by user name.
+pub fn write(path: &Path, digests: &BTreeMap<String, Digest>) -> io::Result<()> {
+    let (owned, content) = (path.to_owned(), render(digests));
+    let write = move || fs::write_atomically(&owned, content.as_bytes(), 0o644);
+    let written = patience::one(path.display().to_string(), patience::READING, write)
+        .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    written.map_err(|error| io::Error::other(format!("could not write the metrics to {}: {error}", path.display())))
+}
+
+fn render(digests: &BTreeMap<String, Digest>) -> String {
+    let label = |user: &str| crate::text::printable(user).replace('\\', r"\\").replace('"', "\\\"");
+    let mut text = String::new();
+    for (name, help, reading) in PER_USER {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP reaper_{name} {help}\n# TYPE reaper_{name} {kind}");
+        for (user, digest) in digests {
+            let _ = writeln!(text, "reaper_{name}{{user=\"{}\"}} {}", label(user), reading(digest));
+        }
+    }
+    text.push_str("# HELP reaper_launches Launches that the last sweep saw, by what became of them.\n# TYPE reaper_launches gauge\n");
+    for (user, digest) in digests {
+        for ((source, _), summary) in SourceName::DEFAULTS.iter().zip(&digest.by_source) {
+            for (state, count) in summary.by_state().into_iter().filter(|(state, _)| *state != "planned") {
+                let _ = writeln!(
+                    text,
+                    "reaper_launches{{user=\"{}\",source=\"{}\",state=\"{state}\"}} {count}",
+                    label(user),
+                    source.0
+                );
+            }
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_name_stays_one_label() {
+        let text = render(&[("DOMAIN\\a\"b\n".to_owned(), Digest::default())].into());
+        assert!(text.contains(r#"reaper_problems{user="DOMAIN\\a\"b\\n"} 0"#), "{text}");
+    }
+}

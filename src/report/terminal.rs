@@ -1,0 +1,59 @@
+//! Writing to a terminal or a pipe: colour, progress, and a reader that has gone.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use crate::text;
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Dim = 2,
+}
+
+pub fn paint(words: &str, colour: Colour) -> String {
+    let wanted = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    if wanted { format!("\x1b[{}m{words}\x1b[0m", colour as u8) } else { words.to_owned() }
+}
+
+/// Prints `output` and a newline. A closed pipe only means that the reader has seen enough.
+pub fn print(output: impl Display) {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match writeln!(stdout, "{output}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            warn(format_args!("could not write the output: {error}"))
+        }
+        _ => {}
+    }
+}
+
+/// One line on stderr, whatever characters `message` holds.
+pub fn warn(message: impl Display) {
+    let _ = io::stderr().write_all(format!("reaper: {}\n", text::printable(&message.to_string())).as_bytes());
+}
+
+/// Does `work`, and says so on stderr if that takes over a second.
+pub fn with_progress<R>(doing: &'static str, work: impl FnOnce() -> R) -> R {
+    // The journal has better things to hold.
+    if std::env::var_os("JOURNAL_STREAM").is_some() && !io::stderr().is_terminal() {
+        return work();
+    }
+    let (_finished, ended) = mpsc::channel::<()>();
+    let _ = std::thread::Builder::new().spawn(move || {
+        let mut waited = Duration::ZERO;
+        for pause in [1, 4].into_iter().chain(std::iter::repeat(10)).map(Duration::from_secs) {
+            if ended.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+            waited += pause;
+            warn(format_args!("still {doing} after {}", text::span(waited)));
+        }
+    });
+    work()
+}

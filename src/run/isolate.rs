@@ -1,0 +1,119 @@
+//! `--isolate`: a folder and two ports that are this run's alone.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use crate::config::{Places, Settings};
+use crate::os::fs::{self, Entry, Meta, Root};
+use crate::os::{host, net, spawn};
+use crate::sources::tracked::disposable;
+use crate::sources::variables;
+
+/// The deepest socket under the folder must fit in 104 bytes.
+const LONGEST_TEMP_ROOT: usize = 24;
+/// Below the ports that kernels hand out by themselves.
+const PORTS: std::ops::Range<u16> = 20_000..32_768;
+const FOLDERS: [(&str, &str); 7] = [
+    ("HOME", "home"),
+    ("TMPDIR", "tmp"),
+    ("XDG_CONFIG_HOME", "home/.config"),
+    ("XDG_CACHE_HOME", "home/.cache"),
+    ("XDG_DATA_HOME", "home/.local/share"),
+    ("XDG_STATE_HOME", "home/.local/state"),
+    ("XDG_RUNTIME_DIR", "run"),
+];
+
+pub struct Isolation {
+    pub folder: Entry,
+    pub ports: [u16; 2],
+    _reservations: [OwnedFd; 2],
+}
+
+impl Isolation {
+    /// The folder is made anew, and each port is tried: so nobody else uses either.
+    pub fn prepare(settings: &Settings) -> io::Result<Self> {
+        let [(port, first), (port2, second)] = [free_port(settings)?, free_port(settings)?];
+        let is_fit = |root: &Root| {
+            let folder = root.path().join("reaper-run");
+            root.path().as_os_str().len() <= LONGEST_TEMP_ROOT
+                && disposable::check(&folder, None, &settings.places).is_ok()
+                && settings.protect.covering(&folder).is_none()
+        };
+        let mut roots =
+            settings.places.temp_roots().into_iter().filter_map(|root| Root::temp(&root).ok()?).filter(is_fit);
+        let folder = roots
+            .find_map(|root| root.make_folder("reaper-").ok())
+            .ok_or_else(|| io::Error::other("no folder can be made in $TMPDIR, /tmp or /var/tmp"))?;
+        if let Err(error) = furnish(&folder.path(), &settings.places) {
+            folder.remove_tree();
+            return Err(io::Error::other(format!("{}: {error}", folder.path().display())));
+        }
+        Ok(Self { folder, ports: [port, port2], _reservations: [first, second] })
+    }
+
+    pub fn variables(&self, places: &Places) -> Vec<(&'static str, OsString)> {
+        let dir = self.folder.path();
+        // What was installed under the real home, and reaper's own records, must still be found.
+        let real: [(&str, PathBuf); 3] = [
+            ("XAUTHORITY", places.home.join(".Xauthority")),
+            ("REAPER_CONFIG_DIR", places.config_dir()),
+            ("REAPER_STATE_DIR", places.state_dir()),
+        ];
+        let real =
+            real.into_iter().chain(variables::downloads(places)).filter(|(name, _)| std::env::var_os(name).is_none());
+        let wayland = std::env::var_os("WAYLAND_DISPLAY")
+            .and_then(|display| Some(("WAYLAND_DISPLAY", places.variable("XDG_RUNTIME_DIR")?.join(display))));
+        let paths = folders()
+            .map(|(name, folder)| (name, dir.join(folder)))
+            .chain(real)
+            .chain(wayland)
+            .chain([("REAPER_DIR", dir.clone())]);
+        let ports = ["REAPER_PORT", "REAPER_PORT2"].into_iter().zip(self.ports.map(|port| port.to_string().into()));
+        paths.map(|(name, path)| (name, path.into_os_string())).chain(ports).collect()
+    }
+
+    /// Fills in the four placeholders, in one pass. Any other braces stay.
+    pub fn fill(&self, word: &OsStr, identity: &str) -> OsString {
+        let [port, port2] = self.ports.map(|port| OsString::from(port.to_string()));
+        let values: [(&str, OsString); 4] = [
+            ("{dir}", self.folder.path().into()),
+            ("{port}", port),
+            ("{port2}", port2),
+            ("{identity}", identity.into()),
+        ];
+        let (mut rest, mut filled): (&[u8], Vec<u8>) = (word.as_bytes(), Vec::new());
+        while !rest.is_empty() {
+            let placeholder = values.iter().find(|(name, _)| rest.starts_with(name.as_bytes()));
+            let (length, value) = placeholder.map_or((1, &rest[..1]), |(name, value)| (name.len(), value.as_bytes()));
+            filled.extend_from_slice(value);
+            rest = &rest[length..];
+        }
+        OsString::from_vec(filled)
+    }
+}
+
+fn folders() -> impl Iterator<Item = (&'static str, &'static str)> {
+    FOLDERS.into_iter().chain(variables::PRIVATE_FOLDERS)
+}
+
+fn furnish(dir: &Path, places: &Places) -> io::Result<()> {
+    folders().try_for_each(|(_, folder)| fs::make_private_dir(&dir.join(folder)))?;
+    let browsers = variables::DOWNLOADS_IN_HOME;
+    if Meta::of(&places.home.join(browsers)).is_ok() {
+        fs::make_link(&places.home.join(browsers), &dir.join("home").join(browsers))
+    } else {
+        Ok(())
+    }
+}
+
+fn free_port(settings: &Settings) -> io::Result<(u16, OwnedFd)> {
+    let first = host::random() as usize % PORTS.len();
+    let candidates = PORTS.cycle().skip(first).take(PORTS.len()).filter(|port| !settings.protect.ports.contains(port));
+    let mut reserved = candidates.filter_map(|port| Some((port, spawn::reserve_port(port).ok()?)));
+    reserved
+        .find(|(port, _)| net::is_free(*port))
+        .ok_or_else(|| io::Error::other(format!("no port from {} to {} is free", PORTS.start, PORTS.end - 1)))
+}

@@ -1,0 +1,133 @@
+//! The command's parent and subreaper. It lives in a session of its own, so whatever kills the job leaves it to finish.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::finish::{self, Finisher};
+use super::{COULD_NOT_START, Ending, Notice, Plan};
+use crate::os::fs::Meta;
+use crate::os::mailbox;
+use crate::os::process::{self, Pid};
+use crate::os::signal::Signal;
+use crate::os::spawn::{self, Change, HeldSignals};
+use crate::report::terminal;
+use crate::sources::tracked;
+
+/// How often to see whether the temp root has changed; no browser comes and goes faster.
+const GLANCE: Duration = Duration::from_millis(100);
+
+pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<u8> {
+    let ending = start(&mut plan, command, held)
+        .and_then(|command| watch(&mut plan, command, wrapper, held))
+        .unwrap_or_else(|error| {
+            terminal::warn(format_args!("could not start the command: {error}"));
+            Ending::Error
+        });
+    let has_children = spawn::collect_children().1;
+    if has_children {
+        note_browsers(&mut plan);
+    }
+    let farewell = finish::finish(&plan, Finisher::Keeper { has_children }, ending);
+    spawn::collect_children();
+    let notice = Notice::Finished(farewell);
+    if let (Err(_), Notice::Finished(farewell)) = (notice.send(wrapper), notice) {
+        farewell.deliver(&plan);
+    }
+    Ok(0)
+}
+
+/// The command is born into the job, and held back until the keeper has left it and the record is written.
+fn start(plan: &mut Plan, mut command: Command, held: &HeldSignals) -> io::Result<Pid> {
+    spawn::adopt_orphans();
+    let (mut gate, mut opener) = io::pipe()?;
+    let Some(child) = spawn::fork()? else {
+        drop(opener);
+        if gate.read_exact(&mut [0]).is_err() {
+            std::process::exit(COULD_NOT_START.into());
+        }
+        plan.record.run.iter().for_each(|run| spawn::mark_descendants(run.mark, &mut command));
+        held.release();
+        let error = command.exec();
+        terminal::warn(format_args!("{}: {error}", command.get_program().display()));
+        std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+    };
+    spawn::leave_session();
+    plan.record.owners.push(super::own_fingerprint()?);
+    plan.record.processes.push(super::fingerprint(child)?);
+    if let Some(Err(error)) = plan.record_path.as_ref().map(|path| plan.record.save(path)) {
+        warn_of_no_record(error);
+    }
+    opener.write_all(b"!")?;
+    Ok(child)
+}
+
+fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<Ending> {
+    let _ = Notice::Started(super::fingerprint(command)?).send(wrapper);
+    // These are caught only to be outlived: when a whole service is stopped, the command takes the time that it needs.
+    let signals = held.catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
+    let deadline = plan.request.timeout.map(|timeout| Instant::now() + timeout);
+    let mut glances = plan.isolation.is_none().then(|| Glances { next: Instant::now() + GLANCE, seen: None });
+    let (mut wrapper_is_stopped, mut abandoned) = (false, false);
+    loop {
+        for (_, change) in spawn::collect_children().0.into_iter().filter(|(pid, _)| *pid == command) {
+            if std::mem::replace(&mut wrapper_is_stopped, matches!(change, Change::Stopped(_))) {
+                spawn::wake_parent(plan.wrapper.pid);
+            }
+            match change {
+                Change::Ended(code) => return Ok(Ending::Exit(code)),
+                Change::Stopped(signal) => drop(Notice::Stopped(signal as i32).send(wrapper)),
+                Change::Continued => {}
+            }
+        }
+        if let Some(ending) = Ending::if_past(deadline).or(abandoned.then_some(Ending::Abandoned)) {
+            wrapper_is_stopped.then(|| spawn::wake_parent(plan.wrapper.pid));
+            return Ok(ending);
+        }
+        glances.iter_mut().for_each(|glances| glances.take(plan));
+        let wake = deadline.into_iter().chain(glances.as_ref().map(|glances| glances.next)).min();
+        let pause = wake.map(|wake| wake.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
+        [abandoned, _] = mailbox::await_any([Some(wrapper.as_fd()), Some(signals.as_fd())], pause);
+        while signals.next().is_some() {}
+    }
+}
+
+/// Without isolation, a browser's temp folders lie among everybody's, and can only be told while it runs.
+struct Glances {
+    next: Instant,
+    seen: Option<SystemTime>,
+}
+
+impl Glances {
+    fn take(&mut self, plan: &mut Plan) {
+        let began = Instant::now();
+        if began >= self.next {
+            let changed = plan
+                .settings
+                .places
+                .temp_roots()
+                .first()
+                .and_then(|root| Meta::of(root).ok())
+                .map(|root| root.modified);
+            if std::mem::replace(&mut self.seen, changed) != changed {
+                note_browsers(plan);
+            }
+            // On a large machine whose temp root never rests, this keeps the keeper to a twentieth of a core.
+            self.next = Instant::now() + GLANCE.max(began.elapsed() * 20).min(GLANCE * 50);
+        }
+    }
+}
+
+fn note_browsers(plan: &mut Plan) {
+    let Some(keeper) = process::stat(Pid::own()).ok().flatten().filter(|_| plan.isolation.is_none()) else { return };
+    if tracked::note_browsers(&mut plan.record, &keeper, &plan.settings) {
+        let _ = plan.record_path.as_ref().map(|path| plan.record.save(path));
+    }
+}
+
+pub fn warn_of_no_record(error: io::Error) {
+    terminal::warn(format_args!("this run has no record, so no sweep can finish it if its keeper is killed: {error}"));
+}

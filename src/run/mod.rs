@@ -1,0 +1,155 @@
+//! `reaper run`: three processes. The wrapper stands in for the command in the shell's job; its child, the keeper,
+//! leaves the session and adopts all that the command starts; the command stays in the job.
+
+mod finish;
+mod isolate;
+mod keeper;
+mod wrapper;
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Settings;
+use crate::os::host;
+use crate::os::process::{self, Fingerprint, Pid};
+use crate::os::signal::Signal;
+use crate::os::spawn::{self, HeldSignals};
+use crate::report::terminal;
+use crate::sources::agent_browser;
+use crate::sources::tracked::record::{Record, Run, SMALLEST_MARK, TrackedDir};
+use finish::{Farewell, Finisher};
+use isolate::Isolation;
+
+pub const COULD_NOT_START: u8 = 125;
+
+pub struct Request {
+    pub words: Vec<OsString>,
+    pub variables: Vec<(String, OsString)>,
+    pub isolate: bool,
+    pub keep: bool,
+    pub timeout: Option<Duration>,
+    pub report: Option<PathBuf>,
+}
+
+/// All that the wrapper and the keeper both know.
+struct Plan {
+    request: Request,
+    settings: Arc<Settings>,
+    identity: String,
+    isolation: Option<Isolation>,
+    wrapper: Fingerprint,
+    record: Record,
+    record_path: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Ending {
+    /// The command ended, with this code.
+    Exit(u8),
+    Timeout,
+    /// The wrapper or its terminal has gone.
+    Abandoned,
+    Error,
+}
+
+impl Ending {
+    fn name_and_code(self) -> (&'static str, u8) {
+        match self {
+            Self::Exit(code) => ("exit", code),
+            Self::Timeout => ("timeout", 124),
+            Self::Abandoned => ("abandoned", 128 + Signal::SIGHUP as u8),
+            Self::Error => ("error", COULD_NOT_START),
+        }
+    }
+
+    fn if_past(deadline: Option<Instant>) -> Option<Self> {
+        deadline.filter(|deadline| *deadline <= Instant::now()).map(|_| Self::Timeout)
+    }
+}
+
+/// What the keeper tells the wrapper. The wrapper only ever closes its end, by dying or to end the run.
+#[derive(Serialize, Deserialize)]
+enum Notice {
+    Started(Fingerprint),
+    Stopped(i32),
+    Finished(Farewell),
+}
+
+/// Returns the exit code. An error means that the command was not started.
+pub fn run(request: Request, settings: Arc<Settings>) -> io::Result<u8> {
+    let held = HeldSignals::hold()?;
+    let wrapper = own_fingerprint()?;
+    let identity = format!("r{:010x}", host::random() >> 24);
+    let (near, far) = UnixStream::pair()?;
+    let mut record = Record::new(vec![wrapper], &settings.places)?;
+    let isolation = request.isolate.then(|| Isolation::prepare(&settings)).transpose()?;
+    let command = command(&request, &identity, isolation.as_ref(), &settings);
+    record.dirs.extend(isolation.iter().filter(|_| !request.keep).map(|isolation| TrackedDir::of(&isolation.folder)));
+    let namespace = agent_browser::socket_folder(&process::Environment::of(&command))
+        .filter(|folder| folder.parent().is_some_and(|namespace| namespace.ends_with(&identity)));
+    record.run = Some(Run {
+        mark: SMALLEST_MARK + host::random() % SMALLEST_MARK,
+        since: wrapper.start,
+        namespace,
+        socket_folders: Vec::new(),
+    });
+    let record_path = Record::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
+    let plan = Plan { request, settings, identity, isolation, wrapper, record, record_path };
+
+    // If the keeper is killed, the command and its orphans fall to the wrapper.
+    spawn::adopt_orphans();
+    match spawn::fork() {
+        Ok(Some(keeper)) => {
+            drop(far);
+            wrapper::attend(plan, keeper, near, &held)
+        }
+        Ok(None) => {
+            drop(near);
+            keeper::keep(plan, command, &far, &held)
+        }
+        Err(error) => {
+            finish::finish(&plan, Finisher::Wrapper, Ending::Error).troubles.iter().for_each(terminal::warn);
+            Err(error)
+        }
+    }
+}
+
+fn command(request: &Request, identity: &str, isolation: Option<&Isolation>, settings: &Settings) -> Command {
+    let fill = |word: &OsString| isolation.map_or_else(|| word.clone(), |isolation| isolation.fill(word, identity));
+    let mut words = request.words.iter().map(fill);
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).env("REAPER_IDENTITY", identity).envs(agent_browser::private_namespace(identity));
+    if let Some(isolation) = isolation {
+        command.envs(isolation.variables(&settings.places));
+    }
+    command.envs(request.variables.iter().map(|(name, value)| (name, fill(value))));
+    command
+}
+
+fn own_fingerprint() -> io::Result<Fingerprint> {
+    fingerprint(Pid::own())
+}
+
+fn fingerprint(pid: Pid) -> io::Result<Fingerprint> {
+    Ok(process::stat(pid).map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound)?.fingerprint())
+}
+
+impl Notice {
+    fn send(&self, mut channel: &UnixStream) -> io::Result<()> {
+        channel.write_all(&[serde_json::to_vec(self)?, b"\n".into()].concat())
+    }
+
+    /// `None` once the keeper has gone.
+    fn receive(channel: &mut BufReader<UnixStream>) -> Option<Self> {
+        let mut line = String::new();
+        channel.read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
+    }
+}

@@ -1,0 +1,135 @@
+//! The tracked record's format, version 1.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::records_dir;
+use crate::cloud::Session;
+use crate::config::Places;
+use crate::os::fs::{self, Entry, Root};
+use crate::os::host;
+use crate::os::process::{Fingerprint, Ticks};
+use crate::sources::record_file::Fields;
+
+const VERSION: u64 = 1;
+/// A mark is a resource limit's value, and no limit that anybody means is this large.
+pub const SMALLEST_MARK: u64 = 1 << 52;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    version: u64,
+    pub ns: Option<String>,
+    pub owners: Vec<Fingerprint>,
+    #[serde(default)]
+    pub processes: Vec<Fingerprint>,
+    #[serde(default)]
+    pub dirs: Vec<TrackedDir>,
+    #[serde(default)]
+    pub remotes: Vec<Session>,
+    pub home: Option<PathBuf>,
+    /// The writer's `TMPDIR`, which the service does not share.
+    pub tmpdir: Option<PathBuf>,
+    pub run: Option<Run>,
+}
+
+/// A folder, with enough to tell it from a later one of the same name. File systems reuse inode numbers at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrackedDir {
+    pub path: PathBuf,
+    inode: u64,
+    /// Seconds since the epoch, by which it existed.
+    born_by: f64,
+    generation: Option<u64>,
+}
+
+/// What only `reaper run` writes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub mark: u64,
+    pub since: Ticks,
+    /// The socket folder of the run's agent-browser namespace.
+    pub namespace: Option<PathBuf>,
+    #[serde(default)]
+    pub socket_folders: Vec<PathBuf>,
+}
+
+impl Record {
+    pub fn new(owners: Vec<Fingerprint>, places: &Places) -> io::Result<Self> {
+        let ns = host::scope().map_err(io::Error::other)?.label();
+        let tmpdir = places.variable("TMPDIR");
+        Ok(Self {
+            version: VERSION,
+            ns,
+            owners,
+            processes: Vec::new(),
+            dirs: Vec::new(),
+            remotes: Vec::new(),
+            home: None,
+            tmpdir,
+            run: None,
+        })
+    }
+
+    pub fn parse(fields: Fields) -> Result<Self, String> {
+        if fields.0.get("version").and_then(serde_json::Value::as_u64) != Some(VERSION) {
+            return Err(format!("`version` is not {VERSION}, the one that this reaper reads"));
+        }
+        let record: Self =
+            serde_json::from_value(fields.0.into()).map_err(|error| format!("{:.200}", error.to_string()))?;
+        let paths = record.dirs.iter().map(|dir| &dir.path).chain(&record.home).chain(&record.tmpdir);
+        let faults = [
+            (record.owners.is_empty(), "it has no owner"),
+            (record.processes.iter().any(|process| process.pid.is_init()), "it names pid 1 as a process"),
+            (paths.into_iter().any(|path| !path.is_absolute()), "a path in it is not absolute"),
+            (
+                record.run.as_ref().is_some_and(|run| !(SMALLEST_MARK..2 * SMALLEST_MARK).contains(&run.mark)),
+                "its mark is none of reaper's",
+            ),
+        ];
+        faults.into_iter().find(|(found, _)| *found).map_or(Ok(record), |(_, fault)| Err(fault.to_owned()))
+    }
+
+    /// The real path for a new record. Makes its folder if need be.
+    pub fn new_path(places: &Places) -> io::Result<PathBuf> {
+        let dir = records_dir(places);
+        let checked = fs::make_private_dir(&dir)
+            .and_then(|()| Root::private(&dir).map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound.into()));
+        let root = checked.map_err(|error| io::Error::other(format!("{}: {error}", dir.display())))?;
+        Ok(root.path().join(format!("{:016x}.json", host::random())))
+    }
+
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let content = serde_json::to_vec(self)?;
+        Fields::parse(&content).map_err(|_| io::Error::other("the record would be larger than 64 KiB"))?;
+        fs::write_atomically(path, &content, 0o600)
+            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+    }
+}
+
+impl TrackedDir {
+    pub fn of(entry: &Entry) -> Self {
+        let dir = entry.open().ok();
+        // A microsecond more outlasts the rounding in JSON.
+        let born_by = seconds(dir.as_ref().and_then(fs::Dir::born).unwrap_or_else(SystemTime::now)) + 1e-6;
+        Self {
+            path: entry.path(),
+            inode: entry.meta().id.inode,
+            born_by,
+            generation: dir.and_then(|dir| dir.generation()),
+        }
+    }
+
+    pub fn is(&self, entry: &Entry) -> bool {
+        let Ok(dir) = entry.open() else { return false };
+        entry.meta().id.inode == self.inode
+            && dir.born().is_none_or(|born| seconds(born) <= self.born_by)
+            && self.generation.is_none_or(|generation| dir.generation() == Some(generation))
+    }
+}
+
+fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
