@@ -1,0 +1,98 @@
+//! Kernels and sandboxes that hide or withhold something.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::libc;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::prelude::*;
+
+/// Makes `calls` fail with `errno` for the command and its children.
+#[allow(unsafe_code)]
+pub fn without<'a>(command: &'a mut Command, calls: &[i64], errno: i32) -> &'a mut Command {
+    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let program: BpfProgram = filter.unwrap().try_into().unwrap();
+    unsafe { command.pre_exec(move || seccompiler::apply_filter(&program).map_err(std::io::Error::other)) }
+}
+
+#[test]
+fn without_pidfd_or_openat2_it_still_reaps_and_still_crosses_no_mount() {
+    as_each_user(|w| {
+        write(w.home.join("precious/file"), "mine");
+        let modern = [libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal, libc::SYS_openat2, libc::SYS_statx];
+        for (calls, errno) in [(&modern[..], libc::ENOSYS), (&modern[..], libc::EPERM), (&modern[1..3], libc::EPERM)] {
+            let (leak, mounted) = (w.orphan("stubborn,child"), w.litter());
+            root_sh(&format!("mount --bind {:?} {:?}", w.home.join("precious"), mounted.dir.join("Default")));
+            let report = Report::of(without(&mut w.reaper_command(&["--json", "--grace", "100ms"]), calls, errno));
+            assert_eq!(report.all(), ["reap already_gone failed", REAPED], "{report}");
+            assert!(leak.is_gone() && exists(w.home.join("precious/file")));
+            root_sh(&format!("umount {:?}", mounted.dir.join("Default")));
+            w.sweep(&[]).assert(&[CLEARED]);
+        }
+    });
+}
+
+#[test]
+fn every_signal_goes_through_a_pidfd_where_there_is_one() {
+    as_root(|w| {
+        let leak = w.orphan("stubborn,child");
+        let by_number = [libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill];
+        Report::of(without(&mut w.reaper_command(&["--json", "--grace", "100ms"]), &by_number, libc::EACCES))
+            .assert(&[REAPED]);
+        assert!(leak.is_gone());
+    });
+}
+
+#[test]
+fn an_owner_that_hidepid_hides_is_not_dead() {
+    as_plain_user(|w| {
+        let hidden =
+            [World::of("bob").idler(""), w.idler("secretive")].map(|owner| w.launch_in(&w.hermes(), owner, ""));
+        for mode in ["noaccess", "invisible"] {
+            root_sh(&format!("mount -o remount,hidepid={mode} /proc"));
+            let leak = w.orphan("");
+            w.sweep(&[]).assert(&[REAPED, "refuse unknown none", "refuse unknown none"]);
+            assert!(leak.is_gone() && hidden.iter().all(Leak::is_untouched));
+        }
+    });
+}
+
+#[test]
+fn no_shortage_of_descriptors_gives_a_wrong_verdict() {
+    as_plain_user(|w| {
+        let (owned, connected, used) = (w.launch(""), w.orphan("listen=127.0.0.1:9001"), w.litter());
+        w.idler("connect=127.0.0.1:9001");
+        w.browser(&used.dir, "");
+        let orphan = w.orphan("child");
+        for limit in 4..32 {
+            let report = Report::of(w.command("prlimit").args([
+                &format!("--nofile={limit}"),
+                "reaper",
+                "--json",
+                "--grace",
+                "100ms",
+            ]));
+            assert!(owned.is_untouched() && connected.is_untouched() && used.left()[1], "with {limit}: {report}");
+            w.reaper(&["retry", "--all"]);
+        }
+        assert!(orphan.is_gone());
+    });
+}
+
+#[test]
+fn a_proc_of_another_pid_namespace_is_not_believed() {
+    as_root(|w| {
+        let leak = w.launch("");
+        Report::of(w.command("unshare").args(["--pid", "--fork", "reaper", "--json"])).assert(&["refuse unknown none"]);
+        Report::of(w.command("unshare").args(["--pid", "--fork", "--mount-proc", "reaper", "--json"]))
+            .assert(&["refuse foreign none"]);
+        assert!(leak.is_untouched());
+    });
+}

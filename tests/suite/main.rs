@@ -1,0 +1,48 @@
+//! Every test that signals or deletes. Each runs in a private world of its own; `tests/run` sets them up.
+#![cfg(target_os = "linux")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod all_users;
+mod bad_input;
+mod bystanders;
+mod chromium;
+mod cloud;
+mod commands;
+mod compatibility;
+mod daemon;
+mod daemons;
+mod failing;
+mod faults;
+mod guards;
+mod homes;
+mod journal;
+mod keep;
+mod kernel;
+mod producers;
+mod reap;
+mod refuse;
+mod run;
+mod service;
+mod strays;
+mod track;
+
+/// What nearly every test needs.
+mod prelude {
+    pub use std::fs;
+    pub use std::os::unix::fs::symlink;
+    pub use std::path::{Path, PathBuf};
+    pub use std::time::Duration;
+
+    pub use serde_json::{Value, json};
+
+    pub use crate::support::hermes::{EPHEMERAL, RECORDS, ephemeral_dir, namespace, private_dir};
+    pub use crate::support::process::{Signal, devtools_port, everyone, running, socket_folder};
+    pub use crate::support::report::said;
+    pub use crate::support::world::{backdate, chmod, exists, names_in, privileged, root_sh, stderr, stdout, write};
+    pub use crate::support::*;
+
+    pub const REAPED: &str = "reap owner_dead reaped";
+    pub const CLEARED: &str = "reap already_gone reaped";
+}

@@ -1,0 +1,171 @@
+//! `reaper track`, and records that other programs write.
+
+use crate::prelude::*;
+use crate::support::world::PROJECT;
+
+pub fn track(w: &World, owner: Proc, more: &[&str]) -> String {
+    let output = w.reaper(&[&["track", "--owner", &owner.pid.to_string()], more].concat());
+    assert!(output.status.success(), "{}", stderr(&output));
+    stdout(&output).trim().to_owned()
+}
+
+pub fn records(w: &World) -> PathBuf {
+    w.ledger().with_file_name("records")
+}
+
+#[test]
+fn a_launch_goes_when_its_last_owner_has() {
+    as_each_user(|w| {
+        let (owners, server, dir) = ([w.idler(""), w.idler("")], w.idler("child"), private_dir("/tmp/job é"));
+        let (family, id) = (
+            server.family(),
+            track(
+                w,
+                owners[0],
+                &[&owners[1].pid.to_string(), "--pid", &server.pid.to_string(), "--dir", "/tmp/job é/"],
+            ),
+        );
+        owners[0].kill();
+        assert_eq!(w.sweep(&[]).assert(&["keep owner_alive none"]).launches()[0]["id"], id);
+        owners[1].kill();
+        w.sweep(&[]).assert(&[REAPED]);
+        assert!(family.iter().all(|member| !member.is_alive()) && !exists(dir) && names_in(records(w)).is_empty());
+    });
+}
+
+#[test]
+fn untrack_withdraws_it_and_the_daemon_sees_a_new_one() {
+    as_root(|w| {
+        let (daemon, owner) = (w.daemon(""), w.idler(""));
+        let (withdrawn, tracked) = (private_dir("/tmp/a"), private_dir("/var/tmp/b"));
+        let id = track(w, owner, &["--dir", "/tmp/a"]);
+        track(w, owner, &["--dir", "/var/tmp/b"]);
+        assert_eq!([0; 2].map(|_| w.reaper(&["untrack", &id]).status.code()), [Some(0), Some(2)]);
+        daemon.await_watch(owner);
+        owner.kill();
+        eventually("it is reaped", || !exists(&tracked));
+        assert!(exists(withdrawn));
+    });
+}
+
+#[test]
+fn a_folder_put_in_its_place_is_safe_even_with_the_same_inode() {
+    as_root(|w| {
+        w.sh("truncate -s 8M /run/disk; mkfs.ext4 -q -I 256 /run/disk; mount -o loop /run/disk /var/tmp; chmod 1777 /var/tmp");
+        let (owner, dir) = (w.idler(""), private_dir("/var/tmp/job"));
+        let inode = w.sh("stat -c %i /var/tmp/job");
+        track(w, owner, &["--dir", "/var/tmp/job"]);
+        assert_eq!(w.sh("rmdir /var/tmp/job; mkdir /var/tmp/job; stat -c %i /var/tmp/job"), inode);
+        owner.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+        assert!(exists(dir));
+    });
+}
+
+#[test]
+fn only_a_clearly_disposable_folder_and_a_live_process_are_accepted() {
+    as_plain_user(|w| {
+        w.sh("mkdir -p /tmp/home /tmp/mine /tmp/a/b /tmp/.config /tmp/chromium /tmp/tmux-1000 ~/.config/chromium ~/work; ln -s ~/work /tmp/link; touch /tmp/file");
+        World::of("bob").sh("mkdir /tmp/bobs");
+        let dirs = [
+            "/",
+            "/tmp",
+            "/tmp/",
+            "/tmp/..",
+            "",
+            "/home/ada",
+            "/home/ada/work",
+            "/home/ada/.config/chromium",
+            "/tmp/a/b",
+            "/tmp/.config",
+            "/tmp/chromium",
+            "/tmp/tmux-1000",
+            "/tmp/link",
+            "/tmp/link/",
+            "/tmp/file",
+            "/tmp/bobs",
+            "/tmp/missing",
+        ];
+        let with_variable = [
+            ("/tmp/home", "HOME", "/tmp/home"),
+            ("/tmp/mine", "TMPDIR", "/tmp/mine"),
+            ("/home/ada/work", "TMPDIR", "/home/ada"),
+            ("/home/ada/.config/chromium", "TMPDIR", "/home/ada/.config"),
+            ("/tmp/a", "XDG_CONFIG_HOME", "/tmp/a/b"),
+        ];
+        for (dir, name, value) in dirs.map(|dir| (dir, "UNUSED", "")).into_iter().chain(with_variable) {
+            let output = w.reaper_command(&["track", "--owner", "1", "--dir", dir]).env(name, value).output().unwrap();
+            assert!(output.status.code() == Some(2) && stderr(&output).contains("--dir"), "{dir}: {}", stderr(&output));
+        }
+        let (dead, bobs) = (w.dead().pid.to_string(), World::of("bob").idler("").pid.to_string());
+        for flags in [
+            [&dead, "--dir", "/tmp/mine"],
+            ["1", "--pid", &dead],
+            ["1", "--pid", "1"],
+            ["1", "--pid", &bobs],
+            ["1", "--remote", "aws:1"],
+            ["1", "--remote", "firecrawl:.."],
+        ] {
+            assert_eq!(w.reaper(&[&["track", "--owner"], &flags[..]].concat()).status.code(), Some(2), "{flags:?}");
+        }
+        assert!(names_in(records(w)).is_empty());
+    });
+}
+
+#[test]
+fn a_sweep_checks_a_records_folder_again_and_leaves_a_newer_format() {
+    as_each_user(|w| {
+        let (owner, precious) = (w.dead(), private_dir(w.home.join("work")));
+        let inode: u64 = w.sh("stat -c %i ~/work").trim().parse().unwrap();
+        let record = json!({"version": 1, "ns": namespace(), "owners": [{"pid": owner.pid, "start_time": owner.start}], "tmpdir": w.home, "dirs": [{"path": precious, "inode": inode, "born_by": 9e9}]});
+        write(private_dir(records(w)).join("a.json"), record.to_string());
+        for (index, (key, value)) in [
+            ("version", json!(2)),
+            ("owners", json!([])),
+            ("processes", json!([{"pid": 1, "start_time": 1}])),
+            ("run", json!({"mark": 1024, "since": 0})),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let mut flawed = record.clone();
+            flawed[key] = value;
+            write(records(w).join(format!("{index}.json")), flawed.to_string());
+        }
+        w.sweep(&[]).assert(&[&["refuse bad_record none"; 4][..], &["refuse outside_root none"]].concat());
+        assert!(exists(precious));
+    });
+}
+
+#[test]
+fn the_manuals_examples_write_records_that_work() {
+    as_plain_user(|w| {
+        let manual = fs::read_to_string(format!("{PROJECT}/docs/records.md")).unwrap();
+        let languages = [
+            ("bash", ["bash", "-ec"], "echo $$; sleep 600"),
+            ("python", ["python3", "-c"], "print(os.getpid(), flush=True); time.sleep(600)"),
+            ("js", ["node", "-e"], "console.log(process.pid); setInterval(Date, 1e3)"),
+        ];
+        for (language, [program, flag], stay) in languages {
+            let example = manual.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
+            assert!(example.lines().count() <= 10);
+            let owner = Proc::announced_by(w.command(program).args([flag, &format!("{example}{stay}")]));
+            let dir = w.sweep(&[]).assert(&["keep owner_alive none"]).launches()[0]["dir"].as_str().unwrap().to_owned();
+            owner.kill();
+            w.sweep(&[]).assert(&[REAPED]);
+            assert!(!exists(dir));
+        }
+    });
+}
+
+#[test]
+fn a_child_with_a_live_owner_of_its_own_keeps_its_tree() {
+    as_root(|w| {
+        let (owners, parent) = ([w.idler(""), w.idler("")], w.idler("child"));
+        track(w, owners[0], &["--pid", &parent.pid.to_string()]);
+        track(w, owners[1], &["--pid", &parent.children()[0].pid.to_string()]);
+        owners[0].kill();
+        w.sweep(&[]).assert(&["keep owner_alive none"; 2]);
+        assert_eq!(parent.family().len(), 2);
+    });
+}
