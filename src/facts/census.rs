@@ -1,9 +1,10 @@
 //! A snapshot, indexed by folder, so that ten thousand launches cost one look at each process.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::by_folder::ByFolder;
 use super::profiles::Profiles;
 use crate::chromium::command;
 use crate::os::mounts::Mounts;
@@ -21,9 +22,6 @@ pub struct Census {
     mounts: OnceLock<Fact<Mounts>>,
     crash_handlers: OnceLock<Fact<Vec<Stat>>>,
 }
-
-/// Each process is listed under the folders that it is in, and under all above them.
-pub type ByFolder = HashMap<PathBuf, Vec<Pid>>;
 
 impl Census {
     pub fn new(snapshot: Arc<Snapshot>) -> Self {
@@ -72,8 +70,9 @@ impl Census {
     /// The processes whose working directory is `folder` or lies in it.
     pub fn visitors(&self, folder: &Path) -> Fact<&[Pid]> {
         let working_dir = |pid: Pid| Ok(Some(vec![process::cwd(pid)?]));
-        let index = cached(&self.visitors, || self.snapshot.column("working directory", working_dir).map(by_folder))?;
-        Ok(index.get(folder).map_or(&[], Vec::as_slice))
+        let index =
+            cached(&self.visitors, || self.snapshot.column("working directory", working_dir).map(ByFolder::of))?;
+        Ok(index.within(folder))
     }
 
     /// The other processes that have something open in `folder`. It takes a look at every descriptor on the machine.
@@ -84,8 +83,8 @@ impl Census {
             let folders: HashSet<&Path> = files.iter().filter_map(|file| file.parent()).collect();
             Ok(Some(folders.into_iter().map(Path::to_owned).collect()))
         };
-        let index = cached(&self.openers, || self.snapshot.column("open files", folders_of_files).map(by_folder))?;
-        Ok(index.get(folder).map_or(&[], Vec::as_slice))
+        let index = cached(&self.openers, || self.snapshot.column("open files", folders_of_files).map(ByFolder::of))?;
+        Ok(index.within(folder))
     }
 
     pub fn mounts(&self) -> Fact<&Mounts> {
@@ -103,16 +102,4 @@ impl Census {
                 .collect())
         })
     }
-}
-
-pub fn by_folder(column: Vec<(Pid, Vec<PathBuf>)>) -> ByFolder {
-    let mut directly_in: HashMap<PathBuf, Vec<Pid>> = HashMap::new();
-    for (pid, folders) in column {
-        folders.into_iter().for_each(|folder| directly_in.entry(folder).or_default().push(pid));
-    }
-    let mut index = ByFolder::new();
-    for (folder, pids) in directly_in {
-        folder.ancestors().for_each(|above| index.entry(above.to_owned()).or_default().extend(&pids));
-    }
-    index
 }

@@ -1,5 +1,6 @@
 //! What the machine says about a launch right now: the judge's only window on it.
 
+mod by_folder;
 mod census;
 mod clients;
 mod family;

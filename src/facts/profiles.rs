@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::census::{ByFolder, by_folder};
+use super::by_folder::ByFolder;
 use crate::chromium::command::{self, NamedFolder};
 use crate::launch::Folder;
 use crate::os::fs::FileId;
@@ -21,7 +21,7 @@ pub struct Profiles {
     by_id: HashMap<FileId, Vec<ProfileUser>>,
     by_path: HashMap<PathBuf, Vec<(Option<FileId>, ProfileUser)>>,
     /// By each folder above the profile.
-    within: ByFolder,
+    by_parents: ByFolder,
 }
 
 impl Profiles {
@@ -47,7 +47,7 @@ impl Profiles {
                 profiles.by_path.entry(path).or_default().push((id, user));
             }
         }
-        Ok(Self { within: by_folder(parents), ..profiles })
+        Ok(Self { by_parents: ByFolder::of(parents), ..profiles })
     }
 
     pub fn users(&self, folder: &Folder) -> Vec<ProfileUser> {
@@ -59,6 +59,6 @@ impl Profiles {
 
     /// The processes whose profile lies somewhere inside `folder`.
     pub fn users_within(&self, folder: &Path) -> &[Pid] {
-        self.within.get(folder).map_or(&[], Vec::as_slice)
+        self.by_parents.within(folder)
     }
 }
