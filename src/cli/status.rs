@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Exit;
 use super::args::Common;
-use crate::ledger::{Entry, Ledger, Store, unix_time};
+use crate::ledger::{Entry, LastSweep, Ledger, Store, Totals, unix_time};
 use crate::report::{json, terminal};
 use crate::text::{self, printable};
 
@@ -38,12 +38,30 @@ fn as_json(ledger: &Ledger) -> Value {
 }
 
 fn in_words(ledger: &Ledger) -> String {
-    let Some(last) = &ledger.last_sweep else {
-        return "No sweep has run yet. `reaper --dry-run` shows what one would do.".to_owned();
+    let mut lines = match &ledger.last_sweep {
+        Some(last) => sweeps_in_words(last, ledger.totals),
+        None if ledger.launches.is_empty() => {
+            return "No sweep has run yet. `reaper --dry-run` shows what one would do.".to_owned();
+        }
+        None => vec!["No sweep has finished yet.".to_owned()],
     };
-    let (counts, totals) = (last.summary, ledger.totals);
+    for (untracked, heading) in [(false, "Failing"), (true, "Untracked")] {
+        for (id, entry) in failing(ledger, untracked) {
+            let error = entry.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            lines.push(printable(&format!("{heading}: {id}, {}{error}", entry.plight())));
+        }
+    }
+    let any_untracked = failing(ledger, true).next().is_some();
+    lines.push(
+        if any_untracked { "To try them again, run: reaper retry --all" } else { "Nothing is untracked." }.to_owned(),
+    );
+    lines.join("\n")
+}
+
+fn sweeps_in_words(last: &LastSweep, totals: Totals) -> Vec<String> {
+    let counts = last.summary;
     let ago = text::span(Duration::from_secs(unix_time().saturating_sub(last.at)));
-    let mut lines = vec![
+    vec![
         format!(
             "Last sweep: {ago} ago, in {} ms: {} reaped, {} reported, {} kept, {} refused, {} failed, {} untracked.",
             last.ms, counts.reaped, counts.reported, counts.kept, counts.refused, counts.failed, counts.untracked
@@ -57,20 +75,5 @@ fn in_words(ledger: &Ledger) -> String {
             text::bytes(totals.disk_bytes),
             totals.failed
         ),
-    ];
-    for (untracked, heading) in [(false, "Failing"), (true, "Untracked")] {
-        for (id, entry) in failing(ledger, untracked) {
-            let error = entry.last_error.as_deref().unwrap_or("the sweep was interrupted");
-            let after = match entry.failures {
-                0 => "while its provider is out".to_owned(),
-                failures => format!("after {}", text::count(failures as usize, "failure")),
-            };
-            lines.push(printable(&format!("{heading}: {id}, {after}: {error}")));
-        }
-    }
-    let any_untracked = failing(ledger, true).next().is_some();
-    lines.push(
-        if any_untracked { "To try them again, run: reaper retry --all" } else { "Nothing is untracked." }.to_owned(),
-    );
-    lines.join("\n")
+    ]
 }

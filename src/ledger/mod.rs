@@ -126,6 +126,15 @@ impl Entry {
         if self.scope.is_some() && self.scope == scope() { &self.processes } else { &[] }
     }
 
+    /// Why it is failing or untracked, as the end of a sentence.
+    pub fn plight(&self) -> String {
+        match self.failures {
+            0 if self.untracked => "after a teardown that did not finish".to_owned(),
+            0 => "while its provider is out".to_owned(),
+            failures => format!("after {}", text::count(failures as usize, "failed teardown")),
+        }
+    }
+
     pub fn socket_folders(&self) -> Vec<PathBuf> {
         self.socket_folders.iter().map(PathBuf::from).collect()
     }
@@ -134,8 +143,7 @@ impl Entry {
 impl Ledger {
     pub fn history(&self, launch: &Launch) -> History {
         let hold = self.launches.get(&launch.id).filter(|entry| entry.untracked).map(|entry| {
-            let failures = text::count(entry.failures as usize, "failed teardown");
-            Reason::Untracked.because(format!("given up on after {failures}. Run: reaper retry {}", launch.id))
+            Reason::Untracked.because(format!("given up on {}. Run: reaper retry {}", entry.plight(), launch.id))
         });
         let standing =
             self.activity.get(&launch.id).filter(|seen| Some(*seen) == Activity::of(launch, seen.since).as_ref());

@@ -44,6 +44,20 @@ fn the_ledger_says_untracked_before_the_last_attempt() {
 }
 
 #[test]
+fn a_last_attempt_that_was_cut_short_is_called_that() {
+    as_root(|w| {
+        w.configure("max_failures = 1\ngrace = '1m'");
+        w.orphan("on-term=touch /tmp/asked; exec sleep 600");
+        let mut sweep = w.reaper_command(&[]).spawn().unwrap();
+        eventually("it has begun", || exists("/tmp/asked"));
+        sweep.kill().and_then(|()| sweep.wait()).unwrap();
+        for told in [stdout(&w.reaper(&["status"])), w.json(&["--dry-run"]).to_string()] {
+            assert!(told.contains("after a teardown that did not finish") && !told.contains("provider"), "{told}");
+        }
+    });
+}
+
+#[test]
 fn an_entry_goes_when_its_launch_does() {
     as_root(|w| {
         w.configure("max_failures = 1");
