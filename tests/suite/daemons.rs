@@ -212,6 +212,43 @@ fn a_hermes_session_spares_the_users_own_browser_and_a_real_profile() {
 }
 
 #[test]
+fn a_second_daemon_in_a_sessions_folder_goes_and_stays_with_the_session() {
+    as_each_user(|w| {
+        let owner = w.idler("");
+        let (folder, first) = session(w, Path::new("/tmp"), "h_0123456789", owner);
+        let mut second = w.standin("agent-browser", "");
+        second.env("AGENT_BROWSER_SOCKET_DIR", &folder);
+        let second = Proc::announced_by(second.env("AGENT_BROWSER_DAEMON", "1").env("AGENT_BROWSER_SESSION", "other"));
+        impatient(w);
+        w.sweep(&[]).assert(&["keep owner_alive none"]);
+        assert!(first.is_alive() && second.is_alive());
+        owner.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+        assert!(!first.is_alive() && !second.is_alive() && !exists(folder));
+    });
+}
+
+#[test]
+fn a_window_keeps_a_daemon_whatever_its_browser_is_called() {
+    as_root(|w| {
+        impatient(w);
+        let browser = w.standin("thorium", "").get_program().to_owned();
+        w.sh("cp /bin/bash /run/bin/agent-browser");
+        write("/run/daemon", "STANDIN_HABITS=attached \"$@\" --remote-debugging-port=0 & wait");
+        let folder = private_dir(w.home.join(".agent-browser"));
+        let [headed, headless] = ["--no-first-run", "--headless"].map(|flag| {
+            let mut daemon = w.command("/run/bin/agent-browser");
+            daemon.env("AGENT_BROWSER_DAEMON", "1").env("AGENT_BROWSER_SESSION", &flag[2..]);
+            let browser = Proc::announced_by(daemon.arg("/run/daemon").arg(&browser).arg(flag));
+            write(folder.join(format!("{}.pid", &flag[2..])), browser.parent().unwrap().to_string());
+            browser
+        });
+        w.sweep(&[]).assert(&["keep visible none", IDLE]);
+        assert!(headed.is_alive() && !headless.is_alive());
+    });
+}
+
+#[test]
 fn an_owner_without_a_start_time_is_another_process_only_by_a_safe_margin() {
     as_each_user(|w| {
         let (owner, dead) = (w.idler(""), w.dead());

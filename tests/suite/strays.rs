@@ -138,6 +138,24 @@ fn an_inits_program_is_no_orphan_whatever_its_entry_script_was_called() {
 }
 
 #[test]
+fn a_runtime_that_is_pid_1_may_drive_the_browser_under_each_of_its_names() {
+    as_root(|w| {
+        w.configure(EAGER);
+        let browser = w.standin("chromium", "").get_program().to_owned();
+        let entry = "STANDIN_HABITS=attached $BROWSER $FLAGS >/run/up &
+            until [ -s /run/up ]; do sleep 0.01; done; reaper --dry-run --json; rm /run/up";
+        write("/run/entry", entry);
+        for (name, expected) in [("node", DRIVEN), ("node-MainThread", DRIVEN), ("supervisor", "reap stray planned")] {
+            w.sh(&format!("mkdir -p /run/inits; cp /bin/bash /run/inits/{name}"));
+            let mut container = w.command("unshare");
+            container.args(["--pid", "--fork", "--mount-proc", &format!("/run/inits/{name}"), "/run/entry"]);
+            container.env("BROWSER", &browser).env("FLAGS", browser_flags(&temp_profile("a")).join(" "));
+            Report::of(&mut container).assert(&[expected]);
+        }
+    });
+}
+
+#[test]
 fn an_orphan_under_a_subreaper_is_found_and_the_subreaper_stays() {
     as_root(|w| {
         w.configure(EAGER);
