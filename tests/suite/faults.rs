@@ -303,21 +303,16 @@ fn a_home_on_a_mount_that_hangs_costs_a_message_and_the_others_are_served() {
 #[test]
 fn a_process_that_sigkill_does_not_end_is_a_failure_after_a_bounded_wait() {
     as_root(|w| {
-        w.sh(
-            "truncate -s 8M /run/disk; mkfs.ext4 -q /run/disk; mount -o loop /run/disk /var/tmp; fsfreeze -f /var/tmp",
-        );
-        struct Thaw;
-        impl Drop for Thaw {
-            fn drop(&mut self) {
-                root_sh("fsfreeze -u /var/tmp");
-            }
-        }
-        let frozen = Thaw;
-        let (stuck, other) = (w.orphan("on-term=echo >/var/tmp/file"), w.orphan(""));
+        // The kernel waits past SIGKILL for a request that a FUSE server has taken, and this one is stuck on another.
+        // Unlike a frozen disk, both end with the world, so an interrupted test leaves nothing on the machine.
+        let lower = hanging_mount(w, Path::new("/run/lower"));
+        w.sh("mkdir /run/upper; bindfs /run/lower /run/upper; stat /run/upper/file");
+        lower.signal(Signal::SIGSTOP);
+        let (stuck, other) = (w.orphan("on-term=echo >/run/upper/file"), w.orphan(""));
         let report = w.json(&["--grace", "500ms"]);
         assert!(report.code == 1 && report.to_string().contains("is still there after SIGKILL"), "{report}");
         assert!(stuck.is_untouched() && other.is_gone());
-        drop(frozen);
+        lower.signal(Signal::SIGCONT);
         eventually("it has died", || !stuck.browser.is_alive());
         w.sweep(&[]).assert(&[CLEARED]);
     });
