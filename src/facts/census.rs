@@ -1,16 +1,17 @@
 //! A snapshot, indexed by folder, so that ten thousand launches cost one look at each process.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::by_folder::ByFolder;
+use super::openers;
 use super::profiles::Profiles;
 use crate::chromium::command;
 use crate::os::mounts::Mounts;
-use crate::os::process::{self, Pid, Stat};
+use crate::os::process::{self, Channel, Pid, Stat};
 use crate::os::snapshot::{Snapshot, cached};
-use crate::os::{Fact, patience};
+use crate::os::{Fact, Unknown, patience, unix};
 
 pub struct Census {
     pub snapshot: Arc<Snapshot>,
@@ -19,6 +20,7 @@ pub struct Census {
     namesakes: Mutex<HashMap<String, Arc<Profiles>>>,
     visitors: OnceLock<Fact<ByFolder>>,
     openers: OnceLock<Fact<ByFolder>>,
+    bound_sockets: OnceLock<Fact<Vec<(u64, PathBuf)>>>,
     mounts: OnceLock<Fact<Mounts>>,
     crash_handlers: OnceLock<Fact<Vec<Stat>>>,
 }
@@ -32,6 +34,7 @@ impl Census {
             namesakes: Mutex::default(),
             visitors: OnceLock::new(),
             openers: OnceLock::new(),
+            bound_sockets: OnceLock::new(),
             mounts: OnceLock::new(),
             crash_handlers: OnceLock::new(),
         }
@@ -75,16 +78,21 @@ impl Census {
         Ok(index.within(folder))
     }
 
-    /// The other processes that have something open in `folder`. It takes a look at every descriptor on the machine.
+    /// The other processes that run, map or have open something in `folder`.
+    /// It takes a look at every descriptor and mapping on the machine.
     pub fn openers(&self, folder: &Path) -> Fact<&[Pid]> {
-        let own = Pid::own();
-        let folders_of_files = move |pid: Pid| {
-            let files = if pid == own { Vec::new() } else { process::open_files(pid)? };
-            let folders: HashSet<&Path> = files.iter().filter_map(|file| file.parent()).collect();
-            Ok(Some(folders.into_iter().map(Path::to_owned).collect()))
-        };
-        let index = cached(&self.openers, || self.snapshot.column("open files", folders_of_files).map(ByFolder::of))?;
+        let index = cached(&self.openers, || openers::index(&self.snapshot))?;
         Ok(index.within(folder))
+    }
+
+    /// The processes that visibly have a Unix socket in `folder`.
+    pub fn binders(&self, folder: &Path) -> Fact<Vec<Pid>> {
+        let read = || unix::bound_sockets().map_err(|error| Unknown::reading("the Unix sockets", error));
+        let mut binders: Vec<Pid> = Vec::new();
+        for (socket, _) in cached(&self.bound_sockets, read)?.iter().filter(|(_, path)| path.starts_with(folder)) {
+            binders.extend(self.snapshot.holders(Channel::Socket(*socket))?);
+        }
+        Ok(binders)
     }
 
     pub fn mounts(&self) -> Fact<&Mounts> {

@@ -10,7 +10,7 @@ use crate::os::net::{TcpSocket, TcpState};
 use crate::os::process::{self, Channel, Pid, Stat};
 use crate::os::snapshot::Snapshot;
 use crate::os::unix::{self, OtherEnd};
-use crate::os::{Fact, Unknown, is_exhaustion};
+use crate::os::{Fact, Unknown, host, is_exhaustion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
@@ -19,6 +19,15 @@ pub struct Port {
     pub host: Option<IpAddr>,
     /// The inode of the socket that listens on it, where that was seen.
     pub socket: Option<u64>,
+    /// Otherwise it may be another's whose descriptors are closed too.
+    pub is_sure: bool,
+}
+
+impl Port {
+    fn of(listener: &TcpSocket) -> Self {
+        let host = Some(listener.local.ip()).filter(|host| !host.is_unspecified());
+        Self { number: listener.local.port(), host, socket: Some(listener.inode), is_sure: true }
+    }
 }
 
 /// A member that could listen: any but Chromium's helpers and crash handlers.
@@ -52,7 +61,10 @@ pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Cen
     };
     for (member, argv) in servers {
         let is_named = launch.named_processes().any(|named| named == member.fingerprint());
-        for Port { number: port, host, .. } in ports_of(member, argv, launch, snapshot)? {
+        // To root without capabilities, every service's port looks like the member's: sshd's clients are not its.
+        let ports =
+            ports_of(member, argv, launch, snapshot)?.into_iter().filter(|port| port.is_sure || host::uid() != 0);
+        for Port { number: port, host, .. } in ports {
             let sockets = snapshot.tcp_sockets(member.pid)?;
             let is_served =
                 |socket: &&TcpSocket| socket.local.port() == port && host.is_none_or(|host| host == socket.local.ip());
@@ -64,11 +76,19 @@ pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Cen
                 add(holders.transpose()?.unwrap_or_default(), format!("is connected to its port {port}"));
             }
         }
-        if is_named && !command::is_debuggable(argv) && launch.clients == Clients::Sockets {
-            let sockets = unix::sockets_of(member.pid)
-                .map_err(|error| Unknown::reading(format_args!("the sockets of process {}", member.pid), error))?;
+        if !command::is_debuggable(argv) && launch.clients != Clients::Ports {
+            // Any other member may be an agent that hides its sockets, or a display for sandboxed helpers.
+            let is_served_by_it = is_named && launch.clients == Clients::Sockets;
+            let sockets = match unix::sockets_of(member.pid) {
+                Err(error) if !is_served_by_it && !is_exhaustion(&error) => Vec::new(),
+                sockets => sockets
+                    .map_err(|error| Unknown::reading(format_args!("the sockets of process {}", member.pid), error))?,
+            };
             for peer in sockets.iter().filter(|socket| socket.file.is_some()).filter_map(|socket| socket.peer) {
-                add(snapshot.holders(Channel::Socket(peer))?, "is connected to its socket".to_owned());
+                let holders = snapshot.holders(Channel::Socket(peer))?;
+                if is_served_by_it || !holders.is_empty() {
+                    add(holders, "is connected to its socket".to_owned());
+                }
             }
         }
         if argv.has(command::DEBUGGING_PIPE)
@@ -98,16 +118,7 @@ fn ports_of(member: &Stat, argv: &Argv, launch: &Launch, snapshot: &Snapshot) ->
     let announced = || profile::devtools_port(&launch.folders.first()?.open().ok()??);
     let declared = command::fixed_port(argv).or_else(|| is_main.then(announced).flatten());
     let listening = match snapshot.tcp_sockets_of(member.pid)? {
-        Some(sockets) => {
-            let listening = sockets.iter().filter(|socket| socket.state == TcpState::Listening);
-            listening
-                .map(|socket| Port {
-                    number: socket.local.port(),
-                    host: Some(socket.local.ip()).filter(|host| !host.is_unspecified()),
-                    socket: Some(socket.inode),
-                })
-                .collect()
-        }
+        Some(sockets) => sockets.iter().filter(|socket| socket.state == TcpState::Listening).map(Port::of).collect(),
         // A process that is exiting has neither descriptors nor a command line.
         None if !process::argv(member.pid).is_ok_and(|argv| !argv.is_empty()) => Vec::new(),
         None if declared.is_none()
@@ -118,8 +129,24 @@ fn ports_of(member: &Stat, argv: &Argv, launch: &Launch, snapshot: &Snapshot) ->
                 member.pid
             )));
         }
+        None if declared.is_none() && !command::is_debuggable(argv) => ports_of_the_unseen(snapshot)?,
         None => Vec::new(),
     };
     let unseen = declared.filter(|&number| listening.iter().all(|port: &Port| port.number != number));
-    Ok(listening.into_iter().chain(unseen.map(|number| Port { number, host: None, socket: None })).collect())
+    Ok(listening
+        .into_iter()
+        .chain(unseen.map(|number| Port { number, host: None, socket: None, is_sure: true }))
+        .collect())
+}
+
+/// This user's listeners that no visible process holds. A program with capabilities hides its descriptors.
+fn ports_of_the_unseen(snapshot: &Snapshot) -> Fact<Vec<Port>> {
+    let mut ports: Vec<Port> = Vec::new();
+    let sockets = snapshot.tcp_sockets(Pid::own())?;
+    for listener in sockets.iter().filter(|socket| socket.state == TcpState::Listening && socket.user == host::uid()) {
+        if snapshot.holders(Channel::Socket(listener.inode))?.is_empty() {
+            ports.push(Port { socket: None, is_sure: false, ..Port::of(listener) });
+        }
+    }
+    Ok(ports)
 }

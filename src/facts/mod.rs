@@ -6,6 +6,7 @@ mod clients;
 mod family;
 mod identity;
 mod late;
+mod openers;
 mod profiles;
 mod users;
 

@@ -23,7 +23,8 @@ pub fn users_of(launch: &Launch, census: &Census) -> Fact<Vec<Outsider>> {
         uses.extend(all(census.profiles()?.users_within(&folder.path), "has its profile in the folder"));
         uses.extend(all(census.visitors(&folder.path)?, "has its working directory in the folder"));
         if folder.reusable {
-            uses.extend(all(census.openers(&folder.path)?, "has a file open in the folder"));
+            uses.extend(all(census.openers(&folder.path)?, "runs or has open a file in the folder"));
+            uses.extend(all(&census.binders(&folder.path)?, "has a socket in the folder"));
             users.extend(census.mounts()?.showing(&folder.path).map(|(viewer, place)| match viewer {
                 Some(_) => Outsider::new(viewer, format_args!("has the folder mounted at {}", place.display())),
                 None => Outsider { pid: None, doing: format!("the folder is mounted at {}", place.display()) },

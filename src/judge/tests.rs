@@ -59,7 +59,7 @@ impl Scene {
             owners: vec![Ok(None), Ok(None)],
             identity: Ok(Identity::Verified(stat(20, 2000))),
             family: Ok(Family { members: vec![stat(20, 2000)], ..Family::default() }),
-            ports: Ok(vec![Port { number: 9222, host: None, socket: None }]),
+            ports: Ok(vec![Port { number: 9222, host: None, socket: None, is_sure: true }]),
             profiles: Ok(vec!["/work/profile".into()]),
             busy: Ok(false),
             clients: Ok(Vec::new()),

@@ -120,11 +120,11 @@ pub struct Request {
 /// Which connections show that a launch is in use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Clients {
-    /// As `Ports`, but only if a browser is among its processes.
+    /// As `Sockets`, but only if a browser is among its processes.
     DevTools,
     /// To any port of any of its processes.
     Ports,
-    /// Also to the Unix sockets of the main process or a companion.
+    /// Also to their Unix sockets.
     Sockets,
     Ignored,
 }

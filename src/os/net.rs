@@ -13,6 +13,8 @@ pub struct TcpSocket {
     pub state: TcpState,
     /// Zero for a connection that has not been accepted yet.
     pub inode: u64,
+    /// Who made it.
+    pub user: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

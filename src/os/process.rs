@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    argv, cwd, descriptor, descriptors, environment, inner_pid, memory, name, now, open_files, pids, program, root,
-    stderr, ticks_per_second, user,
+    argv, bytes_written, cwd, descriptor, descriptors, environment, inner_pid, mapped_files, memory, name, now,
+    open_files, pids, program, root, stderr, ticks_per_second, user,
 };
 pub use super::platform::spawn::mark_of;
 use super::{Fact, Unknown, platform};

@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 
 use super::fs::Meta;
 use super::platform::net::peer_pid;
-pub use super::platform::net::unix_socket as socket;
+pub use super::platform::net::{bound_sockets, unix_socket as socket};
 use super::process::{self, Channel, Pid, Stat};
 use super::snapshot::Snapshot;
 use super::{Fact, Unknown, mailbox, patience, platform};

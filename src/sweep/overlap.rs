@@ -88,20 +88,17 @@ fn doomed_with(case: &Case) -> HashSet<Claim> {
     case.facts.members().iter().flat_map(claims_on).chain(folders).chain(sessions(&case.launch)).collect()
 }
 
-/// A guess has no say over a record; nor has a launch inside the tree whose owners go with the tree.
+/// A guess has no say over a record; nor has a launch inside the tree that stays only for owners who go with the tree.
 fn has_a_say(staying: &Case, condemned: &Case, doomed: &HashSet<Claim>) -> bool {
     let is_doomed = |owner: &Stat| doomed.contains(&Claim::Process(owner.fingerprint()));
-    let is_nested_and_ownerless = || {
-        staying.live_owners().next().is_none()
-            && !staying.launch.named_processes().any(|process| doomed.contains(&Claim::Process(process)))
-            && surroundings(&staying.launch).any(|claim| doomed.contains(&claim))
-    };
+    let goes_with_its_owners = staying.ruling.finding.reason != Reason::Protected
+        && staying.live_owners().next().is_some()
+        && staying.live_owners().all(is_doomed);
     match staying.launch.evidence.cmp(&condemned.launch.evidence) {
         Ordering::Less => true,
         Ordering::Equal => {
-            !staying.live_owners().all(is_doomed)
+            !goes_with_its_owners
                 || named(&staying.launch).any(|claim| named(&condemned.launch).any(|own| own == claim))
-                || is_nested_and_ownerless()
         }
         Ordering::Greater => false,
     }

@@ -39,6 +39,39 @@ fn an_open_file_keeps_a_folder() {
 }
 
 #[test]
+fn so_does_a_program_a_library_a_script_a_socket_or_a_lock_on_the_folder_itself() {
+    as_each_user(|w| {
+        let python = |code: &str| {
+            format!("exec python3 -c 'import os, time; {code}; print(os.getpid(), flush=True); time.sleep(600)'")
+        };
+        for user in [
+            "cp /bin/bash \"$DIR/sh\"; exec -a renamed \"$DIR/sh\" -c 'echo $$; kill -STOP $$'".to_owned(),
+            format!(
+                "cp /usr/lib/*/libz.so.1 \"$DIR\"; {}",
+                python("import ctypes; ctypes.CDLL(os.environ[\"DIR\"] + \"/libz.so.1\")")
+            ),
+            "echo 'console.log(process.pid); setInterval(Date, 1e3)' >\"$DIR/a.js\"; exec node \"$DIR/a.js\""
+                .to_owned(),
+            python("import socket; s = socket.socket(socket.AF_UNIX); s.bind(os.environ[\"DIR\"] + \"/s\")"),
+            "exec flock --no-fork \"$DIR\" sh -c 'echo $$; exec sleep 600'".to_owned(),
+        ] {
+            eprintln!("{user}");
+            let dir = abandoned_folder(w);
+            assert_kept_for(w, &dir, Proc::announced_by(w.command("bash").args(["-ec", &user]).env("DIR", &dir)));
+        }
+    });
+}
+
+#[test]
+fn racing_sweeps_do_not_take_each_other_for_a_folders_users() {
+    as_root(|w| {
+        let dir = abandoned_folder(w);
+        Proc::announced_by(w.standin("reaper", "").stdin(fs::File::open(&dir).unwrap()));
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}
+
+#[test]
 fn a_profile_further_down_keeps_a_folder() {
     as_each_user(|w| {
         let dir = abandoned_folder(w);
@@ -120,5 +153,63 @@ fn protection_covers_a_members_profile_and_a_server_with_a_type_of_its_own() {
         abandon(w, Proc::announced_by(w.standin("server", "listen=127.0.0.1:8080").arg("--type=api")));
         abandon(w, w.browser(&private_dir(w.home.join("work/profile")), ""));
         w.sweep(&[]).assert(&["keep protected none"; 2]);
+    });
+}
+
+#[test]
+fn a_client_on_a_daemons_socket_keeps_it_and_its_browser() {
+    as_each_user(|w| {
+        let daemon = w.agent_browser("a", &[]);
+        abandon(w, daemon);
+        let client = w.idler(&format!("connect-unix={}", w.home.join(".agent-browser/a.sock").display()));
+        eventually("it is accepted", || w.json(&["--dry-run"]).all() == ["keep client_connected none"]);
+        w.sweep(&[]).assert(&["keep client_connected none"]);
+        client.kill();
+        w.json(&[]).assert(&[REAPED]);
+    });
+}
+
+#[test]
+fn a_server_that_hides_its_descriptors_is_kept_for_a_protected_port_or_a_client() {
+    as_plain_user(|w| {
+        w.configure("protect.ports = [8080, 8081, 8082]");
+        World::of("bob").idler("listen=127.0.0.1:8081");
+        w.idler("listen=127.0.0.1:8082");
+        let (agent, server) = (w.idler("secretive"), w.idler("secretive,listen=127.0.0.1:8080"));
+        abandon(w, server);
+        w.sweep(&[]).assert(&["keep protected none"]);
+
+        w.configure("protect.ports = [8081, 8082]");
+        let (owner, browser) = (w.idler(""), crate::strays::stray(w, &private_dir(w.home.join("p")), "listen"));
+        let id = track(w, owner, &["--pid", &server.pid.to_string(), "--pid", &browser.pid.to_string()]);
+        let client = w.idler("connect=127.0.0.1:8080");
+        owner.kill();
+        w.sweep(&[]).assert(&["keep client_connected none"; 2]);
+        client.kill();
+        assert!(w.reaper(&["untrack", &id]).status.success());
+        abandon(w, agent);
+        w.sweep(&["--source", "strays=off"]).assert(&[REAPED; 2]);
+    });
+}
+
+#[test]
+fn whatever_keeps_a_childs_record_keeps_its_parents() {
+    as_root(|w| {
+        let (parent, dir) = (w.idler("child"), private_dir("/tmp/db"));
+        let child = parent.children()[0].pid.to_string();
+        abandon(w, parent);
+        for owner in [w.idler(""), parent] {
+            w.configure("");
+            let id = track(w, owner, &["--pid", &child, "--dir", "/tmp/db"]);
+            w.configure("protect.paths = ['/tmp/db']");
+            if owner.pid != parent.pid {
+                owner.kill();
+            }
+            w.sweep(&[]).assert(&["keep protected none"; 2]);
+            assert!(parent.family().len() == 2 && exists(&dir) && w.reaper(&["untrack", &id]).status.success());
+        }
+        let refused = Leak::record(&w.hermes(), w.dead(), parent.children()[0], ephemeral_dir(&w.hermes(), w.dead()));
+        refused.set("start_time", Value::Null);
+        w.sweep(&[]).assert(&["refuse no_fingerprint none"; 2]);
     });
 }

@@ -96,6 +96,7 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
             remote: address(6, 24)?,
             state: states.iter().find(|(state, _)| *state == message[1])?.1,
             inode,
+            user: u32::from_ne_bytes(bytes_at(message, 64)?),
         })
     };
     exchange(TCPDIAG_GETSOCK, NLM_F_DUMP, &request, |message| {

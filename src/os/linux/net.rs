@@ -2,13 +2,14 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use procfs::net::TcpState as KernelState;
 use rustix::fs::{Mode, OFlags};
 
 pub use super::diag::{tcp_traffic, unix_socket};
-use super::process::{open, to_io};
+use super::process::{existing_path, last_column, open, to_io};
 use crate::os::net::{TcpSocket, TcpState, canonical};
 use crate::os::process::Pid;
 
@@ -67,9 +68,19 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
             remote: canonical(entry.remote_address),
             state,
             inode: entry.inode,
+            user: entry.uid,
         })
     });
     Ok(sockets.collect())
+}
+
+/// The Unix sockets of our own network that were bound to an absolute path, each with that path.
+pub fn bound_sockets() -> io::Result<Vec<(u64, PathBuf)>> {
+    let read = |line: &[u8]| {
+        let inode = last_column(line, 6)?.split(|&byte| byte == b' ').next()?;
+        Some((str::from_utf8(inode).ok()?.parse().ok()?, existing_path(last_column(line, 7)?)?))
+    };
+    Ok(std::fs::read("/proc/self/net/unix")?.split(|&byte| byte == b'\n').filter_map(read).collect())
 }
 
 /// The process that listens at the other end. `None` when it is in another PID namespace.

@@ -2,7 +2,7 @@
 //! one open and one read each.
 
 use std::ffi::{CString, OsString};
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
@@ -137,10 +137,31 @@ pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
 
 /// The files and folders that it has open, apart from deleted ones.
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    let is_a_path = |target: &Vec<u8>| target.starts_with(b"/") && !target.ends_with(b" (deleted)");
-    each_descriptor(pid, |target| {
-        Some(target.into_bytes()).filter(is_a_path).map(|path| OsString::from_vec(path).into())
-    })
+    each_descriptor(pid, |target| existing_path(target.as_bytes()))
+}
+
+/// Its program, its libraries and whatever else it has mapped, apart from deleted files.
+pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    let mut files: Vec<PathBuf> = Vec::new();
+    for line in BufReader::new(std::fs::File::from(open_file(proc_dir()?, pid, "maps")?)).split(b'\n') {
+        files.extend(last_column(&line?, 5).and_then(existing_path));
+    }
+    files.dedup();
+    Ok(files)
+}
+
+/// The rest of a line after `skipped` columns. It may have blanks in it, and bytes that are not UTF-8.
+pub(super) fn last_column(line: &[u8], skipped: usize) -> Option<&[u8]> {
+    (0..skipped).try_fold(line, |rest, _| Some(rest[rest.iter().position(|&byte| byte == b' ')?..].trim_ascii_start()))
+}
+
+pub(super) fn existing_path(shown: &[u8]) -> Option<PathBuf> {
+    (shown.starts_with(b"/") && !shown.ends_with(b" (deleted)")).then(|| OsString::from_vec(shown.to_vec()).into())
+}
+
+/// How many bytes it has written to files and pipes. Not every kernel counts them.
+pub fn bytes_written(pid: Pid) -> io::Result<u64> {
+    Ok(open(pid)?.io().map_err(to_io)?.wchar)
 }
 
 fn each_descriptor<T>(pid: Pid, read: impl Fn(CString) -> Option<T>) -> io::Result<Vec<T>> {

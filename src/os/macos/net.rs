@@ -24,17 +24,23 @@ pub fn network_of(pid: Pid) -> Option<u64> {
 /// The sockets of `pid`, and of all others that can be read. A client that cannot still shows at the server's end.
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     let mut table: Vec<TcpSocket> = descriptors::sockets(pid)?.iter().flat_map(rows).collect();
-    for other in super::process::pids()?.into_iter().filter(|&other| other != pid) {
-        crate::os::patience::progress()?;
-        match descriptors::sockets(other) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ESRCH)) => {}
-            sockets => table.extend(sockets?.iter().flat_map(rows)),
-        }
-    }
+    table.extend(readable_sockets(Some(pid))?.iter().flat_map(rows));
     // Several descriptors may lead to one socket.
     let mut seen = std::collections::HashSet::new();
     table.retain(|socket| socket.inode == 0 || seen.insert(socket.inode));
     Ok(table)
+}
+
+fn readable_sockets(except_of: Option<Pid>) -> io::Result<Vec<SocketInfo>> {
+    let mut readable: Vec<SocketInfo> = Vec::new();
+    for pid in super::process::pids()?.into_iter().filter(|&pid| Some(pid) != except_of) {
+        crate::os::patience::progress()?;
+        match descriptors::sockets(pid) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ESRCH)) => {}
+            sockets => readable.extend(sockets?),
+        }
+    }
+    Ok(readable)
 }
 
 fn rows(socket: &SocketInfo) -> Vec<TcpSocket> {
@@ -52,7 +58,7 @@ fn rows(socket: &SocketInfo) -> Vec<TcpSocket> {
         canonical(SocketAddr::new(host, u16::from_be(port as u16)))
     };
     let (local, remote) = (address(ends.insi_laddr, ends.insi_lport), address(ends.insi_faddr, ends.insi_fport));
-    let row = |state: TcpState, inode: u64| TcpSocket { local, remote, state, inode };
+    let row = |state: TcpState, inode: u64| TcpSocket { local, remote, state, inode, user: socket.soi_stat.vst_uid };
     match tcp.tcpsi_state.into() {
         TcpSIState::Listen => {
             // No descriptor leads to a closed connection, so none can be ruled out; nor to one that is not accepted yet.
@@ -72,12 +78,8 @@ pub fn tcp_traffic(_socket: &TcpSocket) -> io::Result<Traffic> {
 
 /// Fails with `NotFound` only for a socket that is of another family, or has been closed.
 pub fn unix_socket(id: u64) -> io::Result<UnixSocket> {
-    let is_unix = |socket: &SocketInfo| matches!(socket.soi_kind.into(), SocketInfoKind::Un);
-    let socket = descriptors::socket(id)?.filter(is_unix).ok_or(io::ErrorKind::NotFound)?;
-    // SAFETY: the kind says which member the kernel wrote, and any bytes are an address.
-    let (peer, address) =
-        unsafe { (socket.soi_proto.pri_un.unsi_conn_so, socket.soi_proto.pri_un.unsi_addr.ua_sun.sun_path) };
-    let path = PathBuf::from(until_nul(&address));
+    let socket = descriptors::socket(id)?.ok_or(io::ErrorKind::NotFound)?;
+    let (peer, path) = peer_and_path(&socket).ok_or(io::ErrorKind::NotFound)?;
     // The kernel shows only the path that was bound. Zero, which no file has, says that it leads nowhere from here.
     let inode = || path.is_absolute().then(|| Meta::of(&path).ok()).flatten().map_or(0, |file| file.id.inode as u32);
     Ok(UnixSocket {
@@ -85,6 +87,30 @@ pub fn unix_socket(id: u64) -> io::Result<UnixSocket> {
         file: (!path.as_os_str().is_empty()).then(inode),
         peer: Some(peer).filter(|&peer| peer != 0),
     })
+}
+
+/// `None` unless it is a Unix socket.
+fn peer_and_path(socket: &SocketInfo) -> Option<(u64, PathBuf)> {
+    if !matches!(socket.soi_kind.into(), SocketInfoKind::Un) {
+        return None;
+    }
+    // SAFETY: the kind says which member the kernel wrote, and any bytes are an address.
+    let (peer, address) =
+        unsafe { (socket.soi_proto.pri_un.unsi_conn_so, socket.soi_proto.pri_un.unsi_addr.ua_sun.sun_path) };
+    Some((peer, PathBuf::from(until_nul(&address))))
+}
+
+/// The visible Unix sockets that were bound to an absolute path, each with that path.
+pub fn bound_sockets() -> io::Result<Vec<(u64, PathBuf)>> {
+    let mut bound: Vec<(u64, PathBuf)> = Vec::new();
+    for socket in readable_sockets(None)? {
+        let Some((_, path)) = peer_and_path(&socket).filter(|(_, path)| path.is_absolute()) else { continue };
+        // Both temp roots lie behind a symlink.
+        let is_private = path.starts_with("/tmp") || path.starts_with("/var");
+        let real = path.strip_prefix("/").ok().filter(|_| is_private).map(|rest| PathBuf::from("/private").join(rest));
+        bound.push((socket.soi_so, real.unwrap_or(path)));
+    }
+    Ok(bound)
 }
 
 /// The process that last used the socket at the other end.

@@ -74,6 +74,15 @@ pub fn program(pid: Pid) -> io::Result<PathBuf> {
     libproc::proc_pid::pidpath(pid.raw()).map(PathBuf::from).map_err(to_io)
 }
 
+/// Its program alone: its libraries are not looked for.
+pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    program(pid).map(|program| vec![program])
+}
+
+pub fn bytes_written(_pid: Pid) -> io::Result<u64> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process writes to a pipe"))
+}
+
 /// The real user id.
 pub fn user(pid: Pid) -> io::Result<u32> {
     Ok(record(pid)?.kp_eproc.e_pcred.p_ruid)
