@@ -306,6 +306,34 @@ fn jobs_that_connect_one_after_another_keep_a_detached_browser() {
 }
 
 #[test]
+fn a_listening_driver_with_its_browser_on_a_pipe_must_be_seen_idle() {
+    as_root(|w| {
+        w.configure("min_age = '4s'\nsources.strays = 'reap'");
+        w.sh("setsid -f chromedriver --port=9515 >/dev/null 2>&1");
+        eventually("it listens", || w.sh("ss -Hltn").contains(":9515"));
+        // A reset leaves no trace, as if the minute for which the kernel keeps one had passed.
+        let client = "import http.client, json, socket, struct, sys
+driver = http.client.HTTPConnection('127.0.0.1', 9515); driver.connect()
+driver.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+driver.request('POST', '/session' + sys.argv[1], sys.argv[2])
+print(json.load(driver.getresponse())['value']['sessionId'], end='')";
+        let post = |path: &str, body: Value| {
+            let output = w.command("python3").args(["-c", client, path, &body.to_string()]).output().unwrap();
+            assert!(output.status.success(), "{}", stderr(&output));
+            stdout(&output)
+        };
+        let options = json!({"args": ["--headless=new", "--no-sandbox", "--remote-debugging-pipe"]});
+        let session = post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}}));
+        for _ in 0..2 {
+            std::thread::sleep(Duration::from_secs(4));
+            post(&format!("/{session}/execute/sync"), json!({"script": "return {sessionId: 1}", "args": []}));
+            w.json(&[]).assert(&["keep too_young none"]);
+        }
+        eventually("it is reaped", || w.json(&[]).all() == [STRAY]);
+    });
+}
+
+#[test]
 fn the_artifacts_of_a_playwright_that_has_renamed_itself_stay() {
     as_root(|w| {
         w.configure(EAGER);

@@ -1,20 +1,18 @@
 //! Automation Chromiums and temp profiles that no record speaks of.
 
+mod disuse;
 mod drivers;
 mod folders;
 mod sides;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::browsers::Browser;
-use super::daemons::{LINGERING, has_just_had_a_client};
-use super::{Context, PROCESSES, Survey, daemons};
+use super::{Context, PROCESSES, Survey};
 use crate::chromium::{command, profile};
-use crate::launch::{Clients, Command, Evidence, Finding, Launch, Measure, Owner, Reason};
+use crate::launch::{Clients, Command, Evidence, Finding, Launch, Owner, Reason};
 use crate::os::fs::{Entry, FileId, Root};
-use crate::os::net::{self};
 use crate::os::process::{Fingerprint, Stat};
 use drivers::Chain;
 
@@ -114,16 +112,9 @@ fn describe(chain: &Chain, group: &[&Browser], all: &[Browser], context: &Contex
     let can_ripen =
         launch.objection.as_ref().is_none_or(|why| !matches!(why.reason, Reason::PartialMatch | Reason::Visible));
     if launch.owners.is_empty() && can_ripen {
-        let youngest = group.iter().map(|browser| browser.process.start.elapsed()).min().unwrap_or_default();
-        let passed = chain.links.iter().map(|driver| silent_for(driver, context)).fold(youngest, Duration::min);
-        let servers = chain.links.iter().chain(group.iter().map(|browser| &browser.process));
-        let had_a_client = servers.into_iter().any(|server| has_just_had_a_client(server, context));
-        launch.wait_for(
-            context.settings.min_age,
-            if had_a_client { passed.min(LINGERING) } else { passed },
-            Measure::SinceLastClient { had_one: had_a_client && context.settings.min_age > LINGERING },
-            Reason::TooYoung.because("it was started, driven or connected to too recently"),
-        );
+        let (passed, measure) = disuse::of(chain, group, context);
+        let until_then = Reason::TooYoung.because("it was started, driven or connected to too recently");
+        launch.wait_for(context.settings.min_age, passed, measure, until_then);
     }
     launch
 }
@@ -136,13 +127,4 @@ fn check_fit(browser: &Browser) -> Result<(), Finding> {
         return Err(Reason::PartialMatch.because("what drove it is gone, but its profile is no known tool's"));
     }
     Ok(())
-}
-
-/// A WebDriver client may connect for each command. Each makes the driver write to its browser.
-fn silent_for(driver: &Stat, context: &Context) -> Duration {
-    let Ok(connections) = daemons::connections(driver, context) else { return Duration::ZERO };
-    let silences = connections
-        .iter()
-        .map(|connection| net::tcp_traffic(connection).map_or(Duration::ZERO, |traffic| traffic.silent_for));
-    silences.min().unwrap_or(Duration::MAX)
 }
