@@ -305,31 +305,60 @@ fn jobs_that_connect_one_after_another_keep_a_detached_browser() {
     });
 }
 
-#[test]
-fn a_listening_driver_with_its_browser_on_a_pipe_must_be_seen_idle() {
-    as_root(|w| {
-        w.configure("min_age = '4s'\nsources.strays = 'reap'");
-        w.sh("setsid -f chromedriver --port=9515 >/dev/null 2>&1");
-        eventually("it listens", || w.sh("ss -Hltn").contains(":9515"));
-        // A reset leaves no trace, as if the minute for which the kernel keeps one had passed.
-        let client = "import http.client, json, socket, struct, sys
+/// A detached chromedriver, for which `min_age` is four seconds.
+fn start_chromedriver(w: &World) {
+    w.configure("min_age = '4s'\nsources.strays = 'reap'");
+    w.sh("setsid -f chromedriver --port=9515 >/dev/null 2>&1");
+    eventually("it listens", || w.sh("ss -Hltn").contains(":9515"));
+}
+
+fn post_to_chromedriver(w: &World, path: &str, body: Value) -> String {
+    // A reset leaves no trace, as if the minute for which the kernel keeps one had passed.
+    let client = "import http.client, json, socket, struct, sys
 driver = http.client.HTTPConnection('127.0.0.1', 9515); driver.connect()
 driver.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
 driver.request('POST', '/session' + sys.argv[1], sys.argv[2])
 print(json.load(driver.getresponse())['value']['sessionId'], end='')";
-        let post = |path: &str, body: Value| {
-            let output = w.command("python3").args(["-c", client, path, &body.to_string()]).output().unwrap();
-            assert!(output.status.success(), "{}", stderr(&output));
-            stdout(&output)
-        };
-        let options = json!({"args": ["--headless=new", "--no-sandbox", "--remote-debugging-pipe"]});
-        let session = post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}}));
+    let output = w.command("python3").args(["-c", client, path, &body.to_string()]).output().unwrap();
+    assert!(output.status.success(), "{}", stderr(&output));
+    stdout(&output)
+}
+
+fn webdriver_session(w: &World, debugging: &str) -> String {
+    let options = json!({"args": ["--headless=new", "--no-sandbox", debugging]});
+    post_to_chromedriver(w, "", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}}))
+}
+
+#[test]
+fn a_listening_driver_with_its_browser_on_a_pipe_must_be_seen_idle() {
+    as_root(|w| {
+        start_chromedriver(w);
+        let session = webdriver_session(w, "--remote-debugging-pipe");
         for _ in 0..2 {
             std::thread::sleep(Duration::from_secs(4));
-            post(&format!("/{session}/execute/sync"), json!({"script": "return {sessionId: 1}", "args": []}));
+            let command = json!({"script": "return {sessionId: 1}", "args": []});
+            post_to_chromedriver(w, &format!("/{session}/execute/sync"), command);
             w.json(&[]).assert(&["keep too_young none"]);
         }
         eventually("it is reaped", || w.json(&[]).all() == [STRAY]);
+    });
+}
+
+#[test]
+fn a_quiet_pipe_says_nothing_of_a_second_browser_on_a_port() {
+    as_root(|w| {
+        start_chromedriver(w);
+        webdriver_session(w, "--remote-debugging-pipe");
+        webdriver_session(w, "--remote-debugging-port=9222");
+        let verdict = || said(w.json(&[]).launches().iter().find(|launch| launch["kind"] == "browser").unwrap());
+        let job = w.idler("connect=127.0.0.1:9222");
+        for _ in 0..2 {
+            assert_eq!(verdict(), "keep client_connected none");
+            std::thread::sleep(Duration::from_secs(4));
+        }
+        assert_eq!(verdict(), "keep client_connected none");
+        job.kill();
+        assert_eq!(verdict(), "keep too_young none");
     });
 }
 

@@ -17,7 +17,9 @@ pub fn of(chain: &Chain, group: &[&Browser], context: &Context) -> (Duration, Me
     if is_on_a_pipe && chain.links.iter().any(|driver| may_listen(driver, context)) {
         // The kernel does not say when a pipe was last written to, so sweeps have to see the count stand still.
         let written: Option<u64> = chain.links.iter().map(|driver| process::bytes_written(driver.pid).ok()).sum();
-        return (Duration::ZERO, written.map_or(Measure::Given, Measure::Counter));
+        // It says nothing of jobs that connect to a browser's own port.
+        let has_a_port = group.iter().any(|browser| browser.argv.has(command::DEBUGGING_PORT));
+        return (Duration::ZERO, written.filter(|_| !has_a_port).map_or(Measure::Given, Measure::Counter));
     }
     let youngest = group.iter().map(|browser| browser.process.start.elapsed()).min().unwrap_or_default();
     let passed = chain.links.iter().map(|driver| silent_for(driver, context)).fold(youngest, Duration::min);
