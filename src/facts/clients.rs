@@ -31,22 +31,17 @@ impl Port {
 }
 
 /// A member that could listen: any but Chromium's helpers and crash handlers.
-pub type Server<'a> = (&'a Stat, Argv);
-
-/// The ports that the launch listens on.
-pub fn ports(launch: &Launch, servers: &[Server<'_>], census: &Census) -> Fact<Vec<Port>> {
-    let mut ports: Vec<Port> = Vec::new();
-    for (member, argv) in servers {
-        ports.extend(ports_of(member, argv, launch, &census.snapshot)?);
-    }
-    Ok(ports)
+pub struct Server<'a> {
+    pub process: &'a Stat,
+    pub argv: Argv,
+    pub ports: Vec<Port>,
 }
 
 pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Census) -> Fact<Vec<Outsider>> {
     // Any member's port counts: a driver or a relay may stand in front of the browser's.
     let heeded = match launch.clients {
         Clients::Ignored => false,
-        Clients::DevTools => servers.iter().any(|(_, argv)| command::is_debuggable(argv)),
+        Clients::DevTools => servers.iter().any(|server| command::is_debuggable(&server.argv)),
         Clients::Ports | Clients::Sockets => true,
     };
     if !heeded {
@@ -59,12 +54,9 @@ pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Cen
         clients.extend(outside.map(|&holder| Outsider::new(Some(holder), &does)));
         clients.extend(holders.is_empty().then(|| Outsider::new(None, &does)));
     };
-    for (member, argv) in servers {
-        let is_named = launch.named_processes().any(|named| named == member.fingerprint());
+    for Server { process: member, argv, ports } in servers {
         // To root without capabilities, every service's port looks like the member's: sshd's clients are not its.
-        let ports =
-            ports_of(member, argv, launch, snapshot)?.into_iter().filter(|port| port.is_sure || host::uid() != 0);
-        for Port { number: port, host, .. } in ports {
+        for &Port { number: port, host, .. } in ports.iter().filter(|port| port.is_sure || host::uid() != 0) {
             let sockets = snapshot.tcp_sockets(member.pid)?;
             let is_served =
                 |socket: &&TcpSocket| socket.local.port() == port && host.is_none_or(|host| host == socket.local.ip());
@@ -77,18 +69,8 @@ pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Cen
             }
         }
         if !command::is_debuggable(argv) && launch.clients != Clients::Ports {
-            // Any other member may be an agent that hides its sockets, or a display for sandboxed helpers.
-            let is_served_by_it = is_named && launch.clients == Clients::Sockets;
-            let sockets = match unix::sockets_of(member.pid) {
-                Err(error) if !is_served_by_it && !is_exhaustion(&error) => Vec::new(),
-                sockets => sockets
-                    .map_err(|error| Unknown::reading(format_args!("the sockets of process {}", member.pid), error))?,
-            };
-            for peer in sockets.iter().filter(|socket| socket.file.is_some()).filter_map(|socket| socket.peer) {
-                let holders = snapshot.holders(Channel::Socket(peer))?;
-                if is_served_by_it || !holders.is_empty() {
-                    add(holders, "is connected to its socket".to_owned());
-                }
+            for holders in socket_clients(member, launch, snapshot)? {
+                add(holders, "is connected to its socket".to_owned());
             }
         }
         if argv.has(command::DEBUGGING_PIPE)
@@ -100,11 +82,30 @@ pub fn of(launch: &Launch, family: &Family, servers: &[Server<'_>], census: &Cen
     Ok(clients)
 }
 
-pub fn servers(family: &Family) -> Fact<Vec<Server<'_>>> {
+/// The holders of each connection to one of the member's Unix sockets.
+fn socket_clients<'a>(member: &Stat, launch: &Launch, snapshot: &'a Snapshot) -> Fact<Vec<&'a [Pid]>> {
+    // Any other member may be an agent that hides its sockets, or a display for sandboxed helpers.
+    let is_served_by_it =
+        launch.clients == Clients::Sockets && launch.named_processes().any(|named| named == member.fingerprint());
+    let sockets = match unix::sockets_of(member.pid) {
+        Ok(sockets) => sockets,
+        Err(error) if !is_served_by_it && !is_exhaustion(&error) => Vec::new(),
+        Err(error) => return Err(Unknown::reading(format_args!("the sockets of process {}", member.pid), error)),
+    };
+    let peers = sockets.iter().filter(|socket| socket.file.is_some()).filter_map(|socket| socket.peer);
+    let mut clients: Vec<&[Pid]> = peers.map(|peer| snapshot.holders(Channel::Socket(peer))).collect::<Fact<_>>()?;
+    clients.retain(|holders| is_served_by_it || !holders.is_empty());
+    Ok(clients)
+}
+
+pub fn servers<'a>(launch: &Launch, family: &'a Family, census: &Census) -> Fact<Vec<Server<'a>>> {
     let mut servers: Vec<Server<'_>> = Vec::new();
     for member in family.members.iter().filter(|member| !command::is_crash_handler(&member.name)) {
         match process::argv(member.pid) {
-            Ok(argv) if !command::is_surely_a_helper(&argv) => servers.push((member, argv)),
+            Ok(argv) if !command::is_surely_a_helper(&argv) => {
+                let ports = ports_of(member, &argv, launch, &census.snapshot)?;
+                servers.push(Server { process: member, argv, ports });
+            }
             Err(error) if is_exhaustion(&error) => return Err(Unknown::reading("a command line", error)),
             _ => {}
         }
@@ -117,8 +118,8 @@ fn ports_of(member: &Stat, argv: &Argv, launch: &Launch, snapshot: &Snapshot) ->
     let is_recorded_browser = is_main && launch.main.iter().any(|main| matches!(main.command, Command::Profile));
     let announced = || profile::devtools_port(&launch.folders.first()?.open().ok()??);
     let declared = command::fixed_port(argv).or_else(|| is_main.then(announced).flatten());
-    let listening = match snapshot.tcp_sockets_of(member.pid)? {
-        Some(sockets) => sockets.iter().filter(|socket| socket.state == TcpState::Listening).map(Port::of).collect(),
+    let listening = match snapshot.tcp_listeners_of(member.pid)? {
+        Some(listeners) => listeners.iter().map(Port::of).collect(),
         // A process that is exiting has neither descriptors nor a command line.
         None if !process::argv(member.pid).is_ok_and(|argv| !argv.is_empty()) => Vec::new(),
         None if declared.is_none()

@@ -96,13 +96,13 @@ impl Facts {
         };
         self.family = Family::of(launch, main, noted, census);
         let Ok(family) = &self.family else { return self };
-        let servers = match clients::servers(family) {
+        let servers = match clients::servers(launch, family, census) {
             Ok(servers) => servers,
             Err(unknown) => return Self { ports: Err(unknown), ..self },
         };
-        self.ports = clients::ports(launch, &servers, census);
+        self.ports = Ok(servers.iter().flat_map(|server| &server.ports).copied().collect());
         self.clients = clients::of(launch, family, &servers, census);
-        let profiles = servers.iter().flat_map(|(member, argv)| command::profile_of(member.pid, argv));
+        let profiles = servers.iter().flat_map(|server| command::profile_of(server.process.pid, &server.argv));
         self.profiles = Ok(profiles.map(|profile| profile.path).collect());
         let has_only_files = family.members.is_empty() && launch.remotes.is_empty();
         self.users = if has_only_files { users_of(launch, census) } else { Ok(Vec::new()) };

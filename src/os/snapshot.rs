@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::net::TcpSocket;
+use super::net::{TcpSocket, TcpState};
 use super::process::{self, Channel, Pid, Stat};
 use super::{Fact, Unknown, host, is_exhaustion, patience, platform};
 
@@ -154,6 +154,12 @@ impl Snapshot {
                 .cloned()
                 .collect(),
         ))
+    }
+
+    /// Those of them on which it listens.
+    pub fn tcp_listeners_of(&self, pid: Pid) -> Fact<Option<Vec<TcpSocket>>> {
+        let is_listening = |socket: &TcpSocket| socket.state == TcpState::Listening;
+        Ok(self.tcp_sockets_of(pid)?.map(|sockets| sockets.into_iter().filter(is_listening).collect()))
     }
 
     /// This user's live processes whose short name passes `wanted`. A name only says where to look.

@@ -66,9 +66,8 @@ pub fn connecting_hides_nothing(session: &Session) -> bool {
 
 /// Whether a connection to one of its ports was closed within [`LINGERING`].
 pub fn has_just_had_a_client(server: &Stat, context: &Context) -> bool {
-    let own = context.snapshot.tcp_sockets_of(server.pid).ok().flatten().unwrap_or_default();
-    let ports: Vec<u16> =
-        own.iter().filter(|socket| socket.state == TcpState::Listening).map(|socket| socket.local.port()).collect();
+    let listeners = context.snapshot.tcp_listeners_of(server.pid).ok().flatten().unwrap_or_default();
+    let ports: Vec<u16> = listeners.iter().map(|socket| socket.local.port()).collect();
     let was_to_it = |socket: &TcpSocket| {
         socket.state == TcpState::JustClosed
             && (ports.contains(&socket.local.port()) || ports.contains(&socket.remote.port()))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::drivers::Chain;
 use crate::chromium::command;
 use crate::launch::Measure;
-use crate::os::net::{self, TcpState};
+use crate::os::net;
 use crate::os::process::{self, Stat};
 use crate::sources::Context;
 use crate::sources::browsers::Browser;
@@ -32,8 +32,7 @@ pub fn of(chain: &Chain, group: &[&Browser], context: &Context) -> (Duration, Me
 }
 
 fn may_listen(driver: &Stat, context: &Context) -> bool {
-    let sockets = context.snapshot.tcp_sockets_of(driver.pid).ok().flatten();
-    sockets.is_none_or(|sockets| sockets.iter().any(|socket| socket.state == TcpState::Listening))
+    context.snapshot.tcp_listeners_of(driver.pid).ok().flatten().is_none_or(|listeners| !listeners.is_empty())
 }
 
 /// A WebDriver client may connect for each command. Each makes the driver write to its browser.
