@@ -209,13 +209,10 @@ fn a_protected_port_or_path() {
 #[test]
 fn a_launch_that_reaper_itself_runs_in() {
     as_each_user(|w| {
-        let dir = ephemeral_dir(&w.hermes(), w.dead());
         let script = "echo $$; until [ -e /tmp/go ]; do sleep 0.01; done; reaper --json >/tmp/draft; mv /tmp/draft /tmp/said; sleep 600";
-        let shell =
-            Proc::announced_by(w.command("bash").args(["-c", script, &format!("--user-data-dir={}", dir.display())]));
-        let leak = Leak::record(&w.hermes(), w.dead(), shell, dir);
+        let leak = w.scripted_orphan(script);
         write("/tmp/go", "");
-        eventually("the sweep has ended", || exists("/tmp/said") || !shell.is_alive());
+        eventually("the sweep has ended", || exists("/tmp/said") || !leak.browser.is_alive());
         assert!(leak.is_untouched() && fs::read_to_string("/tmp/said").unwrap().contains("\"protected\""));
     });
 }
@@ -223,11 +220,8 @@ fn a_launch_that_reaper_itself_runs_in() {
 #[test]
 fn a_client_of_a_relay_in_the_launch_but_not_one_of_a_neighbour_on_the_same_port() {
     as_each_user(|w| {
-        let dir = ephemeral_dir(&w.hermes(), w.dead());
         let script = "STANDIN_HABITS=attached,listen=127.0.0.1:9001 standin >/dev/null & until ss -Htln | grep -q 9001; do :; done; echo $$; wait";
-        let wrapper =
-            Proc::announced_by(w.command("bash").args(["-c", script, &format!("--user-data-dir={}", dir.display())]));
-        let (relayed, beside) = (Leak::record(&w.hermes(), w.dead(), wrapper, dir), w.orphan("listen=[::1]:9001"));
+        let (relayed, beside) = (w.scripted_orphan(script), w.orphan("listen=[::1]:9001"));
         w.idler("connect=127.0.0.1:9001");
         w.sweep(&[]).assert(&[CONNECTED, REAPED]);
         assert!(relayed.is_untouched() && beside.is_gone());

@@ -53,12 +53,9 @@ fn another_users_process() {
 #[test]
 fn another_users_child_is_not_signalled_even_by_root() {
     as_root(|w| {
-        let dir = ephemeral_dir(&w.hermes(), w.dead());
         let script = "setpriv --reuid 1001 sh -c 'echo $PPID; exec sleep 600' & wait";
-        let shell =
-            Proc::announced_by(w.command("bash").args(["-c", script, &format!("--user-data-dir={}", dir.display())]));
+        let shell = w.scripted_orphan(script).browser;
         let theirs = shell.children()[0];
-        Leak::record(&w.hermes(), w.dead(), shell, dir);
         let report = w.json(&["--grace", "100ms"]);
         assert!(report.code == 1 && report.to_string().contains("belongs to another user"), "{report}");
         assert!(theirs.is_alive() && !shell.is_alive());

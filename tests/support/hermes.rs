@@ -129,6 +129,14 @@ impl World {
         self.launch_in(&self.hermes(), self.dead(), habits)
     }
 
+    /// An orphan whose browser is a shell script, which must print its pid.
+    pub fn scripted_orphan(&self, script: &str) -> Leak {
+        let dir = ephemeral_dir(&self.hermes(), self.dead());
+        let profile = format!("--user-data-dir={}", dir.display());
+        let shell = Proc::announced_by(self.command("bash").args(["-c", script, &profile]));
+        Leak::record(&self.hermes(), self.dead(), shell, dir)
+    }
+
     /// A record and a folder whose owner and browser are dead.
     pub fn litter(&self) -> Leak {
         let leak = self.orphan("");
