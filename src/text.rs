@@ -1,22 +1,14 @@
 //! Text in and out: decoding files as people save them, and wording numbers and outside text for people.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
 /// UTF-8, with or without a BOM, or UTF-16 with one.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, []) = body.as_chunks::<2>() else { return None };
-        char::decode_utf16(units.iter().map(|&pair| unit(pair))).collect::<Result<String, _>>().ok().map(Cow::Owned)
-    };
-    match bytes {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, body @ ..] | body => std::str::from_utf8(body).ok().map(Cow::Borrowed),
-    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then_some(text)
 }
 
 /// `text` with every character that could steer a terminal or break a line written as an escape.
@@ -45,10 +37,7 @@ pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) 
 
 /// The first `digits` hex digits of the SHA-256 of `bytes`.
 pub fn digest(bytes: &[u8], digits: usize) -> String {
-    Sha256::digest(bytes).iter().take(digits / 2).fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(&Sha256::digest(bytes)[..digits / 2])
 }
 
 pub fn bytes(count: u64) -> String {

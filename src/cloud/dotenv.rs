@@ -3,14 +3,11 @@
 
 use std::collections::HashMap;
 
-use crate::text;
-
 const LONGEST_VALUE: usize = 16 * 1024;
 
-/// A line that makes no sense is skipped. Bytes that are no Unicode are Latin-1.
+/// A line that makes no sense is skipped. Without a BOM the file is read as Latin-1, which never fails; keys are ASCII.
 pub fn parse(bytes: &[u8]) -> HashMap<String, String> {
-    let latin1 = || bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).iter().map(|&byte| char::from(byte)).collect();
-    let source = text::decode(bytes).map_or_else(latin1, String::from).replace("\r\n", "\n").replace('\r', "\n");
+    let source = encoding_rs::WINDOWS_1252.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
     let mut variables: HashMap<String, String> = HashMap::new();
     let mut rest = source.trim_start();
     while !rest.is_empty() {

@@ -82,10 +82,9 @@ pub fn cores() -> usize {
     *CORES
 }
 
-/// Bits that no other process can guess: the standard library seeds each hasher from the kernel.
+/// Bits that no other process can guess.
 pub fn random() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(0_u8)
+    getrandom::u64().expect("the kernel gives random bits")
 }
 
 /// Something that the kernel may lack, and what to do then.
