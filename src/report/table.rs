@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use tabled::settings::{Alignment, Padding, Style, object::Columns};
+use textwrap::{Options, WordSplitter, core::Word};
+use unicode_width::UnicodeWidthStr;
 
 use super::size_in_words;
 use super::terminal::{Colour, paint};
@@ -31,13 +33,8 @@ pub fn render(sweep: &Sweep, command: &str, user_home: &Path) -> String {
     lines.extend(summary(sweep).iter().flat_map(|line| wrap(line, WIDTH)));
     if sweep.cases.iter().all(|case| case.outcome == Outcome::None) {
         let places: Vec<String> = sweep.looked.iter().map(|path| short(path)).collect();
-        lines.extend(wrap(
-            &format!(
-                "Looked in: {}",
-                if places.is_empty() { "nothing; every source is off".to_owned() } else { places.join(", ") }
-            ),
-            WIDTH,
-        ));
+        let places = if places.is_empty() { "nothing; every source is off".to_owned() } else { places.join(", ") };
+        lines.extend(wrap(&format!("Looked in: {places}"), WIDTH));
     }
     let reporting: BTreeSet<&str> =
         sweep.cases.iter().filter(|case| case.outcome == Outcome::Reported).map(|case| case.launch.source).collect();
@@ -75,22 +72,17 @@ fn rows(sweep: &Sweep, user_home: &Path) -> Vec<String> {
     let mut cases: Vec<&Case> = sweep.cases.iter().collect();
     cases.sort_by_key(|case| case.ruling.verdict);
     let header = ["VERDICT", "PROFILE", "PID", "AGE", "MEMORY", "DISK"].map(str::to_owned);
-    let cells: Vec<[String; 6]> = cases.iter().map(|case| cells(case)).collect();
-    let widths: [usize; 6] =
-        std::array::from_fn(|column| cells.iter().chain([&header]).map(|row| row[column].width()).max().unwrap_or(0));
-    let indent = widths.iter().sum::<usize>() + 2 * widths.len();
-    let lead = |row: &[String; 6], colour: Colour| -> String {
-        let pad = |column: usize| " ".repeat(widths[column] - row[column].width());
-        let figures: String = (2..6).map(|column| format!("{}{}  ", pad(column), row[column])).collect();
-        format!("{}{}  {}{}  {figures}", paint(&row[0], colour), pad(0), row[1], pad(1))
+    let mut table: tabled::Table = [header].into_iter().chain(cases.iter().copied().map(cells)).collect();
+    table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(2..), Alignment::right());
+    // The reasons get the width that the other columns leave.
+    let indent = table.total_width();
+    let reasons = cases.iter().map(|case| (wrap(&reason(case, user_home), WIDTH - indent), colour(case)));
+    let reasons = [(vec!["REASON".to_owned()], Colour::Dim)].into_iter().chain(reasons);
+    let complete = |(row, (reason, colour)): (&str, (Vec<String>, Colour))| {
+        let (verdict, rest) = row.split_once(' ').unwrap_or_default();
+        format!("{} {rest}{}", paint(verdict, colour), reason.join(&format!("\n{:indent$}", "")))
     };
-    let mut lines = vec![format!("{}REASON", lead(&header, Colour::Dim))];
-    for (case, row) in cases.iter().zip(&cells) {
-        for (index, line) in wrap(&reason(case, user_home), WIDTH - indent).into_iter().enumerate() {
-            lines.push(if index == 0 { lead(row, colour(case)) } else { " ".repeat(indent) } + &line);
-        }
-    }
-    lines
+    table.to_string().lines().zip(reasons).map(complete).collect()
 }
 
 fn cells(case: &Case) -> [String; 6] {
@@ -103,14 +95,10 @@ fn cells(case: &Case) -> [String; 6] {
     };
     let home = case.launch.home.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
     let profile = printable(home.as_deref().unwrap_or(case.launch.source));
-    let profile = if profile.width() > WIDEST_PROFILE {
-        format!("{}…", split_at_width(&profile, WIDEST_PROFILE - 1).0)
-    } else {
-        profile
-    };
+    let cut = Word::from(&profile).break_apart(WIDEST_PROFILE - 1).next().filter(|_| profile.width() > WIDEST_PROFILE);
     [
         verdict.to_owned(),
-        profile,
+        cut.map_or_else(|| profile.clone(), |start| format!("{}…", start.word)),
         or_dash(case.launch.pid.map(|pid| pid.to_string())),
         or_dash(case.age().map(text::span)),
         amount(case.size.map(|size| size.memory)),
@@ -156,28 +144,7 @@ fn summary(sweep: &Sweep) -> Vec<String> {
 
 /// Breaks `words` into printable lines of at most `width` columns.
 pub fn wrap(words: &str, width: usize) -> Vec<String> {
-    let words = printable(words);
-    let mut rest = words.as_str();
-    let mut lines: Vec<String> = Vec::new();
-    while rest.width() > width {
-        let (fits, _) = split_at_width(rest, width);
-        let end = if rest[fits.len()..].starts_with(' ') {
-            fits.len()
-        } else {
-            fits.rfind(' ').filter(|&space| space > 0).unwrap_or(fits.len())
-        };
-        lines.push(rest[..end].to_owned());
-        rest = rest[end..].trim_start_matches(' ');
-    }
-    lines.push(rest.to_owned());
-    lines
-}
-
-fn split_at_width(words: &str, width: usize) -> (&str, &str) {
-    let mut used = 0;
-    let overflows = |&(_, c): &(usize, char)| {
-        used += c.width().unwrap_or(0);
-        used > width
-    };
-    words.split_at(words.char_indices().find(overflows).map_or(words.len(), |(at, _)| at))
+    // A path or a flag is not broken at its hyphens.
+    let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(words), options).into_iter().map(String::from).collect()
 }
