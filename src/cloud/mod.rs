@@ -63,8 +63,7 @@ static PROVIDERS: [Provider; 3] = [
 ];
 
 /// `PROVIDER:ID`
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
 pub struct Session {
     provider: &'static Provider,
     id: String,
@@ -93,20 +92,6 @@ impl FromStr for Session {
             return Err("a session id has 1 to 256 printable characters, and is not just dots".to_owned());
         }
         Ok(Self { provider, id: id.to_owned() })
-    }
-}
-
-impl TryFrom<String> for Session {
-    type Error = String;
-
-    fn try_from(spelled: String) -> Result<Self, String> {
-        spelled.parse()
-    }
-}
-
-impl From<Session> for String {
-    fn from(session: Session) -> Self {
-        session.to_string()
     }
 }
 

@@ -46,17 +46,13 @@ pub fn release(remote: &Remote) -> Result<(), Trouble> {
     let (agent, began) = (ureq::Agent::new_with_config(config.build()), Instant::now());
     let mut attempt = 0;
     loop {
-        let (why, asked_pause) = match agent
-            .run(request.clone())
-            .map(|reply| (reply.status().as_u16(), retry_after(reply.headers())))
-        {
+        let reply = agent.run(request.clone()).map(|reply| (reply.status().as_u16(), retry_after(reply.headers())));
+        let (why, asked_pause) = match reply {
             Ok((200 | 201 | 204 | 404, _)) => return Ok(()),
             Ok((status @ (408 | 409 | 429 | 500..), pause)) => (format!("the provider answered HTTP {status}"), pause),
             Ok((status, _)) => {
-                return Err(trouble(
-                    format!("the provider answered HTTP {status} to the key from {}", remote.secrets.display()),
-                    false,
-                ));
+                let why = format!("the provider answered HTTP {status} to the key from {}", remote.secrets.display());
+                return Err(trouble(why, false));
             }
             Err(error) => (format!("the provider could not be reached: {error}"), None),
         };
@@ -119,19 +115,14 @@ fn read_secrets(path: &std::path::Path) -> std::io::Result<std::collections::Has
 }
 
 fn is_loopback(url: &Uri) -> bool {
-    url.host().is_some_and(|host| {
-        host == "localhost"
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-    })
+    let host = url.host().unwrap_or_default();
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
     let number = |name: &str, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
-    let date = || {
-        SystemTime::from(chrono::DateTime::parse_from_rfc2822(header("retry-after")?).ok()?)
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(date)
+    let date = header("retry-after").and_then(|date| chrono::DateTime::parse_from_rfc2822(date).ok());
+    let until_date = date.and_then(|date| SystemTime::from(date).duration_since(SystemTime::now()).ok());
+    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or(until_date)
 }

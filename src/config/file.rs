@@ -49,12 +49,12 @@ pub enum ConfigError {
 
 /// A config file's text, as it was when it was read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sheet {
+pub struct ConfigText {
     name: String,
     text: String,
 }
 
-impl Sheet {
+impl ConfigText {
     pub fn read_if_present(path: &Path) -> Result<Self, ConfigError> {
         use io::ErrorKind::{NotADirectory, NotFound};
         match Self::read(path) {

@@ -16,7 +16,7 @@ pub use values::{Policy, SourceName, Span, Tool};
 
 use crate::os::fs::{Dir, real_path};
 use crate::os::patience;
-use file::Sheet;
+use file::ConfigText;
 
 const HANDOVER: &str = "REAPER_WORKER_CONFIG";
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
@@ -41,7 +41,7 @@ pub struct Settings {
     /// This is one user's part of `--all-users`.
     pub is_worker: bool,
     /// The system's file, and the one that `--config` named.
-    operators: [Sheet; 2],
+    operator_files: [ConfigText; 2],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,10 +54,8 @@ pub struct Protect {
 impl Protect {
     /// The protected path that `path` is, lies in, or holds.
     pub fn covering(&self, path: &Path) -> Option<&Path> {
-        self.paths
-            .iter()
-            .map(PathBuf::as_path)
-            .find(|protected| path.starts_with(protected) || protected.starts_with(path))
+        let overlaps = |protected: &&Path| path.starts_with(protected) || protected.starts_with(path);
+        self.paths.iter().map(PathBuf::as_path).find(overlaps)
     }
 }
 
@@ -65,32 +63,29 @@ impl Settings {
     /// Reads the config files. `named` takes the place of the user's own.
     pub fn load(named: Option<&Path>, flags: Fragment) -> Result<Self, ConfigError> {
         let places = Places::from_environment()?;
-        let system = Sheet::read_if_present(Path::new(SYSTEM_FILE))?;
-        let user = named.map_or_else(|| Sheet::read_if_present(&places.config_file()), Sheet::read)?;
+        let system = ConfigText::read_if_present(Path::new(SYSTEM_FILE))?;
+        let user = named.map_or_else(|| ConfigText::read_if_present(&places.config_file()), ConfigText::read)?;
         let only_these_homes = flags.homes.is_some();
         let layers = [system.parse()?, user.parse()?, flags];
-        let operators = [system, if named.is_some() { user } else { Sheet::default() }];
-        Ok(layers.into_iter().fold(Self { operators, only_these_homes, ..Self::defaults(places) }, Self::under))
+        let operator_files = [system, if named.is_some() { user } else { ConfigText::default() }];
+        Ok(Self { operator_files, only_these_homes, ..layers.into_iter().fold(Self::defaults(places), Self::under) })
     }
 
     /// For one user's part of `--all-users`: that user's file, between the two that root has read and checked.
     pub fn load_as_worker(flags: Fragment) -> Result<Self, ConfigError> {
         let places = Places::from_environment()?;
-        let [system, named]: [Sheet; 2] =
-            std::env::var(HANDOVER).ok().and_then(|sheets| serde_json::from_str(&sheets).ok()).unwrap_or_default();
+        let [system, named]: [ConfigText; 2] =
+            std::env::var(HANDOVER).ok().and_then(|texts| serde_json::from_str(&texts).ok()).unwrap_or_default();
         // Many a system account may not enter its own home.
-        let user = if Dir::open(&places.home).is_ok() {
-            Sheet::read_if_present(&places.config_file())?
-        } else {
-            Sheet::default()
-        };
+        let may_enter = Dir::open(&places.home).is_ok();
+        let user = if may_enter { ConfigText::read_if_present(&places.config_file())? } else { ConfigText::default() };
         let layers = [system.parse()?, user.parse()?, named.parse()?, flags];
         Ok(Self { is_worker: true, metrics_file: None, ..layers.into_iter().fold(Self::defaults(places), Self::under) })
     }
 
     /// The variable through which a worker gets the operator's files, which its user may not be able to read.
     pub fn handover(&self) -> (&'static str, String) {
-        (HANDOVER, serde_json::to_string(&self.operators).unwrap_or_default())
+        (HANDOVER, serde_json::to_string(&self.operator_files).unwrap_or_default())
     }
 
     pub fn defaults(places: Places) -> Self {
@@ -107,7 +102,7 @@ impl Settings {
             protect: Protect::default(),
             tools: Vec::new(),
             is_worker: false,
-            operators: Default::default(),
+            operator_files: Default::default(),
             places,
         }
     }
@@ -131,9 +126,8 @@ impl Settings {
         self.protect.ports.extend(top.protect.ports.into_iter().map(u16::from));
         for path in top.protect.paths.into_iter().map(expand) {
             self.protect.paths.push(path.clone());
-            self.protect
-                .paths
-                .extend(patience::one(path.display().to_string(), patience::READING, move || real_path(&path)));
+            let resolved = patience::one(path.display().to_string(), patience::READING, move || real_path(&path));
+            self.protect.paths.extend(resolved);
         }
         self
     }

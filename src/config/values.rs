@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_with::DeserializeFromStr;
 
 /// What a sweep does with a source's orphans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -16,7 +17,7 @@ pub enum Policy {
     Reap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr)]
 pub struct SourceName(pub &'static str);
 
 impl SourceName {
@@ -42,12 +43,6 @@ impl FromStr for SourceName {
     }
 }
 
-impl<'de> Deserialize<'de> for SourceName {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-    }
-}
-
 impl Borrow<str> for SourceName {
     fn borrow(&self) -> &str {
         self.0
@@ -55,8 +50,7 @@ impl Borrow<str> for SourceName {
 }
 
 /// A duration such as `5s` or `1h 30m`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, DeserializeFromStr)]
 pub struct Span(pub Duration);
 
 impl FromStr for Span {
@@ -69,14 +63,6 @@ impl FromStr for Span {
             Ok(_) => Err("a duration may be at most ten years".to_owned()),
             Err(error) => Err(format!("not a duration such as \"5s\" or \"10m\": {error}")),
         }
-    }
-}
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(spelled: String) -> Result<Self, String> {
-        spelled.parse()
     }
 }
 
