@@ -29,16 +29,9 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
     }
     let service = if system { Service::for_system() } else { Service::for_user(&places) };
     let program = std::env::current_exe().map(|path| fs::real_path(&path)).map_err(Stop::failed)?;
-    let variables = CARRIED
-        .into_iter()
-        .chain(WHERE_TO_LOOK)
-        .filter(|_| !system)
-        .filter_map(|name| Some((name, places.variable(name)?.into_os_string())));
-    let invocation = Invocation {
-        program: program.clone().into_os_string(),
-        flags: common.repeat(),
-        variables: variables.collect(),
-    };
+    let carried = CARRIED.into_iter().chain(WHERE_TO_LOOK).filter(|_| !system);
+    let variables: Vec<_> = carried.filter_map(|name| Some((name, places.variable(name)?))).collect();
+    let invocation = Invocation::new(&program, &common.repeat(), &variables).map_err(Stop::usage)?;
     let files = service.files(&invocation).map_err(Stop::usage)?;
     match action {
         ServiceAction::Install if print => terminal::print(files[0].content.trim_end()),
@@ -52,7 +45,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
                     shell_word(&program)
                 )));
             }
-            files.iter().try_for_each(put)?;
+            files.iter().try_for_each(|file| tell("Wrote", file, write(file)))?;
             manage(&service, &service.activation(), "It is running; `reaper status` shows its sweeps.")?;
         }
         ServiceAction::Uninstall => {
@@ -62,26 +55,17 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
                 return Ok(0);
             }
             let stopped = manage(&service, &service.deactivation(), "It is stopped. The config and the ledger stay.");
-            present.into_iter().try_for_each(take_away)?;
-            let _ =
-                service.has_manager().then(|| service.forgetting().iter().try_for_each(|command| host::run(command)));
+            present.into_iter().try_for_each(|file| tell("Removed", file, fs::remove_own_file(&file.path)))?;
+            let _ = service.has_manager.then(|| service.reload.iter().try_for_each(|command| host::run(command)));
             stopped?;
         }
     }
     Ok(0)
 }
 
-fn put(file: &File) -> Result<(), Stop> {
-    let written = file
-        .path
-        .parent()
-        .map_or(Ok(()), fs::make_dir)
-        .and_then(|()| fs::write_atomically(&file.path, file.content.as_bytes(), 0o644));
-    tell("Wrote", file, written)
-}
-
-fn take_away(file: &File) -> Result<(), Stop> {
-    tell("Removed", file, fs::remove_own_file(&file.path))
+fn write(file: &File) -> io::Result<()> {
+    file.path.parent().map_or(Ok(()), fs::make_dir)?;
+    fs::write_atomically(&file.path, file.content.as_bytes(), 0o644)
 }
 
 fn tell(verb: &str, file: &File, done: io::Result<()>) -> Result<(), Stop> {
@@ -91,11 +75,9 @@ fn tell(verb: &str, file: &File, done: io::Result<()>) -> Result<(), Stop> {
 }
 
 fn manage(service: &Service, commands: &[Vec<String>], done: &str) -> Result<(), Stop> {
-    if !service.has_manager() {
-        terminal::print(format_args!(
-            "No service manager runs here. Where one does, run:\n  {}",
-            commands.iter().map(shell_line).collect::<Vec<String>>().join("\n  ")
-        ));
+    if !service.has_manager {
+        let lines: String = commands.iter().map(|command| format!("\n  {}", shell_line(command))).collect();
+        terminal::print(format_args!("No service manager runs here. Where one does, run:{lines}"));
         return Ok(());
     }
     commands.iter().try_for_each(|command| {

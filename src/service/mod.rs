@@ -3,8 +3,8 @@
 mod launchd;
 mod systemd;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use crate::config::Places;
 use crate::os::fs::Meta;
@@ -13,15 +13,25 @@ use crate::text;
 
 /// The service for one user, or for the system.
 pub struct Service {
-    manager: Box<dyn Manager>,
-    is_the_systems: bool,
+    /// `None` for the system's.
+    home: Option<PathBuf>,
+    /// The daemon's own file, as `reaper` installs it.
+    path: PathBuf,
+    /// The same, as a package installs it.
+    packaged: Option<PathBuf>,
+    pub has_manager: bool,
+    query: Command,
+    start: Vec<Command>,
+    stop: Command,
+    /// Makes the manager notice files that were written or removed.
+    pub reload: Vec<Command>,
 }
 
-/// How the service is to run `reaper`.
+/// How the service is to run `reaper`, in plain text.
 pub struct Invocation {
-    pub program: OsString,
-    pub flags: Vec<OsString>,
-    pub variables: Vec<(&'static str, OsString)>,
+    program: String,
+    flags: Vec<String>,
+    variables: Vec<(&'static str, String)>,
 }
 
 pub struct File {
@@ -29,91 +39,65 @@ pub struct File {
     pub content: String,
 }
 
-/// An [`Invocation`] that is known to be plain text.
-struct Words<'a> {
-    program: &'a str,
-    flags: Vec<&'a str>,
-    variables: Vec<(&'static str, &'a str)>,
-}
+type Command = Vec<String>;
 
-type Commands = Vec<Vec<String>>;
-
-trait Manager {
-    /// The daemon's own file comes first.
-    fn files(&self, words: &Words<'_>) -> Result<Vec<File>, String>;
-    /// Where it is when it is installed, by `reaper` or by a package.
-    fn places(&self) -> Vec<PathBuf>;
-    fn is_running(&self) -> bool;
-    fn query(&self) -> Vec<String>;
-    fn activation(&self) -> Commands;
-    fn deactivation(&self) -> Commands;
-    fn forgetting(&self) -> Commands;
-}
+const IS_LAUNCHD: bool = cfg!(target_os = "macos");
 
 impl Service {
     pub fn for_user(places: &Places) -> Self {
-        Self::of(Some(places))
+        if IS_LAUNCHD { launchd::service(Some(&places.home)) } else { systemd::service(Some(places)) }
     }
 
     pub fn for_system() -> Self {
-        Self::of(None)
+        if IS_LAUNCHD { launchd::service(None) } else { systemd::service(None) }
     }
 
-    fn of(user: Option<&Places>) -> Self {
-        let manager: Box<dyn Manager> = if cfg!(target_os = "macos") {
-            Box::new(launchd::Launchd::new(user))
-        } else {
-            Box::new(systemd::Systemd::new(user))
-        };
-        Self { manager, is_the_systems: user.is_none() }
-    }
-
+    /// The daemon's own file comes first.
     pub fn files(&self, invocation: &Invocation) -> Result<Vec<File>, String> {
-        fn plain(word: &OsString) -> Result<&str, String> {
-            let text = word.to_str().filter(|text| !text.contains(char::is_control));
-            text.ok_or_else(|| {
-                format!("{} cannot be written into a service file: it is not plain text", word.display())
-            })
-        }
-        self.manager.files(&Words {
-            program: plain(&invocation.program)?,
-            flags: invocation.flags.iter().map(plain).collect::<Result<_, _>>()?,
-            variables: invocation
-                .variables
-                .iter()
-                .map(|(name, value)| Ok((*name, plain(value)?)))
-                .collect::<Result<_, String>>()?,
-        })
+        if IS_LAUNCHD { launchd::files(self, invocation) } else { systemd::files(self, invocation) }
     }
 
     pub fn is_installed(&self) -> bool {
-        self.manager.places().iter().any(|path| Meta::of(path).is_ok())
-    }
-
-    pub fn has_manager(&self) -> bool {
-        self.manager.is_running()
+        self.packaged.iter().chain([&self.path]).any(|path| Meta::of(path).is_ok())
     }
 
     pub fn is_active(&self) -> bool {
-        self.has_manager() && host::run(&self.manager.query()).is_ok()
+        self.has_manager && host::run(&self.query).is_ok()
     }
 
-    pub fn activation(&self) -> Commands {
-        self.manager.activation()
+    /// launchd reads a plist only when it is bootstrapped, and refuses to do that twice.
+    pub fn activation(&self) -> Vec<Command> {
+        let first = if IS_LAUNCHD { self.deactivation() } else { self.reload.clone() };
+        [first, self.start.clone()].concat()
     }
 
-    pub fn deactivation(&self) -> Commands {
-        self.manager.deactivation()
-    }
-
-    /// To run once the files are gone.
-    pub fn forgetting(&self) -> Commands {
-        self.manager.forgetting()
+    /// launchd refuses to stop what it has not loaded.
+    pub fn deactivation(&self) -> Vec<Command> {
+        if IS_LAUNCHD && !self.is_active() { Vec::new() } else { vec![self.stop.clone()] }
     }
 
     pub fn start_command(&self) -> String {
-        let sudo = if self.is_the_systems && host::uid() != 0 { "sudo " } else { "" };
-        let spelled = |command: &Vec<String>| format!("{sudo}{}", text::shell_line(command));
+        let sudo = if self.home.is_none() && host::uid() != 0 { "sudo " } else { "" };
+        let spelled = |command: &Command| format!("{sudo}{}", text::shell_line(command));
         self.activation().iter().map(spelled).collect::<Vec<String>>().join(" && ")
     }
+}
+
+impl Invocation {
+    pub fn new(program: &Path, flags: &[OsString], variables: &[(&'static str, PathBuf)]) -> Result<Self, String> {
+        let plain = |word: &OsStr| match word.to_str() {
+            Some(text) if !text.contains(char::is_control) => Ok(text.to_owned()),
+            _ => Err(format!("{} cannot be written into a service file: it is not plain text", word.display())),
+        };
+        let variables = variables.iter().map(|(name, value)| Ok((*name, plain(value.as_os_str())?)));
+        Ok(Self {
+            program: plain(program.as_os_str())?,
+            flags: flags.iter().map(|flag| plain(flag)).collect::<Result<_, _>>()?,
+            variables: variables.collect::<Result<_, String>>()?,
+        })
+    }
+}
+
+fn command(words: &[&str]) -> Command {
+    words.iter().copied().map(String::from).collect()
 }

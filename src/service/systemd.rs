@@ -1,104 +1,60 @@
 //! The units under `systemd/`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{Commands, File, Manager, Words};
+use super::{File, Invocation, Service, command};
 use crate::config::Places;
 use crate::os::fs::Meta;
 
 const UNIT: &str = "reaper.service";
 const SHIPPED_START: &str = "ExecStart=/usr/bin/reaper";
-const USER_UNITS: [(&str, &str); 1] = [(UNIT, include_str!("../../systemd/user/reaper.service"))];
-const SYSTEM_UNITS: [(&str, &str); 3] = [
+const USER_FILES: &[(&str, &str)] = &[(UNIT, include_str!("../../systemd/user/reaper.service"))];
+/// A relative name is in the folder of units.
+const SYSTEM_FILES: &[(&str, &str)] = &[
     (UNIT, include_str!("../../systemd/reaper.service")),
     ("reaper-sweep.service", include_str!("../../systemd/reaper-sweep.service")),
     ("reaper-sweep.timer", include_str!("../../systemd/reaper-sweep.timer")),
+    ("/usr/local/lib/systemd/catalog/reaper.catalog", include_str!("../../packaging/reaper.catalog")),
 ];
-const CATALOG: (&str, &str) =
-    ("/usr/local/lib/systemd/catalog/reaper.catalog", include_str!("../../packaging/reaper.catalog"));
 
-pub struct Systemd {
-    dir: PathBuf,
-    is_user: bool,
+pub fn service(user: Option<&Places>) -> Service {
+    let manager: &[&str] = if user.is_some() { &["systemctl", "--user"] } else { &["systemctl"] };
+    let systemctl = |words: &[&str]| command(&[manager, words].concat());
+    let dir = user.map_or_else(|| "/etc/systemd/system".into(), |places| places.config_home().join("systemd/user"));
+    let mut service = Service {
+        home: user.map(|places| places.home.clone()),
+        path: dir.join(UNIT),
+        packaged: Some(Path::new("/usr/lib/systemd").join(if user.is_some() { "user" } else { "system" }).join(UNIT)),
+        has_manager: Meta::of(Path::new("/run/systemd/system")).is_ok(),
+        query: systemctl(&["is-active", "--quiet", UNIT]),
+        start: vec![systemctl(&["enable", UNIT]), systemctl(&["restart", UNIT])],
+        stop: systemctl(&["disable", "--now", UNIT]),
+        reload: vec![systemctl(&["daemon-reload"])],
+    };
+    if user.is_none() {
+        service.stop.push("reaper-sweep.timer".to_owned());
+        service.reload.push(command(&["journalctl", "--update-catalog"]));
+    }
+    service
 }
 
-impl Systemd {
-    pub fn new(user: Option<&Places>) -> Self {
-        Self {
-            dir: user.map_or_else(|| "/etc/systemd/system".into(), |places| places.config_home().join("systemd/user")),
-            is_user: user.is_some(),
-        }
+pub fn files(service: &Service, Invocation { program, flags, variables }: &Invocation) -> Result<Vec<File>, String> {
+    if program.contains(['"', '\'', '\\']) {
+        return Err(format!("systemd cannot run {program}: its path has a quote or a backslash"));
     }
-
-    fn systemctl(&self, words: &[&str]) -> Vec<String> {
-        ["systemctl"]
-            .iter()
-            .chain(self.is_user.then_some(&"--user"))
-            .chain(words)
-            .map(|word| (*word).to_owned())
-            .collect()
-    }
-
-    fn update_catalog(&self) -> Option<Vec<String>> {
-        (!self.is_user).then(|| vec!["journalctl".to_owned(), "--update-catalog".to_owned()])
-    }
-}
-
-impl Manager for Systemd {
-    fn files(&self, words: &Words<'_>) -> Result<Vec<File>, String> {
-        if words.program.contains(['"', '\'', '\\']) {
-            return Err(format!("systemd cannot run {}: its path has a quote or a backslash", words.program));
-        }
-        // `$` is expanded in arguments only.
-        let flags: String = words.flags.iter().map(|flag| format!(" {}", quote(&flag.replace('$', "$$")))).collect();
-        let variables: String = words
-            .variables
-            .iter()
-            .map(|(name, value)| format!("Environment={}\n", quote(&format!("{name}={value}"))))
-            .collect();
-        let fill = |line: &str| match line.strip_prefix(SHIPPED_START) {
-            Some(command) => format!("{variables}ExecStart={}{command}{flags}\n", quote(words.program)),
-            None => format!("{line}\n"),
-        };
-        let units: &[(&str, &str)] = if self.is_user { &USER_UNITS } else { &SYSTEM_UNITS };
-        let units = units
-            .iter()
-            .map(|(name, unit)| File { path: self.dir.join(name), content: unit.lines().map(fill).collect() });
-        Ok(units
-            .chain((!self.is_user).then(|| File { path: CATALOG.0.into(), content: CATALOG.1.to_owned() }))
-            .collect())
-    }
-
-    fn places(&self) -> Vec<PathBuf> {
-        vec![
-            self.dir.join(UNIT),
-            Path::new("/usr/lib/systemd").join(if self.is_user { "user" } else { "system" }).join(UNIT),
-        ]
-    }
-
-    fn is_running(&self) -> bool {
-        Meta::of(Path::new("/run/systemd/system")).is_ok()
-    }
-
-    fn query(&self) -> Vec<String> {
-        self.systemctl(&["is-active", "--quiet", UNIT])
-    }
-
-    fn activation(&self) -> Commands {
-        self.forgetting()
-            .into_iter()
-            .chain([self.systemctl(&["enable", UNIT]), self.systemctl(&["restart", UNIT])])
-            .collect()
-    }
-
-    fn deactivation(&self) -> Commands {
-        let timer = (!self.is_user).then_some("reaper-sweep.timer");
-        vec![self.systemctl(&["disable", "--now", UNIT].into_iter().chain(timer).collect::<Vec<&str>>())]
-    }
-
-    fn forgetting(&self) -> Commands {
-        [self.systemctl(&["daemon-reload"])].into_iter().chain(self.update_catalog()).collect()
-    }
+    // `$` is expanded in arguments only.
+    let flags: String = flags.iter().map(|flag| format!(" {}", quote(&flag.replace('$', "$$")))).collect();
+    let variables: String =
+        variables.iter().map(|(name, value)| format!("Environment={}\n", quote(&format!("{name}={value}")))).collect();
+    let fill = |line: &str| match line.strip_prefix(SHIPPED_START) {
+        Some(command) => format!("{variables}ExecStart={}{command}{flags}\n", quote(program)),
+        None => format!("{line}\n"),
+    };
+    let file = |(name, shipped): &(&str, &str)| File {
+        path: service.path.with_file_name(name),
+        content: shipped.lines().map(fill).collect(),
+    };
+    Ok(if service.home.is_some() { USER_FILES } else { SYSTEM_FILES }.iter().map(file).collect())
 }
 
 fn quote(word: &str) -> String {
