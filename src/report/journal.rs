@@ -1,8 +1,8 @@
 //! Sends events to journald, or to stderr without it, from a thread of its own: a stalled journal holds up no sweep.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use tracing::{Dispatch, Level};
@@ -19,19 +19,18 @@ const MOST_WAITING: usize = 20_000;
 const STALL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Journal(Arc<Shared>);
-
-struct Shared {
+pub struct Journal {
     to_stderr: bool,
     /// Started by the first event, which most one-shot sweeps never have.
-    writer: Mutex<Option<mpsc::Sender<Letter>>>,
-    waiting: Arc<AtomicUsize>,
-    dropped: AtomicUsize,
+    writer: Arc<OnceLock<mpsc::Sender<Event>>>,
+    backlog: Arc<Backlog>,
 }
 
-enum Letter {
-    Entry(Box<Event>),
-    Receipt(mpsc::Sender<()>),
+#[derive(Default)]
+struct Backlog {
+    waiting: Mutex<usize>,
+    shrunk: Condvar,
+    dropped: AtomicUsize,
 }
 
 /// Whether journald is listening.
@@ -42,65 +41,52 @@ pub fn is_available() -> bool {
 impl Journal {
     /// `to_stderr` says whether events go there when there is no journal.
     pub fn new(to_stderr: bool) -> Self {
-        Self(Arc::new(Shared {
-            to_stderr,
-            writer: Mutex::new(None),
-            waiting: Arc::default(),
-            dropped: AtomicUsize::new(0),
-        }))
+        Self { to_stderr, writer: Arc::default(), backlog: Arc::default() }
     }
 
     pub fn log(&self, event: Event) {
-        if self.0.waiting.load(Relaxed) >= MOST_WAITING {
-            self.0.dropped.fetch_add(1, Relaxed);
+        if *patience::lock(&self.backlog.waiting) >= MOST_WAITING {
+            self.backlog.dropped.fetch_add(1, Relaxed);
             return;
         }
-        if let dropped @ 1.. = self.0.dropped.swap(0, Relaxed) {
+        if let dropped @ 1.. = self.backlog.dropped.swap(0, Relaxed) {
             self.log(Kind::Degraded.saying(format!("{dropped} entries were dropped while the journal was stalled")));
         }
-        self.0.waiting.fetch_add(1, Relaxed);
-        let mut writer = patience::lock(&self.0.writer);
-        let _ = writer.get_or_insert_with(|| self.start_writer()).send(Letter::Entry(Box::new(event)));
+        *patience::lock(&self.backlog.waiting) += 1;
+        let _ = self.writer.get_or_init(|| self.start_writer()).send(event);
     }
 
     /// Waits until every event has been sent, for as long as the journal keeps taking them.
     pub fn flush(&self) {
-        let Some(writer) = patience::lock(&self.0.writer).clone() else { return };
-        let (receipt, received) = mpsc::channel();
-        let _ = writer.send(Letter::Receipt(receipt));
-        let mut before = self.0.waiting.load(Relaxed);
-        while received.recv_timeout(STALL).is_err() {
-            let waiting = self.0.waiting.load(Relaxed);
-            if waiting == before {
-                // Not through `terminal`: the writer may be stuck holding the lock of a stalled stderr.
-                let warning = format!("reaper: the journal is stalled; {waiting} entries were not written\n");
-                patience::one("stderr".to_owned(), STALL / 4, move || std::io::stderr().write_all(warning.as_bytes()));
-                return;
+        let mut waiting = patience::lock(&self.backlog.waiting);
+        while let before @ 1.. = *waiting {
+            match self.backlog.shrunk.wait_timeout_while(waiting, STALL, |waiting| *waiting == before) {
+                Ok((fewer, wait)) if !wait.timed_out() => waiting = fewer,
+                _ => {
+                    // Not through `terminal`: the writer may be stuck holding the lock of a stalled stderr.
+                    let warning = format!("reaper: the journal is stalled; {before} entries were not written\n");
+                    patience::one("stderr".to_owned(), STALL / 4, move || io::stderr().write_all(warning.as_bytes()));
+                    return;
+                }
             }
-            before = waiting;
         }
     }
 
-    fn start_writer(&self) -> mpsc::Sender<Letter> {
-        let (sender, letters) = mpsc::channel();
-        let (to_stderr, waiting) = (self.0.to_stderr, Arc::clone(&self.0.waiting));
+    fn start_writer(&self) -> mpsc::Sender<Event> {
+        let (sender, events) = mpsc::channel::<Event>();
+        let (to_stderr, backlog) = (self.to_stderr, Arc::clone(&self.backlog));
         let _ = std::thread::Builder::new().spawn(move || {
-            while let Ok(first) = letters.recv() {
+            while let Ok(first) = events.recv() {
                 // Asked anew for each burst: sending fails silently once journald has gone.
                 let journal = connect();
-                for letter in std::iter::once(first).chain(letters.try_iter()) {
-                    match (letter, &journal) {
-                        (Letter::Receipt(receipt), _) => {
-                            let _ = receipt.send(());
-                            continue;
-                        }
-                        (Letter::Entry(event), Some(journal)) => {
-                            tracing::dispatcher::with_default(journal, || emit(&event))
-                        }
-                        (Letter::Entry(event), None) if to_stderr => terminal::warn(&event.message),
-                        (Letter::Entry(_), None) => {}
+                for event in std::iter::once(first).chain(events.try_iter()) {
+                    match &journal {
+                        Some(journal) => tracing::dispatcher::with_default(journal, || emit(&event)),
+                        None if to_stderr => terminal::warn(&event.message),
+                        None => {}
                     }
-                    waiting.fetch_sub(1, Relaxed);
+                    *patience::lock(&backlog.waiting) -= 1;
+                    backlog.shrunk.notify_all();
                 }
             }
         });
