@@ -30,12 +30,8 @@ pub fn sweep(common: &Common, args: SweepArgs) -> Exit {
     check(common)?;
     let settings = common.settings()?;
     let mut arguments = common.for_worker();
-    arguments.extend(
-        [args.dry_run.then_some("--dry-run"), args.exit_code.then_some("--exit-code")]
-            .into_iter()
-            .flatten()
-            .map(Into::into),
-    );
+    arguments.extend(args.dry_run.then(|| "--dry-run".into()));
+    arguments.extend(args.exit_code.then(|| "--exit-code".into()));
     let accounts = account::all();
     let (shared, keyed) =
         (settings.clone(), accounts.iter().map(|account| (account.name.clone(), account.clone())).collect());
@@ -58,30 +54,17 @@ pub fn sweep(common: &Common, args: SweepArgs) -> Exit {
             &json!({"schema": json::SCHEMA, "dry_run": args.dry_run, "launches": launches, "problems": problems, "summary": summary}),
         )
     } else {
-        let quiet = text::count(
-            accounts.len() - merged.tables.len(),
-            if merged.tables.is_empty() { "user" } else { "other user" },
-        );
-        merged
-            .tables
-            .iter()
-            .cloned()
-            .chain([format!("Nothing found for {quiet}.")])
-            .collect::<Vec<String>>()
-            .join("\n\n")
+        let noun = if merged.tables.is_empty() { "user" } else { "other user" };
+        let tables: String = merged.tables.iter().map(|table| format!("{table}\n\n")).collect();
+        format!("{tables}Nothing found for {}.", text::count(accounts.len() - merged.tables.len(), noun))
     });
     Ok([FAILED, ORPHANS_FOUND].into_iter().find(|code| merged.codes.contains(code)).unwrap_or(0))
 }
 
 fn ask(account: &Account, arguments: &[std::ffi::OsString], settings: &Settings) -> io::Result<Answer> {
     let mut command = account.reaper()?;
-    let mut child = command
-        .args(arguments)
-        .envs([settings.handover()])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
+    command.args(arguments).envs([settings.handover()]);
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let output = child::collect(&mut child, Instant::now() + settings.grace + DEADLINE);
     child::end(&mut child);
     let [stdout, stderr] = output?;

@@ -15,7 +15,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(60);
 const HUNG_SWEEP: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum Instruction {
     Sweep,
     Reload,
     Stop,
@@ -25,7 +25,7 @@ pub struct Control {
     pub sweep_began: Option<Instant>,
     /// Terminate, interrupt, hang up.
     signals: [Signal; 3],
-    pokes: Option<mpsc::UnboundedReceiver<Order>>,
+    pokes: Option<mpsc::UnboundedReceiver<Instruction>>,
     /// With the time at which it is next due.
     schedule: Option<(Schedule, Option<SystemTime>)>,
     /// How often to feed it, and when next.
@@ -41,7 +41,7 @@ impl Control {
     }
 
     /// A worker has no schedule of its own. It stops when `pokes` ends.
-    pub fn of_worker(pokes: Option<mpsc::UnboundedReceiver<Order>>) -> io::Result<Self> {
+    pub fn of_worker(pokes: Option<mpsc::UnboundedReceiver<Instruction>>) -> io::Result<Self> {
         let signals =
             [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
         Ok(Self { sweep_began: None, signals, pokes, schedule: None, watchdog: None })
@@ -52,21 +52,21 @@ impl Control {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> Order {
+    pub async fn next(&mut self) -> Instruction {
         loop {
-            let pause = self.tend_watchdog().min(self.time_to_schedule());
+            let pause = self.feed_watchdog().min(self.time_to_schedule());
             let [terminate, interrupt, hangup] = &mut self.signals;
-            let order = tokio::select! {
-                _ = terminate.recv() => Order::Stop,
-                _ = interrupt.recv() => Order::Stop,
-                _ = hangup.recv() => Order::Reload,
-                Some(poke) = async { Some(self.pokes.as_mut()?.recv().await) } => poke.unwrap_or(Order::Stop),
-                () = tokio::time::sleep(pause) => if self.advance_schedule() { Order::Sweep } else { continue },
+            let instruction = tokio::select! {
+                _ = terminate.recv() => Instruction::Stop,
+                _ = interrupt.recv() => Instruction::Stop,
+                _ = hangup.recv() => Instruction::Reload,
+                Some(poke) = async { Some(self.pokes.as_mut()?.recv().await) } => poke.unwrap_or(Instruction::Stop),
+                () = tokio::time::sleep(pause) => if self.advance_schedule() { Instruction::Sweep } else { continue },
             };
-            if order == Order::Stop {
+            if instruction == Instruction::Stop {
                 let _ = sd_notify::notify(&[NotifyState::Stopping]);
             }
-            return order;
+            return instruction;
         }
     }
 
@@ -83,7 +83,7 @@ impl Control {
     }
 
     /// Feeds it if it is time, and returns how long until the next time.
-    fn tend_watchdog(&mut self) -> Duration {
+    fn feed_watchdog(&mut self) -> Duration {
         let Some((interval, next)) = &mut self.watchdog else { return CLOCK_CHECK };
         if *next <= Instant::now() {
             *next = Instant::now() + *interval;

@@ -2,11 +2,12 @@
 
 mod agenda;
 mod control;
-mod minder;
 mod round;
 pub mod supervisor;
 pub mod worker;
+mod worker_thread;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics;
 use agenda::Agenda;
-use control::{Control, Order};
+use control::{Control, Instruction};
 use round::{Complaints, Memory, Round};
 
 pub const LOCK: &str = "daemon.lock";
@@ -40,31 +41,41 @@ pub struct Daemon {
 
 impl Daemon {
     /// Serves this user until told to stop.
-    pub fn serve(mut self) -> io::Result<()> {
-        let _only_daemon = self.claim(LOCK)?;
-        self.on_runtime(async |daemon| {
-            let mut control = Control::of_service(&daemon.settings.schedule)?;
-            daemon.journal.log(Kind::Lifecycle.saying(format!("reaper {} is watching", env!("CARGO_PKG_VERSION"))));
+    pub fn serve(self) -> io::Result<()> {
+        self.run_as_service(LOCK, "is watching", async |daemon, control| {
             let (user, mut complaints) = (account::own_name(), Complaints::default());
             let publish = |daemon: &Self, digest: Digest, _: Option<&Watcher>| {
                 let kept: usize = digest.by_source.iter().map(|summary| summary.kept).sum();
-                control::show_status(&format!(
-                    "Watching {kept}; reaped {} and failed {} so far",
-                    digest.totals.reaped, digest.totals.failed
-                ));
-                if let Some(path) = &daemon.settings.metrics_file {
-                    complaints.once(
-                        &daemon.journal,
-                        "metrics",
-                        metrics::write(path, &[(user.clone(), digest)].into()).err(),
-                    );
-                }
+                let (reaped, failed) = (digest.totals.reaped, digest.totals.failed);
+                control::show_status(&format!("Watching {kept}; reaped {reaped} and failed {failed} so far"));
+                daemon.write_metrics(&[(user.clone(), digest)].into(), &mut complaints);
                 true
             };
-            daemon.watch(&mut control, publish).await;
+            daemon.watch(control, publish).await;
+        })
+    }
+
+    /// Does `work` while holding `lock`, and tells the journal and systemd when it starts and stops.
+    fn run_as_service(
+        mut self,
+        lock: &str,
+        doing: &str,
+        work: impl AsyncFnOnce(&mut Self, &mut Control),
+    ) -> io::Result<()> {
+        let _only_daemon = self.claim(lock)?;
+        self.on_runtime(async |daemon| {
+            let mut control = Control::of_service(&daemon.settings.schedule)?;
+            daemon.journal.log(Kind::Lifecycle.saying(format!("reaper {} {doing}", env!("CARGO_PKG_VERSION"))));
+            work(daemon, &mut control).await;
             daemon.journal.log(Kind::Lifecycle.saying("stopping"));
             Ok(())
         })
+    }
+
+    fn write_metrics(&self, digests: &BTreeMap<String, Digest>, complaints: &mut Complaints) {
+        if let Some(path) = &self.settings.metrics_file {
+            complaints.once(&self.journal, "metrics", metrics::write(path, digests).err());
+        }
     }
 
     /// The loop. `publish` gets each sweep's digest, with the watcher if nothing is left to wait for, and says whether to go on.
@@ -83,10 +94,10 @@ impl Daemon {
             }
             let due = agenda.due().filter(|_| running.is_none());
             tokio::select! {
-                order = control.next() => match order {
-                    Order::Stop => return,
-                    Order::Sweep => agenda.at(Instant::now()),
-                    Order::Reload => {
+                instruction = control.next() => match instruction {
+                    Instruction::Stop => return,
+                    Instruction::Sweep => agenda.at(Instant::now()),
+                    Instruction::Reload => {
                         self.reread(control);
                         agenda.at(Instant::now());
                     }
@@ -153,10 +164,8 @@ impl Daemon {
             ))),
             Ok(lock) => Ok(lock),
             Err(rejection) => {
-                self.journal.log(
-                    Kind::Degraded
-                        .saying(format!("cannot tell whether another daemon runs: {}: {rejection}", dir.display())),
-                );
+                let doubt = format!("cannot tell whether another daemon runs: {}: {rejection}", dir.display());
+                self.journal.log(Kind::Degraded.saying(doubt));
                 Ok(None)
             }
         }

@@ -1,12 +1,12 @@
 //! One user's part of `--all-users`, run as that user. It reads root's pokes on stdin, and answers on stdout.
 
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::control::{Control, Order};
+use super::control::{Control, Instruction};
 use super::{Daemon, LOCK};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
@@ -35,14 +35,13 @@ impl Daemon {
             return Ok(());
         }
         self.on_runtime(async |daemon| {
+            let send = |message: &Message, descriptor: Option<BorrowedFd<'_>>| {
+                let _ = mailbox::send(io::stdout(), json::render(message).as_bytes(), descriptor);
+            };
             let publish = |daemon: &Self, digest: Digest, idle: Option<&Watcher>| {
-                let _ = mailbox::send(io::stdout(), json::render(&Message::Swept(Box::new(digest))).as_bytes(), None);
+                send(&Message::Swept(Box::new(digest)), None);
                 if let Some((queue, filters)) = idle.and_then(Watcher::hand_over) {
-                    let _ = mailbox::send(
-                        io::stdout(),
-                        json::render(&Message::Parked(filters)).as_bytes(),
-                        Some(queue.as_fd()),
-                    );
+                    send(&Message::Parked(filters), Some(queue.as_fd()));
                 }
                 claimed = claimed.take().or_else(|| has_state(daemon).then(|| daemon.claim(LOCK)));
                 idle.is_none() && !matches!(claimed, Some(Err(_)))
@@ -53,11 +52,11 @@ impl Daemon {
     }
 }
 
-fn pokes() -> io::Result<mpsc::UnboundedReceiver<Order>> {
+fn pokes() -> io::Result<mpsc::UnboundedReceiver<Instruction>> {
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::Builder::new().spawn(move || {
         for poke in io::stdin().lock().bytes().map_while(Result::ok) {
-            let _ = sender.send(if poke == POKE_SWEEP { Order::Sweep } else { Order::Stop });
+            let _ = sender.send(if poke == POKE_SWEEP { Instruction::Sweep } else { Instruction::Stop });
         }
     })?;
     Ok(receiver)

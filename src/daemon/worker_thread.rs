@@ -23,9 +23,9 @@ const PACE: Duration = Duration::from_millis(100);
 const OVERDUE: Duration = Duration::from_secs(600);
 const LONGEST_COMPLAINT: usize = 2048;
 
-/// What all minders share.
+/// What all these threads share.
 #[derive(Clone)]
-pub struct Brief {
+pub struct WorkerSetup {
     pub arguments: Vec<OsString>,
     pub settings: Arc<Mutex<Arc<Settings>>>,
     pub journal: Journal,
@@ -33,14 +33,14 @@ pub struct Brief {
 }
 
 /// Dropping it ends the thread and its worker.
-pub struct Minder {
+pub struct WorkerHandle {
     pub account: Account,
     pokes: UnixStream,
 }
 
-struct Duty {
+struct WorkerThread {
     account: Account,
-    brief: Brief,
+    setup: WorkerSetup,
     pokes: UnixStream,
     parked: Option<(OwnedFd, Filters)>,
     last_complaint: String,
@@ -49,15 +49,16 @@ struct Duty {
 enum Ended {
     ByItself,
     ToRestart,
-    Dismissed,
+    HandleDropped,
 }
 
-impl Minder {
-    pub fn start(account: Account, brief: Brief) -> io::Result<Self> {
+impl WorkerHandle {
+    pub fn start(account: Account, setup: WorkerSetup) -> io::Result<Self> {
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
-        let duty = Duty { account: account.clone(), brief, pokes: far, parked: None, last_complaint: String::new() };
-        std::thread::Builder::new().spawn(move || duty.serve())?;
+        let thread =
+            WorkerThread { account: account.clone(), setup, pokes: far, parked: None, last_complaint: String::new() };
+        std::thread::Builder::new().spawn(move || thread.serve())?;
         Ok(Self { account, pokes: near })
     }
 
@@ -66,7 +67,7 @@ impl Minder {
     }
 }
 
-impl Duty {
+impl WorkerThread {
     fn serve(mut self) {
         loop {
             self.parked = None;
@@ -78,44 +79,38 @@ impl Duty {
             match ended {
                 Ended::ToRestart => {}
                 Ended::ByItself if self.await_work() => {}
-                Ended::ByItself | Ended::Dismissed => return,
+                Ended::ByItself | Ended::HandleDropped => return,
             }
         }
     }
 
     fn run_worker(&mut self) -> io::Result<Ended> {
-        let settings = Arc::clone(&patience::lock(&self.brief.settings));
-        let (messages, far) = UnixDatagram::pair()?;
+        let settings = Arc::clone(&patience::lock(&self.setup.settings));
+        let (inbox, far) = UnixDatagram::pair()?;
         let (pokes, theirs) = UnixStream::pair()?;
         pokes.set_nonblocking(true)?;
         let mut command = self.account.reaper()?;
-        command.args(&self.brief.arguments).envs([settings.handover()]);
+        command.args(&self.setup.arguments).envs([settings.handover()]);
         let mut worker =
             command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(far)).stderr(Stdio::piped()).spawn()?;
         drop(command);
-        let ended = self.attend(&mut worker, &messages, &pokes, settings.grace + OVERDUE);
+        let ended = self.monitor(&mut worker, &inbox, &pokes, settings.grace + OVERDUE);
         child::end(&mut worker);
         Ok(ended)
     }
 
-    fn attend(
-        &mut self,
-        worker: &mut Child,
-        messages: &UnixDatagram,
-        mut pokes: &UnixStream,
-        overdue: Duration,
-    ) -> Ended {
+    fn monitor(&mut self, worker: &mut Child, inbox: &UnixDatagram, mut pokes: &UnixStream, limit: Duration) -> Ended {
         let Some(mut stderr) = worker.stderr.take() else { return Ended::ByItself };
         let mut unanswered: Option<Instant> = Some(Instant::now());
         loop {
             let [has_message, has_words, poked] =
-                mailbox::await_any([Some(messages.as_fd()), Some(stderr.as_fd()), Some(self.pokes.as_fd())], None);
+                mailbox::await_any([Some(inbox.as_fd()), Some(stderr.as_fd()), Some(self.pokes.as_fd())], None);
             if poked {
                 match self.next_poke() {
-                    None => return Ended::Dismissed,
+                    None => return Ended::HandleDropped,
                     Some(POKE_SWEEP)
                         if child::is_stopped(worker)
-                            || unanswered.get_or_insert_with(Instant::now).elapsed() > overdue =>
+                            || unanswered.get_or_insert_with(Instant::now).elapsed() > limit =>
                     {
                         self.complain("its worker was stopped or stalled, and is replaced");
                         return Ended::ToRestart;
@@ -125,7 +120,7 @@ impl Duty {
                 }
             } else if has_message {
                 unanswered = None;
-                self.take_message(messages);
+                self.take_message(inbox);
             } else if has_words {
                 let mut words = [0; LONGEST_COMPLAINT];
                 match stderr.read(&mut words) {
@@ -137,10 +132,10 @@ impl Duty {
         }
     }
 
-    fn take_message(&mut self, messages: &UnixDatagram) {
-        let Some((message, descriptor)) = mailbox::receive(messages) else { return };
+    fn take_message(&mut self, inbox: &UnixDatagram) {
+        let Some((message, descriptor)) = mailbox::receive(inbox) else { return };
         match serde_json::from_slice(&message) {
-            Ok(Message::Swept(digest)) => drop(self.brief.digests.blocking_send((self.account.name.clone(), *digest))),
+            Ok(Message::Swept(digest)) => drop(self.setup.digests.blocking_send((self.account.name.clone(), *digest))),
             Ok(Message::Parked(filters)) => self.parked = descriptor.map(|queue| (queue, filters)),
             Err(_) => {}
         }
@@ -150,10 +145,8 @@ impl Duty {
     /// Waits for a poke or a new file, and says whether to go on.
     fn await_work(&mut self) -> bool {
         loop {
-            let [poked, _] = mailbox::await_any(
-                [Some(self.pokes.as_fd()), self.parked.as_ref().map(|(queue, _)| queue.as_fd())],
-                None,
-            );
+            let queue = self.parked.as_ref().map(|(queue, _)| queue.as_fd());
+            let [poked, _] = mailbox::await_any([Some(self.pokes.as_fd()), queue], None);
             if poked {
                 return self.next_poke().is_some();
             }
@@ -180,7 +173,7 @@ impl Duty {
     fn complain(&mut self, complaint: &str) {
         if self.last_complaint != complaint {
             complaint.clone_into(&mut self.last_complaint);
-            self.brief.journal.log(Kind::Degraded.saying(format!("user {}: {complaint}", self.account.name)));
+            self.setup.journal.log(Kind::Degraded.saying(format!("user {}: {complaint}", self.account.name)));
         }
     }
 }
