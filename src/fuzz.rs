@@ -40,7 +40,7 @@ pub fn dotenv(bytes: &[u8]) {
 pub fn config_and_ledger(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = crate::config::Fragment::parse("fuzz".as_ref(), &text);
-    let _ = crate::ledger::parse(bytes);
+    let _ = crate::state::parse(bytes);
 }
 
 pub fn outside_text(bytes: &[u8]) {

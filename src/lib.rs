@@ -2,25 +2,26 @@
 //!
 //! This library exists for the binary. Its interface is the command line; see `docs/reference.md`.
 
-mod chromium;
+mod act;
 mod cli;
 mod cloud;
 mod config;
 mod daemon;
-mod facts;
+mod decide;
+mod engines;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod judge;
 mod launch;
-mod ledger;
+mod machine;
 mod os;
 mod report;
 mod run;
 mod service;
 mod sources;
+mod state;
 mod sweep;
-mod teardown;
 mod text;
+mod tools;
 
 pub use cli::main;
 

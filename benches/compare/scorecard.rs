@@ -105,7 +105,7 @@ impl Stage {
         stage.look_alikes.push(exhibit(|| _ = w.chromium(&own)));
         stage.look_alikes.push(exhibit(|| _ = w.browser_harness("healthy", devtools_port(&own))));
         stage.look_alikes.push(exhibit(|| {
-            let profile = private_dir(Path::new("/tmp/puppeteer_dev_chrome_profile-reattached"));
+            let profile = private_dir(Path::new("/tmp/puppeteer_dev_chrome_profile-Reused"));
             w.chromium(&profile);
             w.idler(&format!("connect=127.0.0.1:{}", devtools_port(&profile)));
         }));

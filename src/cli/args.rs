@@ -56,7 +56,14 @@ pub enum Command {
         all: bool,
     },
     /// Check the homes, the kernel, the service and the journal, and say how to fix each finding
-    Doctor,
+    Doctor {
+        /// Also write what a dry run sees to this file, without secrets, for a bug report
+        #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        capture: Option<PathBuf>,
+    },
+    /// Print the dry run of a file from `doctor --capture`, as JSON
+    #[command(hide = true)]
+    Replay { capture: PathBuf },
     /// Run as a service: sweep at start, on the schedule, and as soon as an owner exits
     Daemon {
         /// Serve every user, each through a child that runs as that user (needs root)

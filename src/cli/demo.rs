@@ -8,16 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::args::Common;
 use super::{Exit, FAILED, Stop};
-use crate::chromium::profile;
 use crate::config::{Places, Settings};
-use crate::os::fs::{self, Dir, Root};
+use crate::os::fs::{self, Root, Trust};
 use crate::os::process::{self, Fingerprint, Pid};
 use crate::os::{child, host, signal};
 use crate::report::{json, table, terminal};
-use crate::sources;
+use crate::sources::Context;
 use crate::sweep::{self, Outcome, Pace, Sweep};
+use crate::{engines, tools};
 
-const BROWSERS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
 const STARTUP: Duration = Duration::from_secs(20);
 
 /// A process of the demo: it does nothing until it is killed, or the demo ends.
@@ -29,11 +28,12 @@ pub fn run(common: &Common) -> Exit {
     let temp = common.settings()?.places.temp_roots().swap_remove(0);
     let failed =
         |error: &dyn std::fmt::Display| Stop::failed(format!("the demo could not run in {}: {error}", temp.display()));
-    let root = Root::temp(&temp).map_err(|error| failed(&error))?.ok_or_else(|| failed(&"it does not exist"))?;
+    let root =
+        Root::open(&temp, Trust::Temp).map_err(|error| failed(&error))?.ok_or_else(|| failed(&"it does not exist"))?;
     let scratch = root.make_folder("reaper-demo-").map_err(|error| failed(&error))?;
-    let mut cast: Vec<Child> = Vec::new();
-    let staged = stage(&scratch.path(), common.json, &mut cast);
-    cast.iter_mut().for_each(child::end);
+    let mut children: Vec<Child> = Vec::new();
+    let staged = stage(&scratch.path(), common.json, &mut children);
+    children.iter_mut().for_each(child::end);
     if let Some((path, error)) = scratch.remove_tree().failure {
         return Err(failed(&format_args!("{}: {error}", path.display())));
     }
@@ -46,31 +46,40 @@ pub fn run(common: &Common) -> Exit {
     Ok(if sweep.cases.iter().any(|case| case.outcome == Outcome::Reaped) { 0 } else { FAILED })
 }
 
-fn stage(scratch: &Path, quiet: bool, cast: &mut Vec<Child>) -> io::Result<Sweep> {
+fn stage(scratch: &Path, quiet: bool, children: &mut Vec<Child>) -> io::Result<Sweep> {
     let say = |words: String| (!quiet).then(|| terminal::print(words));
+    let home = scratch.join("demo");
+    let (profile, records) = (home.join(tools::HERMES_PROFILES).join("profile"), home.join(tools::HERMES_RECORDS));
+    fs::make_private_dir(&profile).and_then(|()| fs::make_private_dir(&records))?;
     let mut settings = Settings::defaults(Places::within(scratch.to_owned()));
-    let agent = start(part("agent")?, cast)?;
-    let leak = sources::stage_leak(&mut settings, agent)?;
-    let (browser, kind) = match start_chromium(&leak.profile, scratch, cast) {
-        Some(browser) => (browser, "a headless Chromium"),
+    settings.homes = Some(vec![home]);
+    settings.sources.retain(|name, _| name.0 == "hermes");
+    let agent = start(part("agent")?, children)?;
+    let (browser, kind) = match start_browser(&profile, scratch, children) {
+        Some(browser) => (browser, "a headless"),
         None => {
             let mut stand_in = part("browser")?;
-            stand_in.arg(profile_argument(&leak.profile));
-            (start(stand_in, cast)?, "a stand-in for Chromium")
+            stand_in.arg(profile_argument(&profile));
+            (start(stand_in, children)?, "a stand-in for")
         }
     };
-    leak.record(browser)?;
+    let record = serde_json::json!({
+        "owner_pid": agent.pid, "owner_start_time": agent.start, "pid": browser.pid, "start_time": browser.start,
+        "user_data_dir": profile.to_string_lossy(), "ephemeral": true, "ns": host::scope().map_err(io::Error::other)?.label(),
+    });
+    fs::write_atomically(&records.join("demo.json"), record.to_string().as_bytes(), 0o600)?;
     say(format!(
-        "In {}, an agent (pid {}) has launched {kind} (pid {}).",
+        "In {}, an agent (pid {}) has launched {kind} {} (pid {}).",
         crate::text::printable(&scratch.display().to_string()),
         agent.pid,
+        engines::NAME,
         browser.pid
     ));
-    child::end(&mut cast[0]);
+    child::end(&mut children[0]);
     say("The agent is killed with SIGKILL. Its browser lives on.".to_owned());
 
     let settings = Arc::new(settings);
-    let mut audit = sweep::dry_run(&settings);
+    let mut audit = sweep::dry_run(&Context::live(&settings));
     audit.measure(|_| true);
     say(format!("\n$ reaper --dry-run\n{}", table::render(&audit, "reaper", scratch)));
     let sweep = sweep::run(&settings, &Pace::one_shot());
@@ -84,43 +93,33 @@ fn part(name: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-fn start(mut command: Command, cast: &mut Vec<Child>) -> io::Result<Fingerprint> {
+fn start(mut command: Command, children: &mut Vec<Child>) -> io::Result<Fingerprint> {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let pid = Pid::new(child.id());
-    cast.push(child);
+    children.push(child);
     let started = pid.and_then(|pid| process::stat(pid).ok()?);
     started.map(|stat| stat.fingerprint()).ok_or_else(|| io::Error::other("a process ended as soon as it started"))
 }
 
-/// `None` where there is no Chromium, or it does not come up in the scratch home (a snap cannot).
-fn start_chromium(profile: &Path, scratch: &Path, cast: &mut Vec<Child>) -> Option<Fingerprint> {
+/// `None` where there is no browser, or it does not come up in the scratch home (a snap cannot).
+fn start_browser(profile: &Path, scratch: &Path, children: &mut Vec<Child>) -> Option<Fingerprint> {
     let search_path = std::env::var_os("PATH")?;
-    let candidates = std::env::split_paths(&search_path).flat_map(|dir| BROWSERS.map(|name| dir.join(name)));
+    let candidates = std::env::split_paths(&search_path).flat_map(|dir| engines::PROGRAMS.map(|name| dir.join(name)));
     let program: PathBuf = candidates.into_iter().find(|program| fs::Meta::of(program).is_ok())?;
     let mut command = Command::new(&program);
     command.env_clear().env("PATH", search_path).env("HOME", scratch).env("TMPDIR", scratch).current_dir(scratch);
-    command.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]);
-    command.args(["--disable-component-update", "--disable-sync", "--remote-debugging-port=0"]);
-    command.args((host::uid() == 0).then_some("--no-sandbox")).arg(profile_argument(profile)).arg("about:blank");
-    let browser = start(command, cast).ok()?;
+    command.arg(profile_argument(profile)).args(engines::quiet_arguments(host::uid() == 0));
+    let browser = start(command, children).ok()?;
     let deadline = Instant::now() + STARTUP;
     while !signal::await_exit(browser, Instant::now() + Duration::from_millis(50)) && Instant::now() < deadline {
-        if Dir::open(profile).is_ok_and(|dir| {
-            profile::devtools_port(&dir).is_some() && profile::lock_holders(&dir).is_ok_and(|held| held.len() > 1)
-        }) {
+        if [engines::PORT_FILE, engines::READY_FILE].iter().all(|file| fs::Meta::of(&profile.join(file)).is_ok()) {
             return Some(browser);
         }
     }
-    child::end(&mut cast.pop()?);
+    child::end(&mut children.pop()?);
     None
 }
 
 fn profile_argument(profile: &Path) -> std::ffi::OsString {
-    ["--user-data-dir=".as_ref(), profile.as_os_str()].into_iter().collect()
+    [engines::PROFILE_OPTION.as_ref(), "=".as_ref(), profile.as_os_str()].into_iter().collect()
 }

@@ -11,13 +11,14 @@ use super::args::Common;
 use super::{Exit, FAILED, Stop};
 use crate::config::{Places, Settings};
 use crate::daemon;
-use crate::launch::{Reason, Verdict};
-use crate::ledger::{Store, unix_time};
+use crate::launch::{Finding, Kind, Reason, Verdict};
 use crate::os::fs::{Dir, Meta};
 use crate::os::{host, patience, unix};
 use crate::report::terminal::{Colour, paint};
 use crate::report::{journal, json, terminal};
 use crate::service::Service;
+use crate::sources::Context;
+use crate::state::{Store, unix_time};
 use crate::sweep::{self, Case, Sweep};
 use crate::text::{self, printable, shell_word};
 
@@ -51,10 +52,15 @@ impl Check {
     }
 }
 
-pub fn run(common: &Common) -> Exit {
+pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
     let (settings, mut checks, code) = match common.settings() {
         Ok(settings) => {
-            let sweep = terminal::with_progress("looking", || sweep::dry_run(&settings));
+            let context = Context::live(&settings);
+            let sweep = terminal::with_progress("looking", || sweep::dry_run(&context));
+            if let Some(path) = capture {
+                super::capture::write(path, &context)
+                    .map_err(|error| Stop::failed(format!("{}: {error}", path.display())))?;
+            }
             let checks = [places(&sweep), launches(&sweep), daemons(&sweep)].into_iter().flatten().collect();
             (settings, checks, FAILED)
         }
@@ -87,19 +93,22 @@ fn in_words(check: &Check) -> String {
 }
 
 fn places(sweep: &Sweep) -> Vec<Check> {
-    let sound =
-        sweep.looked.iter().filter(|place| sweep.problems.iter().all(|problem| !problem.path.starts_with(place)));
-    let loose = sweep.loose.iter().map(|dir| {
+    let sound = sweep
+        .survey
+        .looked
+        .iter()
+        .filter(|place| sweep.survey.problems.iter().all(|problem| !problem.path.starts_with(place)));
+    let loose = sweep.survey.loose.iter().map(|dir| {
         Check::advice(
             "homes",
             format!("others can look into {}", dir.display()),
             format!("chmod 700 {}", shell_word(dir)),
         )
     });
-    let problems = sweep.problems.iter().map(|problem| {
-        let (message, fix) = problem.finding.trouble_and_fix();
+    let problems = sweep.survey.problems.iter().map(|problem| {
+        let Finding { message, fix, .. } = &problem.finding;
         let inspect = || format!("namei -l {}   # it must be a real folder of this user", shell_word(&problem.path));
-        let fix = fix.map_or_else(inspect, str::to_owned);
+        let fix = fix.clone().unwrap_or_else(inspect);
         Check::problem("homes", format!("{}: {message}", problem.path.display()), fix)
     });
     sound
@@ -110,7 +119,7 @@ fn places(sweep: &Sweep) -> Vec<Check> {
 }
 
 fn launches(sweep: &Sweep) -> Vec<Check> {
-    let count = |verdict: Verdict| sweep.cases.iter().filter(|case| case.ruling.verdict == verdict).count();
+    let count = |verdict: Verdict| sweep.cases.iter().filter(|case| case.verdict() == verdict).count();
     let mut checks = vec![match (count(Verdict::Reap), count(Verdict::Refuse)) {
         (0, 0) => Check::ok("launches", format!("{} kept, and nothing to reap", count(Verdict::Keep))),
         (orphans, refused) => Check::advice(
@@ -119,31 +128,32 @@ fn launches(sweep: &Sweep) -> Vec<Check> {
             "reaper --dry-run",
         ),
     }];
-    for case in sweep.cases.iter().filter(|case| case.ruling.finding.reason == Reason::PartialMatch) {
-        let (id, why) = (&case.launch.id, &case.ruling.finding.message);
+    for case in sweep.cases.iter().filter(|case| case.finding().reason == Reason::PartialMatch) {
+        let (id, why) = (&case.launch.label.id, &case.finding().message);
         checks.push(Check::advice("launches", format!("{id} is kept: {why}"), format!("reaper explain {id}")));
     }
-    for case in sweep.cases.iter().filter(|case| case.ruling.finding.reason == Reason::Untracked) {
+    for case in sweep.cases.iter().filter(|case| case.finding().reason == Reason::Untracked) {
         checks.push(Check::problem(
             "launches",
-            format!("{} was given up on; `reaper status` says why", case.launch.id),
-            format!("reaper retry {}", case.launch.id),
+            format!("{} was given up on; `reaper status` says why", case.launch.label.id),
+            format!("reaper retry {}", case.launch.label.id),
         ));
     }
     checks
 }
 
 fn daemons(sweep: &Sweep) -> Vec<Check> {
-    let is_live = |case: &&Case| case.launch.noun == "daemon" && case.launch.pid.is_some();
+    let is_live = |case: &&Case| case.launch.label.kind == Kind::Daemon && case.launch.label.pid.is_some();
     let live: Vec<&Case> = sweep.cases.iter().filter(is_live).collect();
     let questions = live.iter().map(|case| {
         let question = case
             .launch
+            .parts
             .checkup
             .clone()
-            .zip(case.launch.pid)
-            .filter(|_| case.ruling.finding.reason != Reason::Protected);
-        (case.launch.id.clone(), question)
+            .zip(case.launch.label.pid)
+            .filter(|_| case.finding().reason != Reason::Protected);
+        (case.launch.label.id.clone(), question)
     });
     let answers = patience::map(questions.collect(), 8, patience::READING, |question| {
         let (request, pid) = question?;
@@ -153,20 +163,22 @@ fn daemons(sweep: &Sweep) -> Vec<Check> {
     });
     let check = |(case, answer): (&&Case, Option<Option<Result<String, String>>>)| {
         let (launch, answer) = (&case.launch, answer.flatten());
-        let pid = launch.pid.map_or_else(String::new, |pid| pid.to_string());
+        let pid = launch.label.pid.map_or_else(String::new, |pid| pid.to_string());
         let said = answer
             .iter()
             .map(|answer| format!("; {}", answer.as_ref().unwrap_or_else(|trouble| trouble)))
             .collect::<String>();
         let message = format!(
             "{} (pid {pid}, up {}): {}{said}",
-            launch.source,
+            launch.label.source,
             text::span(case.age().unwrap_or_default()),
-            case.ruling.finding.message
+            case.finding().message
         );
-        match (case.ruling.verdict, answer) {
+        match (case.verdict(), answer) {
             (Verdict::Keep, None | Some(Ok(_))) => Check::ok("daemons", message),
-            (Verdict::Reap, _) => Check::advice("daemons", message, format!("reaper --source {}=reap", launch.source)),
+            (Verdict::Reap, _) => {
+                Check::advice("daemons", message, format!("reaper --source {}=reap", launch.label.source))
+            }
             _ => Check::advice("daemons", message, format!("reaper explain {pid}")),
         }
     };
@@ -182,7 +194,7 @@ fn kernel() -> impl Iterator<Item = Check> {
 
 fn service(settings: &Settings) -> Check {
     let holds =
-        |lock: &str| Dir::open(&settings.places.state_dir()).and_then(|dir| dir.is_flocked(lock)).unwrap_or(false);
+        |lock: &str| Dir::open(&settings.places.state_dir()).and_then(|dir| dir.is_locked(lock)).unwrap_or(false);
     let services = [Service::for_user(&settings.places), Service::for_system()];
     if holds(daemon::LOCK) || holds(daemon::supervisor::LOCK) || services.iter().any(Service::is_active) {
         return Check::ok("service", "a daemon is running");

@@ -7,24 +7,28 @@ use serde_json::json;
 
 use super::args::Common;
 use super::{Exit, Stop};
+use crate::machine::View;
 use crate::os::fs::real_path;
 use crate::os::process::{self, Pid};
 use crate::os::{account, host};
 use crate::report::{explain, json, terminal};
+use crate::sources::Context;
 use crate::sweep::{self, Case};
 use crate::text;
 
 pub fn run(common: &Common, what: &OsStr) -> Exit {
-    let mut sweep = sweep::dry_run(&common.settings()?);
+    let context = Context::live(&common.settings()?);
+    let mut sweep = sweep::dry_run(&context);
     let path = real_path(&std::path::absolute(what).map_err(Stop::usage)?);
     let pid = what.to_str().and_then(Pid::parse);
     sweep.cases.retain(|case| {
-        *case.launch.id == *what || pid.map_or_else(|| has_path(case, &path), |pid| has_process(case, pid))
+        *case.launch.label.id == *what
+            || pid.map_or_else(|| has_path(case, &path), |pid| has_process(&context.view, case, pid))
     });
     if sweep.cases.is_empty() {
-        let refused = sweep.problems.iter().find(|problem| path.starts_with(real_path(&problem.path)));
+        let refused = sweep.survey.problems.iter().find(|problem| path.starts_with(real_path(&problem.path)));
         return Err(Stop::failed(match refused {
-            Some(problem) => format!("refused {}: {}", problem.path.display(), problem.finding.message),
+            Some(problem) => format!("refused {}: {}", problem.path.display(), problem.finding),
             None => match pid.and_then(|pid| process::user(pid).ok()).filter(|user| *user != host::uid()) {
                 Some(user) => {
                     let (pid, user) = (what.display(), account::name_of(user));
@@ -47,18 +51,18 @@ pub fn run(common: &Common, what: &OsStr) -> Exit {
 
 fn has_path(case: &Case, path: &Path) -> bool {
     let launch = &case.launch;
-    launch.folders.iter().any(|folder| path.starts_with(&folder.path))
-        || launch.record.as_deref().is_some_and(|record| real_path(record) == path)
-        || launch.files.iter().any(|file| file.path() == path)
+    launch.parts.folders.iter().any(|folder| path.starts_with(folder.path()))
+        || launch.label.record.as_deref().is_some_and(|record| real_path(record) == path)
+        || launch.parts.files.iter().any(|file| file.path() == path)
 }
 
-fn has_process(case: &Case, pid: Pid) -> bool {
+fn has_process(view: &View, case: &Case, pid: Pid) -> bool {
     let launch = &case.launch;
     let descends = |process: process::Stat| {
-        process::ancestors(&process).any(|above| launch.named_processes().any(|named| named == above.fingerprint()))
+        view.ancestors(&process).any(|above| launch.parts.named_processes().any(|named| named == above.fingerprint()))
     };
-    launch.pid == Some(pid)
-        || launch.owners.iter().any(|owner| owner.pid == pid)
+    launch.label.pid == Some(pid)
+        || case.facts.owners.iter().any(|(owner, _)| owner.pid == pid)
         || case.facts.members().iter().any(|member| member.pid == pid)
-        || process::living(pid).ok().flatten().is_some_and(descends)
+        || view.living(pid).ok().flatten().is_some_and(descends)
 }

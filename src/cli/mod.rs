@@ -2,6 +2,7 @@
 
 mod all_users;
 mod args;
+mod capture;
 mod daemon;
 mod demo;
 mod doctor;
@@ -72,7 +73,8 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         Some(Command::Explain { what }) => explain::run(&common, &what),
         Some(Command::Status) => status::run(&common),
         Some(Command::Retry { id, .. }) => retry::run(&common, id.as_deref()),
-        Some(Command::Doctor) => doctor::run(&common),
+        Some(Command::Doctor { capture }) => doctor::run(&common, capture.as_deref()),
+        Some(Command::Replay { capture }) => capture::replay(&capture),
         Some(Command::Daemon { all_users, verbose }) => daemon::run(&common, all_users, verbose),
         Some(Command::Service { action, system, print }) => service::run(&common, action, system, print),
         Some(Command::Run(args)) => run::run(&common, args),

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::args::Common;
 use super::{Exit, Stop};
-use crate::ledger::Store;
 use crate::report::{json, terminal};
+use crate::state::Store;
 use crate::text;
 
 /// Without an id, every launch.

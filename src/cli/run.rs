@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::args::{Common, RunArgs};
 use super::{Exit, Stop};
 use crate::os::fs::Meta;
-use crate::run::{self, COULD_NOT_START, Request};
+use crate::run::{self, COULD_NOT_START, Job};
 
 pub fn run(common: &Common, args: RunArgs) -> Exit {
     let RunArgs { isolate, keep, timeout, report, env, command } = args;
@@ -19,8 +19,8 @@ pub fn run(common: &Common, args: RunArgs) -> Exit {
     }
     let variables = env.iter().map(variable).collect::<Result<_, _>>()?;
     let timeout = timeout.map(|span| span.0).filter(|timeout| !timeout.is_zero());
-    let request = Request { words: command, variables, isolate, keep, timeout, report };
-    run::run(request, common.settings()?)
+    let job = Job { words: command, variables, isolate, keep, timeout, report };
+    run::run(job, common.settings()?)
         .map_err(|error| Stop { code: COULD_NOT_START, message: format!("could not start the run: {error}") })
 }
 

@@ -9,8 +9,8 @@ use crate::os::fs::{self, Meta};
 use crate::os::host;
 use crate::report::terminal;
 use crate::service::{File, Invocation, Service};
-use crate::sources::variables::WHERE_TO_LOOK;
 use crate::text::{printable, shell_line, shell_word};
+use crate::tools::WHERE_TO_LOOK;
 
 /// A service starts without the shell's environment, and these say where things are.
 const CARRIED: [&str; 5] = ["XDG_CONFIG_HOME", "XDG_STATE_HOME", "TMPDIR", "REAPER_CONFIG_DIR", "REAPER_STATE_DIR"];

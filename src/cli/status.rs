@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::Exit;
 use super::args::Common;
-use crate::ledger::{Entry, LastSweep, Ledger, Store, Totals, unix_time};
 use crate::report::{json, terminal};
+use crate::state::{LastSweep, Ledger, Store, Teardown, Totals, unix_time};
 use crate::text::{self, printable};
 
 pub fn run(common: &Common) -> Exit {
@@ -19,7 +19,7 @@ pub fn run(common: &Common) -> Exit {
     Ok(0)
 }
 
-fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &Entry)> {
+fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &Teardown)> {
     ledger
         .launches
         .iter()
@@ -28,7 +28,7 @@ fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &
 
 fn as_json(ledger: &Ledger) -> Value {
     let list = |untracked: bool| -> Vec<Value> {
-        let describe = |(id, Entry { failures, witness, last_error, .. }): (&String, &Entry)| json!({"id": id, "failures": failures, "path": witness, "last_error": last_error});
+        let describe = |(id, Teardown { failures, witness, last_error, .. }): (&String, &Teardown)| json!({"id": id, "failures": failures, "path": witness, "last_error": last_error});
         failing(ledger, untracked).map(describe).collect()
     };
     json!({
@@ -48,7 +48,7 @@ fn in_words(ledger: &Ledger) -> String {
     for (untracked, heading) in [(false, "Failing"), (true, "Untracked")] {
         for (id, entry) in failing(ledger, untracked) {
             let error = entry.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-            lines.push(printable(&format!("{heading}: {id}, {}{error}", entry.plight())));
+            lines.push(printable(&format!("{heading}: {id}, {}{error}", entry.setback())));
         }
     }
     let any_untracked = failing(ledger, true).next().is_some();

@@ -13,6 +13,7 @@ use crate::report::digest::Digest;
 use crate::report::journal::Journal;
 use crate::report::merged::Answer;
 use crate::report::{events, json, metrics, table, terminal};
+use crate::sources::Context;
 use crate::sweep::{self, Outcome, Pace, Sweep};
 use crate::text;
 
@@ -28,7 +29,7 @@ pub fn run(common: &Common, args: SweepArgs) -> Exit {
     let sweep = terminal::with_progress("sweeping", || {
         if args.dry_run { audit(common, &settings) } else { act(common, &settings) }
     });
-    let has_orphans = sweep.cases.iter().any(|case| case.ruling.verdict == Verdict::Reap);
+    let has_orphans = sweep.cases.iter().any(|case| case.verdict() == Verdict::Reap);
     let code = match () {
         () if sweep.has_failed() => FAILED,
         () if args.exit_code && has_orphans => ORPHANS_FOUND,
@@ -52,14 +53,14 @@ pub fn run(common: &Common, args: SweepArgs) -> Exit {
 fn command_to_repeat(common: &Common, sweep: &Sweep) -> String {
     let mut common = common.clone();
     let reported = || sweep.cases.iter().filter(|case| case.outcome == Outcome::Reported);
-    common.source.retain(|(name, _)| reported().all(|case| case.launch.source != name.0));
+    common.source.retain(|(name, _)| reported().all(|case| case.launch.label.source != name.0));
     let flags = common.repeat().into_iter().chain(common.worker.then(|| "--all-users".into()));
     text::shell_line(std::env::args_os().take(1).chain(flags))
 }
 
 fn audit(common: &Common, settings: &Arc<Settings>) -> Sweep {
-    let mut sweep = sweep::dry_run(settings);
-    sweep.measure(|case| !common.json || case.ruling.verdict == Verdict::Reap);
+    let mut sweep = sweep::dry_run(&Context::live(settings));
+    sweep.measure(|case| !common.json || case.verdict() == Verdict::Reap);
     sweep
 }
 

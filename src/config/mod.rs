@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use file::{ConfigError, Fragment};
 pub use places::Places;
 pub use schedule::Schedule;
@@ -22,8 +24,9 @@ const HANDOVER: &str = "REAPER_WORKER_CONFIG";
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
 
 /// Complete and valid: nothing downstream checks a setting again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    #[serde(skip)]
     pub schedule: Schedule,
     /// `None` means the usual homes.
     pub homes: Option<Vec<PathBuf>>,
@@ -41,10 +44,11 @@ pub struct Settings {
     /// This is one user's part of `--all-users`.
     pub is_worker: bool,
     /// The system's file, and the one that `--config` named.
+    #[serde(skip)]
     operator_files: [ConfigText; 2],
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Protect {
     pub ports: Vec<u16>,
     /// Each as written, and with its symlinks resolved.
@@ -105,6 +109,13 @@ impl Settings {
             operator_files: Default::default(),
             places,
         }
+    }
+
+    /// Without the other variables of this process, which may be secret.
+    pub fn with_variables(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let mut settings = self.clone();
+        settings.places.variables.retain(|name, _| wanted(name));
+        settings
     }
 
     pub fn policy(&self, source: &str) -> Policy {

@@ -6,28 +6,38 @@ use std::path::PathBuf;
 
 use super::ConfigError;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     pub home: PathBuf,
-    variables: BTreeMap<OsString, OsString>,
-    system_temp: &'static [&'static str],
+    /// Those that hold an absolute path, with `~` expanded.
+    pub(super) variables: BTreeMap<String, PathBuf>,
+    system_temp: Vec<PathBuf>,
 }
 
 impl Places {
     pub fn from_environment() -> Result<Self, ConfigError> {
         let home = directories::BaseDirs::new().ok_or(ConfigError::NoHome)?.home_dir().to_owned();
-        Ok(Self { home, variables: std::env::vars_os().collect(), system_temp: &["/tmp", "/var/tmp"] })
+        let as_path = |(name, value): (OsString, OsString)| {
+            Some((
+                name.into_string().ok()?,
+                super::values::ConfigPath::try_from(PathBuf::from(value)).ok()?.expand(&home),
+            ))
+        };
+        Ok(Self {
+            variables: std::env::vars_os().filter_map(as_path).collect(),
+            home,
+            system_temp: vec!["/tmp".into(), "/var/tmp".into()],
+        })
     }
 
     /// Places that all lie in `home`, with no temp root.
     pub fn within(home: PathBuf) -> Self {
-        Self { home, variables: BTreeMap::new(), system_temp: &[] }
+        Self { home, variables: BTreeMap::new(), system_temp: Vec::new() }
     }
 
-    /// The absolute path in a variable, with `~` expanded. An empty or relative one counts as unset.
+    /// An empty or relative one counts as unset.
     pub fn variable(&self, name: &str) -> Option<PathBuf> {
-        let path = PathBuf::from(self.variables.get(std::ffi::OsStr::new(name))?);
-        Some(super::values::ConfigPath::try_from(path).ok()?.expand(&self.home))
+        self.variables.get(name).cloned()
     }
 
     pub fn config_home(&self) -> PathBuf {
@@ -52,7 +62,7 @@ impl Places {
 
     /// `$TMPDIR` first, if it is set.
     pub fn temp_roots(&self) -> Vec<PathBuf> {
-        let usual = self.system_temp.iter().map(PathBuf::from);
+        let usual = self.system_temp.iter().cloned();
         let mut roots: Vec<PathBuf> = self.variable("TMPDIR").into_iter().collect();
         roots.extend(usual.filter(|root| Some(root) != self.variable("TMPDIR").as_ref()));
         roots

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use crate::config::Settings;
-use crate::os::fs::{self, Lock, Rejection, Root};
+use crate::os::fs::{Lock, Root};
 use crate::os::watch::{Awaitable, Watcher};
 use crate::os::{account, host};
 use crate::report::digest::Digest;
@@ -152,12 +152,7 @@ impl Daemon {
     /// Fails when another daemon has the lock. A state folder that cannot be used costs only that check.
     fn claim(&self, name: &str) -> io::Result<Option<Lock>> {
         let dir = self.settings.places.state_dir();
-        let take = || -> Result<Option<Lock>, Rejection> {
-            fs::make_private_dir(&dir)?;
-            let root = Root::private(&dir)?.ok_or(Rejection::NotA("folder"))?;
-            Ok(Lock::file(&root, name, Duration::from_millis(200))?)
-        };
-        match take() {
+        match Root::make(&dir).and_then(|root| Ok(Lock::file(&root, name, Duration::from_millis(200))?)) {
             Ok(None) => Err(io::Error::other(format!(
                 "another reaper daemon is already running for this user (it holds {})",
                 dir.join(name).display()

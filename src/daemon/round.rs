@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::act::Releases;
 use crate::config::{Policy, Settings};
 use crate::launch::Reason;
 use crate::os::process::{self, Fingerprint};
@@ -32,6 +33,7 @@ pub struct Memory {
     /// What has been logged, for when the ledger cannot remember it.
     told: BTreeSet<String>,
     complaints: Complaints,
+    releases: Option<Releases>,
 }
 
 pub struct Round {
@@ -51,7 +53,8 @@ impl Memory {
     ) -> Round {
         let postponed =
             self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
-        let mut sweep = sweep::run(settings, &Pace { postponed, cloud_wait: CLOUD_WAIT });
+        let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT)).clone();
+        let mut sweep = sweep::run(settings, &Pace { postponed, releases });
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
         if verbose {
@@ -61,11 +64,14 @@ impl Memory {
                 sweep.took.as_millis()
             )));
         }
-        let watches = std::mem::take(&mut sweep.watches);
-        let acted_on: Vec<&Case> =
-            sweep.cases.iter().filter(|case| settings.policy(case.launch.source) == Policy::Reap).collect();
+        let watches = std::mem::take(&mut sweep.survey.watches);
+        let acted_on: Vec<&Case> = sweep.cases.iter().filter(|case| case.policy == Policy::Reap).collect();
         let mut missed = News::default();
-        let processes: HashSet<Fingerprint> = acted_on.iter().flat_map(|case| keepers(case, &mut missed)).collect();
+        let processes: HashSet<Fingerprint> = acted_on
+            .iter()
+            .filter(|case| case.outcome == Outcome::None)
+            .flat_map(|case| keepers(case, &mut missed))
+            .collect();
         let armed = watcher.map(|watcher| watcher.arm(&processes, watches)).unwrap_or_default();
         self.complaints.once(journal, "watches", armed.shortage.as_ref().map(shortage));
         let missed = News { exit: missed.exit || armed.missed.exit, ..armed.missed };
@@ -82,7 +88,7 @@ impl Memory {
         let (mut retries, mut rechecks) = (HashMap::new(), HashMap::new());
         let mut waits: Vec<Instant> = Vec::new();
         for case in cases {
-            let (id, reason) = (&case.launch.id, case.ruling.finding.reason);
+            let (id, reason) = (&case.launch.label.id, case.finding().reason);
             match self.retries.get(id).copied() {
                 earlier if case.outcome == Outcome::Failed => {
                     let failures = earlier.map_or(0, |(failures, _)| failures);
@@ -107,7 +113,7 @@ impl Memory {
                 waits.extend((recheck.0 <= RECHECKS).then_some(recheck.1));
                 rechecks.insert(id.clone(), recheck);
             }
-            waits.extend(case.ruling.ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
+            waits.extend(case.ruling().ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
         }
         (self.retries, self.rechecks) = (retries, rechecks);
         waits.into_iter().min()
@@ -116,22 +122,14 @@ impl Memory {
 
 /// The processes whose exit could turn this keep or refusal into a reap.
 fn keepers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
-    if case.outcome != Outcome::None {
-        return Vec::new();
-    }
     let (launch, facts) = (&case.launch, &case.facts);
-    let mut keepers: Vec<Fingerprint> =
-        case.live_owners().map(process::Stat::fingerprint).chain(launch.vitals.iter().copied()).collect();
+    let outsiders = facts.clients.iter().chain(&facts.users).flatten().filter_map(|outsider| outsider.process);
     let refused =
-        launch.pid.filter(|_| matches!(case.ruling.finding.reason, Reason::NoFingerprint | Reason::ArgvMismatch));
-    for pid in facts.clients.iter().chain(&facts.users).flatten().filter_map(|outsider| outsider.pid).chain(refused) {
-        match process::living(pid) {
-            Ok(Some(stat)) => keepers.push(stat.fingerprint()),
-            Ok(None) => missed.exit = true,
-            Err(_) => {}
-        }
-    }
-    keepers
+        launch.label.pid.filter(|_| matches!(case.finding().reason, Reason::NoFingerprint | Reason::ArgvMismatch));
+    let refused =
+        refused.and_then(|pid| process::living(pid).ok()).inspect(|living| missed.exit |= living.is_none()).flatten();
+    let living = facts.live_owners().chain(&refused).map(process::Stat::fingerprint);
+    living.chain(launch.terms.watched.iter().copied()).chain(outsiders).collect()
 }
 
 pub fn shortage(error: &std::io::Error) -> String {

@@ -1,60 +1,41 @@
-//! The plain data that flows from the sources to the report.
+//! What a source claims: the plain data that flows from the sources to the report.
 
 mod owner;
+mod parts;
 mod reason;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use owner::{Owner, Role, Start};
-pub use reason::{Finding, Reason, Verdict};
+pub use parts::{Command, Folder, Lineage, Main, Parts, Request, Stop};
+pub use reason::{Cause, Doubt, Finding, Reason, Verdict};
 
-use crate::cloud::Remote;
-use crate::os::fs::{Dir, Entry, FileId, Meta, Root, real_path};
-use crate::os::process::{Fingerprint, Pid, Ticks};
+use crate::machine::{Date, Entry, Fingerprint, Pid, Root};
 use crate::text;
 
-/// One thing that can leak, as a source describes it.
+/// One thing that can leak.
 #[derive(Clone, Debug)]
 pub struct Launch {
+    pub label: Label,
+    pub terms: Terms,
+    pub parts: Parts,
+}
+
+/// What it is called, and who speaks of it.
+#[derive(Clone, Debug)]
+pub struct Label {
     pub id: String,
     pub source: &'static str,
-    /// What people call it: `browser`, `daemon`, `folder`.
-    pub noun: &'static str,
+    pub evidence: Evidence,
+    pub kind: Kind,
     pub home: Option<PathBuf>,
     pub record: Option<PathBuf>,
-    /// The pid to show. Only `main` and `companions` lead to a signal.
+    /// The pid to show. Only its parts lead to a signal.
     pub pid: Option<Pid>,
-    pub evidence: Evidence,
-
-    pub owners: Vec<Owner>,
-    /// Processes other than owners whose exit would change the verdict.
-    pub vitals: Vec<Fingerprint>,
-    /// What the source holds against reaping it, once no owner keeps it.
-    pub objection: Option<Finding>,
-    pub wait: Option<Wait>,
-    /// Why it goes, if nothing keeps it.
-    pub cause: Finding,
-    /// The producer's lock file.
-    pub lock: Option<(Root, &'static str)>,
-    pub clients: Clients,
-    /// Ports that it is known to use, beyond those that its processes listen on.
-    pub ports: Vec<u16>,
-
-    pub main: Option<Main>,
-    /// Processes that the source has identified as going with it.
-    pub companions: Vec<Fingerprint>,
-    pub lineage: Option<Lineage>,
-    pub stop: Stop,
-    /// How `doctor` may ask it about its health.
-    pub checkup: Option<Request>,
-    pub folders: Vec<Folder>,
-    /// Singleton sockets' folders that no profile links to any more.
-    pub socket_folders: Vec<PathBuf>,
-    pub remotes: Vec<Remote>,
-    /// Removed last and in this order, so the record is at the end.
-    pub files: Vec<Entry>,
+    /// Otherwise it is of a home that this sweep leaves out, and only shields what it names.
+    pub is_served: bool,
 }
 
 /// A record outranks a guess when both speak of one thing.
@@ -66,187 +47,109 @@ pub enum Evidence {
     Guess,
 }
 
-/// The process that a record names. It is a claim until the facts bear it out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Browser,
+    Daemon,
+    Session,
+    Folder,
+    Lease,
+    /// Whatever a tracked record names.
+    Tracked,
+    Run,
+    FlawedRecord,
+}
+
+/// When it is a leak.
 #[derive(Clone, Debug)]
-pub struct Main {
-    pub pid: Pid,
-    pub start: Option<Ticks>,
-    pub command: Command,
+pub struct Terms {
+    pub cause: Finding<Cause>,
+    pub doubt: Option<Finding<Doubt>>,
+    pub owners: Vec<Owner>,
+    /// Processes other than owners whose exit would change these terms.
+    pub watched: Vec<Fingerprint>,
+    pub wait: Option<Wait>,
+    /// The producer's lock file.
+    pub lock: Option<(Root, &'static str)>,
 }
 
-/// What the main process's command line must show.
-#[derive(Clone, Debug)]
-pub enum Command {
-    /// `--user-data-dir=` and the launch's first folder.
-    Profile,
-    /// These arguments, in a row.
-    Words(Vec<String>),
-    Any,
-}
-
-/// What ties a run's processes together, whoever their parents are.
-#[derive(Clone, Copy, Debug)]
-pub struct Lineage {
-    /// Every one of them has inherited it.
-    pub mark: u64,
-    /// None started earlier.
-    pub since: Ticks,
-    /// The subreaper whose children all belong to it.
-    pub adopter: Option<Fingerprint>,
-}
-
-/// How the launch's processes are to be stopped.
-#[derive(Clone, Debug, Default)]
-pub struct Stop {
-    /// The main process's own way to be asked, tried before SIGTERM. If it objects, it is left running.
-    pub request: Option<Request>,
-    /// The least time that it gets once it has been asked, whatever the grace.
-    pub patience: Duration,
-    /// It may be asked, but is not identified well enough for a signal.
-    pub never_signal: bool,
-    /// Its children are not part of the launch.
-    pub alone: bool,
-}
-
-/// One line to send to the main process's socket.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub socket: PathBuf,
-    pub line: &'static str,
-    /// The answer in words: an error if the answer is one.
-    pub read_answer: fn(&[u8]) -> Result<String, String>,
-}
-
-/// Which connections show that a launch is in use.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Clients {
-    /// As `Sockets`, but only if a browser is among its processes.
-    DevTools,
-    /// To any port of any of its processes.
-    Ports,
-    /// Also to their Unix sockets.
-    Sockets,
-    Ignored,
-}
-
-/// A time that must have passed before the launch may go.
+/// A time for which the launch must have been unused.
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub period: Duration,
-    /// How much of it the source can vouch for.
-    pub passed: Duration,
-    pub measure: Measure,
-    /// The reason until then, and what the period is a period of: `old`, `unchanged`.
-    pub until_then: Finding,
+    pub gauge: Gauge,
+    pub until_then: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Measure {
-    /// `passed` is all there is to know.
-    Given,
-    /// Any change inside the launch's folders starts it anew.
-    FolderChanges,
-    /// A number that every use changes: time for which sweeps have seen it stand still counts too.
-    Counter(u64),
-    /// A sweep that sees a client, or the trace of one, starts it anew: jobs may connect one after another.
-    SinceLastClient { had_one: bool },
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Folder {
-    /// The real path, as the launch's own processes see it.
-    pub path: PathBuf,
-    pub id: Option<FileId>,
-    pub ephemeral: bool,
-    /// The right to delete it. A persistent folder never has one.
-    pub entry: Option<Entry>,
-    /// A later job may choose the same name, and take the folder up as it is.
-    pub reusable: bool,
-    /// The process that Chromium's lock may name is in another namespace or boot.
-    pub foreign: bool,
+/// The reading that every use of a launch moves.
+#[derive(Clone, Debug)]
+pub enum Gauge {
+    /// This date of a file.
+    Since(SystemTime),
+    /// This date, and those of everything in the launch's folders.
+    Folders(SystemTime, Date),
+    /// The threads on which these browsers take commands.
+    Browsers(Vec<Fingerprint>),
+    /// What the main process sends, apart from keep-alives of this size, and what its own browsers get from others.
+    Daemon { ping_bytes: u64, browsers: Vec<Fingerprint>, socket: Option<Box<Entry>>, files_written: SystemTime },
 }
 
 impl Launch {
-    /// A launch with nothing in it. `key` is whatever names it from sweep to sweep.
-    pub fn new(source: &'static str, noun: &'static str, key: &Path, cause: Finding) -> Self {
-        Self {
-            id: format!("{source}-{}", text::digest(key.as_os_str().as_bytes(), 12)),
-            source,
-            noun,
-            home: None,
-            record: None,
-            pid: None,
-            evidence: Evidence::Record,
-            owners: Vec::new(),
-            vitals: Vec::new(),
-            objection: None,
-            wait: None,
-            cause,
-            lock: None,
-            clients: Clients::Ports,
-            ports: Vec::new(),
-            main: None,
-            companions: Vec::new(),
-            lineage: None,
-            socket_folders: Vec::new(),
-            remotes: Vec::new(),
-            stop: Stop::default(),
-            checkup: None,
-            folders: Vec::new(),
-            files: Vec::new(),
-        }
+    pub fn dir(&self) -> Option<PathBuf> {
+        self.parts.folders.first().map(Folder::path)
     }
 
-    pub fn set_main(&mut self, pid: Pid, start: Option<Ticks>, command: Command) {
-        self.pid = Some(pid);
-        self.main = Some(Main { pid, start, command });
-    }
-
-    pub fn wait_for(&mut self, period: Duration, passed: Duration, measure: Measure, until_then: Finding) {
-        self.wait = Some(Wait { period, passed, measure, until_then });
-    }
-
-    /// The first objection stands.
-    pub fn object(&mut self, finding: impl Into<Finding>) {
-        self.objection.get_or_insert(finding.into());
-    }
-
-    pub fn dir(&self) -> Option<&Path> {
-        self.folders.first().map(|folder| folder.path.as_path())
-    }
-
-    /// The processes that it names outright.
-    pub fn named_processes(&self) -> impl Iterator<Item = Fingerprint> {
-        let main = self.main.as_ref().and_then(|main| Some(Fingerprint { pid: main.pid, start: main.start? }));
-        main.into_iter().chain(self.companions.iter().copied())
+    /// The file or folder that lasts for as long as the launch does.
+    pub fn anchor(&self) -> Option<PathBuf> {
+        self.label.record.clone().or_else(|| self.dir())
     }
 }
 
-impl Folder {
-    pub fn persistent(path: &Path) -> Self {
-        Self { path: real_path(path), id: Meta::of(path).ok().map(|meta| meta.id), ..Self::default() }
+impl Label {
+    /// `key` is whatever names it from sweep to sweep.
+    pub fn new(source: &'static str, evidence: Evidence, kind: Kind, key: &Path) -> Self {
+        let id = format!("{source}-{}", text::digest(key.as_os_str().as_bytes(), 12));
+        Self { id, source, evidence, kind, home: None, record: None, pid: None, is_served: true }
     }
 
-    /// One whose name was made up for this launch.
-    pub fn ephemeral(entry: Entry) -> Self {
-        Self { path: entry.path(), id: Some(entry.meta().id), ephemeral: true, entry: Some(entry), ..Self::default() }
-    }
-
-    pub fn reusable(entry: Entry) -> Self {
-        Self { reusable: true, ..Self::ephemeral(entry) }
-    }
-
-    /// Only then does using it tie a process to the launch.
-    pub fn is_single_use(&self) -> bool {
-        self.ephemeral && !self.reusable
-    }
-
-    /// `None` when it does not exist.
-    pub fn open(&self) -> std::io::Result<Option<Dir>> {
-        match self.entry.as_ref().map_or_else(|| Dir::open(&self.path), Entry::open) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some),
+    /// Of the record at this real path.
+    pub fn of_record(source: &'static str, kind: Kind, record: PathBuf, home: Option<&Path>) -> Self {
+        Self {
+            home: home.map(Path::to_owned),
+            record: Some(record.clone()),
+            ..Self::new(source, Evidence::Record, kind, &record)
         }
+    }
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Browser => "browser",
+            Self::Daemon => "daemon",
+            Self::Session => "session",
+            Self::Folder => "folder",
+            Self::Lease => "lease",
+            Self::Tracked => "launch",
+            Self::Run => "run",
+            Self::FlawedRecord => "record",
+        }
+    }
+}
+
+impl Terms {
+    pub fn of(cause: Finding<Cause>) -> Self {
+        Self { cause, doubt: None, owners: Vec::new(), watched: Vec::new(), wait: None, lock: None }
+    }
+
+    pub fn doubtful(doubt: Finding<Doubt>) -> Self {
+        Self { doubt: Some(doubt), ..Self::of(Cause::AlreadyGone.because("")) }
+    }
+}
+
+impl Wait {
+    pub fn new(period: Duration, gauge: Gauge, until_then: impl ToString) -> Option<Self> {
+        Some(Self { period, gauge, until_then: until_then.to_string() })
     }
 }
 

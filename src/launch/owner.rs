@@ -1,6 +1,6 @@
 //! A process for whose sake a launch exists, and how to tell that it is still the one meant.
 
-use crate::os::process::{Fingerprint, Pid, Stat, Ticks};
+use crate::machine::{Fingerprint, Pid, Stat, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -31,11 +31,11 @@ impl Owner {
         Self { role: Role::Owner, pid: process.pid, start: Start::Exactly(process.start) }
     }
 
-    /// Whether `process`, which has the owner's pid, could be the owner.
-    pub fn could_be(&self, process: &Stat) -> bool {
+    /// Whether `process`, which has the owner's pid, could be the owner. Start times may be `slack` ticks off.
+    pub fn could_be(&self, process: &Stat, slack: u64) -> bool {
         /// The field before the start time is always 0; those before it (threads, priority) are small, and vary.
         const LARGEST_MISREADING: u64 = 100_000;
-        let matches = |recorded: Ticks| recorded.is_near(process.start);
+        let matches = |recorded: Ticks| recorded.0.abs_diff(process.start.0) <= slack;
         match self.start {
             Start::Exactly(recorded) => matches(recorded),
             Start::MaybeMisread(recorded) => {

@@ -1,6 +1,10 @@
 //! Verdicts and their reasons. The names are part of the interface.
 
+use std::fmt;
+
 use serde::{Serialize, Serializer};
+
+use crate::machine::Unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -19,11 +23,13 @@ impl Verdict {
     }
 }
 
-/// A reason, and the words for it in one case.
+/// A reason, a cause or a doubt, and the words for it in one case.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    pub reason: Reason,
+pub struct Finding<R = Reason> {
+    pub reason: R,
     pub message: String,
+    /// A command that mends it.
+    pub fix: Option<String>,
 }
 
 macro_rules! reasons {
@@ -83,25 +89,84 @@ reasons! {
     Unknown "unknown" Refuse "Mend what could not be read; `reaper doctor` may say how.",
 }
 
+/// The reasons that a source may give. So no source can reap on a doubt, or keep on its own word.
+macro_rules! evidence {
+    ($(#[$about:meta])* $name:ident { $($variant:ident => $reason:ident,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            pub fn because(self, message: impl ToString) -> Finding<Self> {
+                Finding { reason: self, message: message.to_string(), fix: None }
+            }
+        }
+
+        impl From<Finding<$name>> for Finding {
+            fn from(Finding { reason, message, fix }: Finding<$name>) -> Self {
+                Self { reason: match reason { $($name::$variant => Reason::$reason),* }, message, fix }
+            }
+        }
+    };
+}
+
+evidence! {
+    /// Why a launch is a leak, if nothing keeps it.
+    Cause {
+        OwnerDead => OwnerDead,
+        AlreadyGone => AlreadyGone,
+        UnrecordedDir => UnrecordedDir,
+        StarterGone => StarterGone,
+        Idle => Idle,
+        Stray => Stray,
+        StrayDir => StrayDir,
+        Junk => BadRecord,
+        Foreign => Foreign,
+    }
+}
+
+evidence! {
+    /// Where the evidence for that falls short.
+    Doubt {
+        HasWindow => Visible,
+        UnknownTool => PartialMatch,
+        Changing => Busy,
+        HolderElsewhere => HolderAlive,
+        UnsafeDir => UnsafeDir,
+        UnsafeRecord => UnsafeRecord,
+        BadRecord => BadRecord,
+        OutsideRoot => OutsideRoot,
+        Foreign => Foreign,
+        Unidentified => Unidentified,
+        Unknown => Unknown,
+    }
+}
+
 impl Reason {
     pub fn shows_use(self) -> bool {
         matches!(self, Self::OwnerAlive | Self::HolderAlive | Self::ClientConnected | Self::DirInUse)
     }
 
     pub fn because(self, message: impl ToString) -> Finding {
-        Finding { reason: self, message: message.to_string() }
+        Finding { reason: self, message: message.to_string(), fix: None }
     }
 }
 
-impl Finding {
-    /// The message, apart from the command that it may end with.
-    pub fn trouble_and_fix(&self) -> (&str, Option<&str>) {
-        self.message.split_once(". Run: ").map_or((&self.message, None), |(trouble, fix)| (trouble, Some(fix)))
+impl<R> fmt::Display for Finding<R> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)?;
+        self.fix.iter().try_for_each(|fix| write!(out, ". Run: {fix}"))
     }
 }
 
-impl From<crate::os::Unknown> for Finding {
-    fn from(unknown: crate::os::Unknown) -> Self {
+impl From<Unknown> for Finding<Doubt> {
+    fn from(unknown: Unknown) -> Self {
+        Doubt::Unknown.because(unknown)
+    }
+}
+
+impl From<Unknown> for Finding {
+    fn from(unknown: Unknown) -> Self {
         Reason::Unknown.because(unknown)
     }
 }

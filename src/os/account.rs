@@ -11,7 +11,7 @@ use std::process::Command;
 use nix::libc;
 use nix::unistd::{Gid, Uid, User};
 
-use super::snapshot::Snapshot;
+use super::column::column;
 use super::{platform, process};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub fn all() -> Vec<Account> {
         users.entry(user.uid.as_raw()).or_insert(Some(user));
     }
     // A directory service may know users that it does not list.
-    for (_, uid) in Snapshot::new().column("user", |pid| process::user(pid).map(Some)).unwrap_or_default() {
+    for (_, uid) in column("user", |pid| process::user(pid).map(Some)).unwrap_or_default() {
         users.entry(uid).or_insert_with(|| User::from_uid(Uid::from_raw(uid)).ok().flatten());
     }
     let account =

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 /// A value is tried at this many of its spaces; each try may cost a path look-up.
 const MOST_READINGS: usize = 32;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Argv(Vec<u8>);
 
 impl Argv {
@@ -23,7 +23,7 @@ impl Argv {
     }
 
     pub fn words(&self) -> impl Iterator<Item = &OsStr> {
-        let separator = if self.is_joined() { b' ' } else { 0 };
+        let separator = self.separator();
         self.0.split(move |&byte| byte == separator).map(OsStr::from_bytes)
     }
 
@@ -43,7 +43,7 @@ impl Argv {
     ///
     /// There is one, unless the arguments were joined: then a space may or may not end the value.
     pub fn readings(&self, option: &str) -> Vec<&OsStr> {
-        let separator = if self.is_joined() { b' ' } else { 0 };
+        let separator = self.separator();
         let needle = [&[separator], option.as_bytes(), b"="].concat();
         let Some(at) = self.0.windows(needle.len()).rposition(|window| window == needle) else {
             return Vec::new();
@@ -59,8 +59,20 @@ impl Argv {
         readings
     }
 
-    fn is_joined(&self) -> bool {
-        !self.0.contains(&0)
+    /// With each word as `rewrite` gives it, which also gets the word before.
+    pub fn rewritten(&self, rewrite: impl Fn(&OsStr, Option<&OsStr>) -> Vec<u8>) -> Self {
+        let before = [None].into_iter().chain(self.words().map(Some));
+        let words: Vec<Vec<u8>> =
+            self.words().zip(before).filter(|_| !self.is_empty()).map(|(word, before)| rewrite(word, before)).collect();
+        Self(words.join(&self.separator()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn separator(&self) -> u8 {
+        if self.0.contains(&0) { 0 } else { b' ' }
     }
 }
 

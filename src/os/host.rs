@@ -11,7 +11,7 @@ pub use super::platform::health::{features, release_memory, share_one_heap};
 pub use super::platform::process::scope;
 
 /// The PID namespace and the boot within which a fingerprint means something.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Scope {
     pub namespace: Option<u64>,
     pub boot: String,

@@ -3,15 +3,15 @@
 pub mod account;
 pub mod argv;
 pub mod child;
+pub mod column;
 pub mod fs;
 pub mod host;
 pub mod mailbox;
-pub mod mounts;
 pub mod net;
 pub mod patience;
+pub mod probe;
 pub mod process;
 pub mod signal;
-pub mod snapshot;
 pub mod spawn;
 pub mod unix;
 pub mod watch;
@@ -32,7 +32,7 @@ use std::fmt::Display;
 pub type Fact<T> = Result<T, Unknown>;
 
 /// Why a fact is missing. It is never a synonym for "no".
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{0}")]
 pub struct Unknown(pub String);
 
@@ -48,6 +48,14 @@ impl Unknown {
 pub fn is_exhaustion(error: &std::io::Error) -> bool {
     use nix::libc::{EMFILE, ENFILE, ENOMEM};
     matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM))
+}
+
+/// `None` for what is gone or closed to us, as some things are on every real machine.
+pub fn visible<T>(what: impl Display, read: std::io::Result<T>) -> Fact<Option<T>> {
+    match read {
+        Err(error) if is_exhaustion(&error) => Err(Unknown::reading(what, error)),
+        read => Ok(read.ok()),
+    }
 }
 
 #[cfg(fuzzing)]

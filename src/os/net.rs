@@ -1,12 +1,13 @@
 //! TCP sockets, as the kernel lists them. Nothing here connects to a port.
 
 use std::net::SocketAddr;
-
 use std::time::Duration;
 
-pub use super::platform::net::{tcp_listeners, tcp_traffic, tls_with_system_roots};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+pub use super::platform::net::{network_of, tcp_listeners, tcp_sockets, tcp_traffic, tls_with_system_roots};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TcpSocket {
     pub local: SocketAddr,
     pub remote: SocketAddr,
@@ -17,12 +18,14 @@ pub struct TcpSocket {
     pub user: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TcpState {
     Listening,
     Established,
-    /// It was closed within the last minute.
-    JustClosed,
+    /// One end has stopped sending, and may still wait for an answer.
+    HalfClosed,
+    /// At least this long ago. The kernel remembers a connection for a minute.
+    Closed(Duration),
 }
 
 /// `address` with an IPv4-mapped host unmapped, so that both ends of a connection spell it alike.
@@ -31,7 +34,7 @@ pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
 }
 
 /// What one end of a connection has sent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Traffic {
     pub bytes: u64,
     pub segments: u64,

@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    argv, bytes_written, cwd, descriptor, descriptors, environment, inner_pid, mapped_files, memory, name, now,
-    open_files, pids, program, root, stderr, ticks_per_second, user,
+    START_SLACK, activity, argv, clock_offset, cwd, descriptor, descriptors, environment, inner_pid, mapped_files,
+    memory, mount_table_id, mounts, now, open_files, pids, program, read_files, seen_by, stat as visible_stat, stderr,
+    ticks_per_second, user,
 };
 pub use super::platform::spawn::mark_of;
-use super::{Fact, Unknown, platform};
+use super::{Fact, Unknown};
 
 /// A process id in this PID namespace. Always positive, so it can never name a process group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -63,18 +65,12 @@ impl fmt::Display for Pid {
 pub struct Ticks(pub u64);
 
 impl Ticks {
-    pub fn elapsed(self) -> Duration {
-        Duration::from_millis(now().0.saturating_sub(self.0).saturating_mul(1000) / ticks_per_second())
+    pub fn until(self, later: Self) -> Duration {
+        Duration::from_millis(later.0.saturating_sub(self.0).saturating_mul(1000) / ticks_per_second())
     }
 
-    /// The moment that was `time` ago.
-    pub fn ago(time: Duration) -> Self {
-        Self(now().0.saturating_sub(Self(0).plus(time).0))
-    }
-
-    /// Whether two readings could be of one moment, given how much this system's start times drift.
-    pub fn is_near(self, other: Self) -> bool {
-        (0..=platform::process::START_SLACK).contains(&self.0.abs_diff(other.0))
+    pub fn minus(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(Self(0).plus(time).0))
     }
 
     pub fn plus(self, time: Duration) -> Self {
@@ -103,7 +99,7 @@ impl Fingerprint {
 }
 
 /// A process's place in the tree, and its state.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stat {
     pub pid: Pid,
     pub start: Ticks,
@@ -114,6 +110,8 @@ pub struct Stat {
     /// All its threads have exited.
     pub zombie: bool,
     pub stopped: bool,
+    /// It has a controlling terminal, which it loses when that hangs up.
+    pub has_terminal: bool,
 }
 
 impl Stat {
@@ -124,7 +122,7 @@ impl Stat {
 
 /// The process with this pid, zombies included. `None` only when the kernel confirms that there is none.
 pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
-    let read = || platform::process::stat(pid).map_err(|error| Unknown::reading(format_args!("process {pid}"), error));
+    let read = || visible_stat(pid).map_err(|error| Unknown::reading(format_args!("process {pid}"), error));
     if let Some(stat) = read()? {
         return Ok(Some(stat));
     }
@@ -144,28 +142,32 @@ pub fn living(pid: Pid) -> Fact<Option<Stat>> {
     Ok(stat(pid)?.filter(|stat| !stat.zombie))
 }
 
-/// The parents of `process` that can be seen, nearest first.
-pub fn ancestors(process: &Stat) -> impl Iterator<Item = Stat> + use<> {
-    const DEEPEST: usize = 4096;
-    let parent = |child: &Stat| stat(child.parent?).ok()?.filter(|parent| parent.start <= child.start);
-    std::iter::successors(parent(process), parent).take(DEEPEST)
-}
-
-/// Of this user, and in this PID namespace: a container's processes are visible from its host, but its files, sockets
-/// and pids are not the host's.
-pub fn is_ours(pid: Pid) -> bool {
-    user(pid).is_ok_and(|uid| uid == super::host::uid()) && inner_pid(pid).is_ok_and(|inner| inner.is_none())
-}
-
 /// What an open descriptor leads to, as far as a verdict cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Channel {
     Socket(u64),
-    Pipe(u64),
+    Pipe { id: u64, writes: bool },
+}
+
+/// What some of a process's threads have done, by the scheduler's books.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub wakeups: u64,
+    pub bytes_read: u64,
+    /// None of them has run for at least this long.
+    pub asleep_for: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    pub device: String,
+    /// The folder of that device that is shown.
+    pub root: PathBuf,
+    pub place: PathBuf,
 }
 
 /// The variables that a process was started with.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Environment(pub(super) Vec<u8>);
 
 impl Environment {
@@ -179,9 +181,23 @@ impl Environment {
         )
     }
 
+    /// Without the variables whose names do not pass `wanted`.
+    pub fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let is_wanted = |pair: &&[u8]| {
+            pair.split(|&byte| byte == b'=').next().and_then(|name| str::from_utf8(name).ok()).is_some_and(&wanted)
+        };
+        Self(self.0.split_inclusive(|&byte| byte == 0).filter(is_wanted).flatten().copied().collect())
+    }
+
+    /// With a value for `name` that only shows that it is set.
+    pub fn blanking(&self, name: &str) -> Self {
+        let blank = self.text(name).map(|_| format!("{name}=?\0")).unwrap_or_default();
+        Self([blank.as_bytes(), &self.only(|other| other != name).0].concat())
+    }
+
     /// An absolute path; an empty or relative one counts as unset.
-    pub fn path(&self, name: &str) -> Option<std::path::PathBuf> {
-        self.get(name).map(std::path::PathBuf::from).filter(|path| path.is_absolute())
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(PathBuf::from).filter(|path| path.is_absolute())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

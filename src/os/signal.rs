@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 pub use nix::sys::signal::Signal;
 
 use super::platform::handle::Handle;
-use super::process::{self, Fingerprint, Pid};
+use super::process::{self, Fingerprint, Pid, Stat};
 use super::{Fact, Unknown, host, patience};
 
 /// A process whose identity was checked after its handle was opened.
@@ -49,8 +49,9 @@ impl Verified {
 /// Init, this process and its ancestors are never signalled.
 pub fn is_off_limits(candidate: Fingerprint) -> bool {
     static ANCESTORS: LazyLock<Option<Vec<Fingerprint>>> = LazyLock::new(|| {
+        let parent = |child: &Stat| process::stat(child.parent?).ok()?.filter(|parent| parent.start <= child.start);
         let own = process::stat(Pid::own()).ok()??;
-        Some(process::ancestors(&own).map(|ancestor| ancestor.fingerprint()).collect())
+        Some(std::iter::successors(Some(own), parent).take(4096).map(|process| process.fingerprint()).collect())
     });
     candidate.pid.is_init()
         || candidate.pid == Pid::own()

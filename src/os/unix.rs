@@ -1,4 +1,4 @@
-//! Unix sockets and pipes: who listens, and who holds the other end.
+//! Unix sockets: what the kernel says of one, and a line to and from its listener.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -7,51 +7,55 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+use serde::{Deserialize, Serialize};
 
-use super::fs::Meta;
 use super::platform::net::peer_pid;
-pub use super::platform::net::{bound_sockets, unix_socket as socket};
-use super::process::{self, Channel, Pid, Stat};
-use super::snapshot::Snapshot;
-use super::{Fact, Unknown, mailbox, patience, platform};
+pub use super::platform::net::{all_unix_sockets, is_bound, pipe_is_open, unix_sockets_of};
+use super::process::{self, Pid, Stat};
+use super::{mailbox, patience};
 
 /// One end of a Unix socket, as the kernel sees it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnixSocket {
-    pub listening: bool,
+    pub inode: u64,
+    pub role: Role,
     /// The low half of the inode of the file that it, or the socket that accepted it, is bound to.
     pub file: Option<u32>,
-    /// The other end, while that is open.
-    pub peer: Option<u64>,
+    /// The open other end, or the clients that wait to be accepted. `None` where the kernel does not say.
+    pub peers: Option<Vec<u64>>,
+    pub user: Option<u32>,
 }
 
-/// The Unix sockets that `pid` has open.
-pub fn sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    let describe = |channel: Channel| match channel {
-        Channel::Socket(inode) => Some(socket(inode))
-            .filter(|found| !found.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)),
-        Channel::Pipe(_) => None,
-    };
-    process::descriptors(pid)?.into_iter().filter_map(describe).collect()
+/// A name is a path or, after an `@`, abstract.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Listening(String),
+    /// It was accepted under this name, or bound to it.
+    Named(String),
+    Unnamed,
+    /// It belongs to a network that cannot be asked: a connection is made in its client's.
+    #[default]
+    Unseen,
+}
+
+impl Role {
+    pub(super) fn of(listens: bool, name: &[u8]) -> Self {
+        let shown = String::from_utf8_lossy(name).trim_end_matches('\0').replace('\0', "@");
+        match (listens, shown.is_empty()) {
+            (true, _) => Self::Listening(shown),
+            (false, false) => Self::Named(shown),
+            (false, true) => Self::Unnamed,
+        }
+    }
 }
 
 /// Who listens on a socket file.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Listener {
     Nobody,
     Process(Stat),
     /// It is in another PID namespace, or the process that opened the socket has left it to another.
     Unidentified,
-}
-
-/// The first of `likely` that listens on the file. Unlike connecting, this leaves the file's access time alone.
-pub fn listener_among(file: &Meta, likely: impl IntoIterator<Item = Pid>) -> Option<Stat> {
-    likely.into_iter().find_map(|pid| {
-        let before = process::living(pid).ok()??;
-        let listens =
-            sockets_of(pid).ok()?.iter().any(|socket| socket.listening && socket.file == Some(file.id.inode as u32));
-        before.fingerprint().living().ok()?.filter(|_| listens)
-    })
 }
 
 /// Connects, asks the kernel who listens, and sends nothing.
@@ -109,24 +113,4 @@ pub fn connect(path: &Path) -> io::Result<Option<UnixStream>> {
         Err(Errno::CONNREFUSED | Errno::NOENT | Errno::NOTSOCK) => Ok(None),
         connected => Ok(connected.map(|()| Some(stream))?),
     }
-}
-
-/// Who is at the other end of a process's descriptor.
-#[derive(Debug, PartialEq, Eq)]
-pub enum OtherEnd {
-    /// It is closed, or the descriptor is no pipe or socket.
-    Nobody,
-    /// The processes that visibly hold it. There may be none.
-    Open(Vec<Pid>),
-}
-
-pub fn other_end(pid: Pid, descriptor: i32, snapshot: &Snapshot) -> Fact<OtherEnd> {
-    let unknown = |error: io::Error| Unknown::reading(format_args!("descriptor {descriptor} of process {pid}"), error);
-    let far_side = match process::descriptor(pid, descriptor).map_err(unknown)? {
-        Some(Channel::Socket(inode)) => socket(inode).map_err(unknown)?.peer.map(Channel::Socket),
-        Some(pipe) => platform::net::pipe_is_open(pid, descriptor).map_err(unknown)?.then_some(pipe),
-        None => None,
-    };
-    let Some(channel) = far_side else { return Ok(OtherEnd::Nobody) };
-    Ok(OtherEnd::Open(snapshot.holders(channel)?.iter().copied().filter(|&holder| holder != pid).collect()))
 }

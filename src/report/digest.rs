@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::SourceName;
-use crate::ledger::{Summary, Totals, unix_time};
+use crate::state::{Summary, Totals, unix_time};
 use crate::sweep::{Sweep, summarize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,13 +20,13 @@ impl Digest {
     pub fn of(sweep: &Sweep) -> Self {
         let mut by_source = [Summary::default(); SourceName::DEFAULTS.len()];
         for (summary, (name, _)) in by_source.iter_mut().zip(SourceName::DEFAULTS) {
-            *summary = summarize(sweep.cases.iter().filter(|case| case.launch.source == name.0));
+            *summary = summarize(sweep.cases.iter().filter(|case| case.launch.label.source == name.0));
         }
         Self {
             at: unix_time(),
             ms: sweep.took.as_millis() as u64,
             by_source,
-            problems: sweep.problems.len(),
+            problems: sweep.survey.problems.len(),
             totals: sweep.totals,
         }
     }

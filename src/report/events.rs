@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::size_in_words;
+use crate::act::Size;
 use crate::launch::Verdict;
 use crate::sweep::{Case, Outcome, Sweep};
-use crate::teardown::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -70,9 +70,9 @@ pub struct Subject {
 pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
     let is_news = |key: String| sweep.news.contains(&key) && !told.contains(&key);
     let cases = sweep.cases.iter().filter(|case| case.proof.is_some() || case.standing_key().is_some_and(is_news));
-    let problems = sweep.problems.iter().filter(|problem| is_news(problem.standing_key())).map(|problem| {
+    let problems = sweep.survey.problems.iter().filter(|problem| is_news(problem.standing_key())).map(|problem| {
         let path = problem.path.display().to_string();
-        let message = format!("refused {path}: {}", problem.finding.message);
+        let message = format!("refused {path}: {}", problem.finding);
         Event {
             subject: Subject { reason: Some(problem.finding.reason.name()), path: Some(path), ..Subject::default() },
             ..Kind::Refused.saying(message)
@@ -82,35 +82,35 @@ pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
 }
 
 pub fn of_case(case: &Case) -> Event {
-    let (launch, finding) = (&case.launch, &case.ruling.finding);
+    let (launch, finding) = (&case.launch, case.finding());
     let what = format!(
         "the {} {}{}",
-        launch.noun,
-        launch.id,
-        launch.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"))
+        launch.label.kind.noun(),
+        launch.label.id,
+        launch.label.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"))
     );
     let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
     let event = match case.outcome {
         Outcome::Reaped => {
             let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
-            Kind::Reaped.saying(format!("reaped {what}: {}{freed}", finding.message))
+            Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}"))
         }
         Outcome::Failed => Kind::Failed.saying(format!("could not reap {what}: {left}")),
         Outcome::Untracked => Kind::Untracked
-            .saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {}", launch.id)),
-        _ if case.ruling.verdict == Verdict::Reap => Kind::Reported.saying(format!(
+            .saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {}", launch.label.id)),
+        _ if case.verdict() == Verdict::Reap => Kind::Reported.saying(format!(
             "found {what}: {}. To reap it, run: reaper --source {}=reap",
-            finding.message, launch.source
+            finding.message, launch.label.source
         )),
-        _ => Kind::Refused.saying(format!("refused {what}: {}. {}", finding.message, finding.reason.remedy())),
+        _ => Kind::Refused.saying(format!("refused {what}: {finding}. {}", finding.reason.remedy())),
     };
     let subject = Subject {
-        id: Some(launch.id.clone()),
+        id: Some(launch.label.id.clone()),
         reason: Some(finding.reason.name()),
-        source: Some(launch.source),
-        home: launch.home.as_ref().map(|home| home.display().to_string()),
-        pid: launch.pid.map(|pid| pid.raw()),
-        path: launch.dir().or(launch.record.as_deref()).map(|path| path.display().to_string()),
+        source: Some(launch.label.source),
+        home: launch.label.home.as_ref().map(|home| home.display().to_string()),
+        pid: launch.label.pid.map(|pid| pid.raw()),
+        path: launch.dir().or(launch.label.record.clone()).map(|path| path.display().to_string()),
         reclaimed: case.proof.as_ref().map(|proof| proof.freed),
     };
     Event { subject, ..event }

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::act::Proof;
 use crate::launch::Reason;
-use crate::ledger::Summary;
 use crate::os::process::Pid;
+use crate::state::Summary;
 use crate::sweep::{Case, Sweep};
-use crate::teardown::Proof;
 
 pub const SCHEMA: u32 = 1;
 
@@ -32,10 +32,10 @@ pub struct LaunchJson<'a> {
     home: Option<Cow<'a, str>>,
     record: Option<Cow<'a, str>>,
     pid: Option<Pid>,
-    dir: Option<Cow<'a, str>>,
+    dir: Option<String>,
     verdict: &'a str,
     reason: Reason,
-    message: &'a str,
+    message: String,
     outcome: &'a str,
     proof: Option<&'a Proof>,
     age_seconds: Option<u64>,
@@ -48,14 +48,14 @@ pub struct LaunchJson<'a> {
 struct ProblemJson<'a> {
     path: Cow<'a, str>,
     reason: Reason,
-    message: &'a str,
+    message: String,
 }
 
 pub fn sweep(sweep: &Sweep) -> SweepJson<'_> {
-    let problems = sweep.problems.iter().map(|problem| ProblemJson {
+    let problems = sweep.survey.problems.iter().map(|problem| ProblemJson {
         path: problem.path.to_string_lossy(),
         reason: problem.finding.reason,
-        message: &problem.finding.message,
+        message: problem.finding.to_string(),
     });
     SweepJson {
         schema: SCHEMA,
@@ -63,7 +63,7 @@ pub fn sweep(sweep: &Sweep) -> SweepJson<'_> {
         launches: sweep.cases.iter().map(launch).collect(),
         problems: problems.collect(),
         summary: sweep.summary(),
-        looked: sweep.looked.iter().map(|path| path.to_string_lossy()).collect(),
+        looked: sweep.survey.looked.iter().map(|path| path.to_string_lossy()).collect(),
         ms: sweep.took.as_millis() as u64,
     }
 }
@@ -71,16 +71,16 @@ pub fn sweep(sweep: &Sweep) -> SweepJson<'_> {
 pub fn launch(case: &Case) -> LaunchJson<'_> {
     let launch = &case.launch;
     LaunchJson {
-        id: &launch.id,
-        source: launch.source,
-        kind: launch.noun,
-        home: launch.home.as_deref().map(Path::to_string_lossy),
-        record: launch.record.as_deref().map(Path::to_string_lossy),
-        pid: launch.pid,
-        dir: launch.dir().map(Path::to_string_lossy),
-        verdict: case.ruling.verdict.name(),
-        reason: case.ruling.finding.reason,
-        message: &case.ruling.finding.message,
+        id: &launch.label.id,
+        source: launch.label.source,
+        kind: launch.label.kind.noun(),
+        home: launch.label.home.as_deref().map(Path::to_string_lossy),
+        record: launch.label.record.as_deref().map(Path::to_string_lossy),
+        pid: launch.label.pid,
+        dir: launch.dir().map(|dir| dir.to_string_lossy().into_owned()),
+        verdict: case.verdict().name(),
+        reason: case.finding().reason,
+        message: case.finding().to_string(),
         outcome: case.outcome.name(),
         proof: case.proof.as_ref(),
         age_seconds: case.age().map(|age| age.as_secs()),

@@ -10,7 +10,7 @@ pub mod metrics;
 pub mod table;
 pub mod terminal;
 
-use crate::teardown::Size;
+use crate::act::Size;
 use crate::text;
 
 /// `27 processes, 1.2 GB of memory, 340 MB of disk`, leaving out what there is none of. `None` if that is all.

@@ -9,9 +9,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::size_in_words;
 use super::terminal::{Colour, paint};
-use crate::launch::Verdict;
+use crate::act::Size;
+use crate::launch::{Finding, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
-use crate::teardown::Size;
 use crate::text::{self, printable};
 
 const WIDTH: usize = 100;
@@ -21,23 +21,27 @@ const WIDEST_PROFILE: usize = 20;
 pub fn render(sweep: &Sweep, command: &str, user_home: &Path) -> String {
     let short = |path: &Path| shorten(path, user_home);
     let mut lines: Vec<String> = rows(sweep, user_home);
-    for problem in &sweep.problems {
-        let (trouble, fix) = problem.finding.trouble_and_fix();
+    for problem in &sweep.survey.problems {
+        let Finding { message: trouble, fix, .. } = &problem.finding;
         lines.extend(wrap(&format!("refused {}: {trouble}", short(&problem.path)), WIDTH));
         // Unbroken, so that it can be pasted.
-        lines.extend(fix.map(|fix| format!("  Run: {}", printable(fix))));
+        lines.extend(fix.as_ref().map(|fix| format!("  Run: {}", printable(fix))));
     }
     if !lines.is_empty() {
         lines.push(String::new());
     }
     lines.extend(summary(sweep).iter().flat_map(|line| wrap(line, WIDTH)));
     if sweep.cases.iter().all(|case| case.outcome == Outcome::None) {
-        let places: Vec<String> = sweep.looked.iter().map(|path| short(path)).collect();
+        let places: Vec<String> = sweep.survey.looked.iter().map(|path| short(path)).collect();
         let places = if places.is_empty() { "nothing; every source is off".to_owned() } else { places.join(", ") };
         lines.extend(wrap(&format!("Looked in: {places}"), WIDTH));
     }
-    let reporting: BTreeSet<&str> =
-        sweep.cases.iter().filter(|case| case.outcome == Outcome::Reported).map(|case| case.launch.source).collect();
+    let reporting: BTreeSet<&str> = sweep
+        .cases
+        .iter()
+        .filter(|case| case.outcome == Outcome::Reported)
+        .map(|case| case.launch.label.source)
+        .collect();
     if !reporting.is_empty() {
         let flags: String = reporting.iter().map(|source| format!(" --source {source}=reap")).collect();
         lines.push(format!("To reap what was only reported, run: {}{flags}", printable(command)));
@@ -54,15 +58,16 @@ fn shorten(path: &Path, user_home: &Path) -> String {
 
 /// With what it is about, where the pid does not say: a folder, a record, cloud sessions.
 fn reason(case: &Case, user_home: &Path) -> String {
-    let (launch, message) = (&case.launch, &case.ruling.finding.message);
+    let (launch, message) = (&case.launch, case.finding().to_string());
     let is_unnamed = |path: &&Path| path.file_name().is_none_or(|name| !message.contains(&*name.to_string_lossy()));
-    let record = launch.record.as_deref().filter(|_| launch.remotes.is_empty());
-    let path = launch.dir().or(record).filter(|_| launch.pid.is_none()).filter(is_unnamed);
-    let sessions = launch.remotes.iter().map(|remote| remote.session.to_string());
+    let record = launch.label.record.as_deref().filter(|_| launch.parts.remotes.is_empty());
+    let dir = launch.dir();
+    let path = dir.as_deref().or(record).filter(|_| launch.label.pid.is_none()).filter(is_unnamed);
+    let sessions = launch.parts.remotes.iter().map(|remote| remote.session.to_string());
     let subject: Vec<String> = path.map(|path| shorten(path, user_home)).into_iter().chain(sessions).collect();
     let subject = if subject.is_empty() { String::new() } else { subject.join(", ") + ": " };
     let left = case.proof.iter().flat_map(|proof| &proof.left_behind).map(|left| format!("; left behind: {left}"));
-    subject + message + &left.collect::<String>()
+    subject + &message + &left.collect::<String>()
 }
 
 fn rows(sweep: &Sweep, user_home: &Path) -> Vec<String> {
@@ -70,7 +75,7 @@ fn rows(sweep: &Sweep, user_home: &Path) -> Vec<String> {
         return Vec::new();
     }
     let mut cases: Vec<&Case> = sweep.cases.iter().collect();
-    cases.sort_by_key(|case| case.ruling.verdict);
+    cases.sort_by_key(|case| case.verdict());
     let header = ["VERDICT", "PROFILE", "PID", "AGE", "MEMORY", "DISK"].map(str::to_owned);
     let mut table: tabled::Table = [header].into_iter().chain(cases.iter().copied().map(cells)).collect();
     table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(2..), Alignment::right());
@@ -89,17 +94,17 @@ fn cells(case: &Case) -> [String; 6] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     let amount = |bytes: Option<u64>| or_dash(bytes.filter(|&bytes| bytes > 0).map(text::bytes));
     let verdict = match case.outcome {
-        Outcome::None | Outcome::Planned => case.ruling.verdict.name(),
+        Outcome::None | Outcome::Planned => case.verdict().name(),
         Outcome::Reported => "report",
         done => done.name(),
     };
-    let home = case.launch.home.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
-    let profile = printable(home.as_deref().unwrap_or(case.launch.source));
+    let home = case.launch.label.home.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
+    let profile = printable(home.as_deref().unwrap_or(case.launch.label.source));
     let cut = Word::from(&profile).break_apart(WIDEST_PROFILE - 1).next().filter(|_| profile.width() > WIDEST_PROFILE);
     [
         verdict.to_owned(),
         cut.map_or_else(|| profile.clone(), |start| format!("{}…", start.word)),
-        or_dash(case.launch.pid.map(|pid| pid.to_string())),
+        or_dash(case.launch.label.pid.map(|pid| pid.to_string())),
         or_dash(case.age().map(text::span)),
         amount(case.size.map(|size| size.memory)),
         amount(case.size.map(|size| size.disk)),
@@ -107,7 +112,7 @@ fn cells(case: &Case) -> [String; 6] {
 }
 
 fn colour(case: &Case) -> Colour {
-    match (case.outcome, case.ruling.verdict) {
+    match (case.outcome, case.verdict()) {
         (Outcome::Failed | Outcome::Untracked, _) | (_, Verdict::Refuse) => Colour::Red,
         (Outcome::Reaped, _) => Colour::Green,
         (_, Verdict::Reap) => Colour::Yellow,
@@ -121,7 +126,7 @@ fn summary(sweep: &Sweep) -> Vec<String> {
         let mut nouns: BTreeMap<&str, usize> = BTreeMap::new();
         let mut size: Option<Size> = None;
         for case in sweep.cases.iter().filter(|case| case.outcome == outcome) {
-            *nouns.entry(case.launch.noun).or_default() += 1;
+            *nouns.entry(case.launch.label.kind.noun()).or_default() += 1;
             case.size.into_iter().for_each(|own| *size.get_or_insert_default() += own);
         }
         let nouns: Vec<String> = nouns.into_iter().map(|(noun, number)| text::count(number, noun)).collect();

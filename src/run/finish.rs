@@ -6,17 +6,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Ending, Plan};
-use crate::os::fs::{self, Entry, Root};
+use crate::act::Proof;
+use crate::launch::{Cause, Launch, Lineage, Parts, Terms};
+use crate::os::fs::{self, Entry, Root, Trust};
+use crate::os::process::Pid;
 use crate::os::spawn;
 use crate::report::journal::Journal;
 use crate::report::{events, json, terminal};
-use crate::sources::tracked;
+use crate::sources::{Context, tracked};
+use crate::state::records;
 use crate::sweep;
-use crate::teardown::Proof;
 
 /// How the run ended. The wrapper tells the user or, if it is dead, the keeper.
 #[derive(Serialize, Deserialize)]
-pub struct Farewell {
+pub struct RunSummary {
     ending: Ending,
     pub troubles: Vec<String>,
     report: Value,
@@ -31,22 +34,34 @@ pub enum Finisher {
     Wrapper,
 }
 
-pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> Farewell {
+pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
     let (ended_by, code) = ending.name_and_code();
-    let mut launch = tracked::blank(plan.record_path.as_deref().unwrap_or(Path::new(&plan.identity)));
-    tracked::describe(&mut launch, &plan.record, &plan.settings);
-    launch.files.extend(plan.record_entry());
-    launch.cause.message = format!("its run has ended ({ended_by})");
+    let path = plan.record_path.as_deref().unwrap_or(Path::new(&plan.identity));
+    let Launch { label, terms, parts } =
+        tracked::describe(&Context::live(&plan.settings), path, plan.record_entry().as_ref(), &plan.record);
+    let cause = Cause::OwnerDead.because(format!("its run has ended ({ended_by})"));
+    let adopter = (finisher != Finisher::Wrapper).then(Pid::own);
     // A subreaper without children has no descendants to look for.
-    launch.lineage.take_if(|_| spawn::CAN_ADOPT && finisher == Finisher::Keeper { has_children: false });
-    let adopter = super::own_fingerprint().ok().filter(|_| finisher != Finisher::Wrapper);
-    launch.lineage.iter_mut().for_each(|lineage| lineage.adopter = adopter);
+    let lineage = parts.lineage.filter(|_| !spawn::CAN_ADOPT || finisher != Finisher::Keeper { has_children: false });
+    let parts = Parts { lineage: lineage.map(|lineage| Lineage { adopter, ..lineage }), ..parts };
 
-    let case = sweep::finish_one(launch, &plan.settings);
+    let case = sweep::finish_one(
+        &Launch { label, terms: Terms { cause, owners: Vec::new(), ..terms }, parts },
+        &plan.settings,
+    );
+    let servers = case.facts.family.iter().flat_map(|family| &family.left_running);
+    let servers: Vec<String> =
+        servers.map(|(server, why)| format!("left running: {} (pid {}): {why}", server.name, server.pid)).collect();
+    if !servers.is_empty() && plan.record_entry().is_some() {
+        // What remains of the record must not end them once their client has left.
+        let mut folders_only = plan.record.clone();
+        (folders_only.run, folders_only.processes) = (None, Vec::new());
+        let _ = records::save(&folders_only, path);
+    }
     let proof = case
         .proof
         .clone()
-        .unwrap_or_else(|| Proof { left_behind: vec![case.ruling.finding.message.clone()], ..Proof::default() });
+        .unwrap_or_else(|| Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() });
     if case.proof.is_some() && (!proof.proved || proof.freed.processes > 0) {
         let journal = Journal::new(false);
         journal.log(events::of_case(&case));
@@ -58,23 +73,24 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> Farewell {
         .map(|isolation| (isolation.folder.path().display().to_string(), isolation.ports))
         .unzip();
     let report = json!({
-        "schema": json::SCHEMA, "id": case.launch.id, "identity": plan.identity, "exit_code": code, "ended_by": ended_by,
-        "dir": dir, "kept": plan.request.keep, "ports": ports, "proved": proof.proved, "proof": proof,
+        "schema": json::SCHEMA, "id": case.launch.label.id, "identity": plan.identity, "exit_code": code, "ended_by": ended_by,
+        "dir": dir, "kept": plan.job.keep, "ports": ports, "proved": proof.proved, "proof": proof,
     });
-    Farewell { ending, troubles: proof.left_behind.iter().map(|left| format!("left behind: {left}")).collect(), report }
+    let left = proof.left_behind.iter().map(|left| format!("left behind: {left}"));
+    RunSummary { ending, troubles: servers.into_iter().chain(left).collect(), report }
 }
 
-impl Farewell {
+impl RunSummary {
     /// Says what there is to say, writes the report, and returns the exit code.
     pub fn deliver(self, plan: &Plan) -> u8 {
         if self.ending == Ending::Timeout {
             terminal::warn("the run has timed out");
         }
         self.troubles.iter().for_each(terminal::warn);
-        for isolation in plan.isolation.iter().filter(|_| plan.request.keep) {
+        for isolation in plan.isolation.iter().filter(|_| plan.job.keep) {
             terminal::warn(format_args!("kept {}", isolation.folder.path().display()));
         }
-        if let Some(path) = &plan.request.report
+        if let Some(path) = &plan.job.report
             && let Err(error) = fs::write_atomically(path, (json::render(&self.report) + "\n").as_bytes(), 0o644)
         {
             terminal::warn(format_args!("could not write the report to {}: {error}", path.display()));
@@ -86,7 +102,11 @@ impl Farewell {
 impl Plan {
     fn record_entry(&self) -> Option<Entry> {
         let path = self.record_path.as_ref()?;
-        Root::private(path.parent()?).ok()??.entry(path.file_name()?).ok()?
+        Root::open(path.parent()?, Trust::Private).ok()??.entry(path.file_name()?).ok()?
+    }
+
+    pub(super) fn save_record(&self) -> std::io::Result<()> {
+        self.record_path.as_ref().map_or(Ok(()), |path| records::save(&self.record, path))
     }
 
     /// Takes up what the keeper had noted before it died.

@@ -7,10 +7,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::config::{Places, Settings};
-use crate::os::fs::{self, Entry, Meta, Root};
+use crate::machine::View;
+use crate::os::fs::{self, Entry, Meta, Root, Trust};
 use crate::os::{host, net, spawn};
 use crate::sources::tracked::disposable;
-use crate::sources::variables;
+use crate::tools;
 
 /// The deepest socket under the folder must fit in 104 bytes.
 const LONGEST_TEMP_ROOT: usize = 24;
@@ -34,16 +35,24 @@ pub struct Isolation {
 
 impl Isolation {
     /// The folder is made anew, and each port is tried: so nobody else uses either.
-    pub fn prepare(settings: &Settings) -> io::Result<Self> {
+    pub fn prepare(view: &View, settings: &Settings, keep: bool) -> io::Result<Self> {
         let [(port, first), (port2, second)] = [free_port(settings)?, free_port(settings)?];
+        // An outer run's folder, or a tracked one, goes with all that is in it.
+        let outer = settings.places.temp_roots().into_iter().chain(settings.places.variable("REAPER_DIR"));
+        let outer: Vec<PathBuf> = outer.map(|folder| view.real_path(&folder)).filter(|_| keep).collect();
         let is_fit = |root: &Root| {
             let folder = root.path().join("reaper-run");
             root.path().as_os_str().len() <= LONGEST_TEMP_ROOT
-                && disposable::check(&folder, None, &settings.places).is_ok()
+                && disposable::check(view, &folder, None, &settings.places).is_ok()
+                && root.path().ancestors().skip(1).all(|above| !outer.iter().any(|outer| outer == above))
                 && settings.protect.covering(&folder).is_none()
         };
-        let mut roots =
-            settings.places.temp_roots().into_iter().filter_map(|root| Root::temp(&root).ok()?).filter(is_fit);
+        let mut roots = settings
+            .places
+            .temp_roots()
+            .into_iter()
+            .filter_map(|root| Root::open(&root, Trust::Temp).ok()?)
+            .filter(is_fit);
         let folder = roots
             .find_map(|root| root.make_folder("reaper-").ok())
             .ok_or_else(|| io::Error::other("no folder can be made in $TMPDIR, /tmp or /var/tmp"))?;
@@ -63,7 +72,7 @@ impl Isolation {
             ("REAPER_STATE_DIR", places.state_dir()),
         ];
         let real =
-            real.into_iter().chain(variables::downloads(places)).filter(|(name, _)| std::env::var_os(name).is_none());
+            real.into_iter().chain(tools::downloads(places)).filter(|(name, _)| std::env::var_os(name).is_none());
         let wayland = std::env::var_os("WAYLAND_DISPLAY")
             .and_then(|display| Some(("WAYLAND_DISPLAY", places.variable("XDG_RUNTIME_DIR")?.join(display))));
         let paths = folders()
@@ -96,12 +105,12 @@ impl Isolation {
 }
 
 fn folders() -> impl Iterator<Item = (&'static str, &'static str)> {
-    FOLDERS.into_iter().chain(variables::PRIVATE_FOLDERS)
+    FOLDERS.into_iter().chain(tools::PRIVATE_FOLDERS)
 }
 
 fn furnish(dir: &Path, places: &Places) -> io::Result<()> {
     folders().try_for_each(|(_, folder)| fs::make_private_dir(&dir.join(folder)))?;
-    let browsers = variables::DOWNLOADS_IN_HOME;
+    let browsers = tools::DOWNLOADS_IN_HOME;
     if Meta::of(&places.home.join(browsers)).is_ok() {
         fs::make_link(&places.home.join(browsers), &dir.join("home").join(browsers))
     } else {

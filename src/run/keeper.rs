@@ -11,14 +11,13 @@ use super::finish::{self, Finisher};
 use super::{COULD_NOT_START, Ending, Notice, Plan};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
-use crate::os::process::{self, Pid};
+use crate::os::process::Pid;
 use crate::os::signal::Signal;
 use crate::os::spawn::{self, Change, HeldSignals};
 use crate::report::terminal;
-use crate::sources::tracked;
 
 /// How often to see whether the temp root has changed; no browser comes and goes faster.
-const GLANCE: Duration = Duration::from_millis(100);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<u8> {
     let ending = start(&mut plan, command, held)
@@ -29,13 +28,13 @@ pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldS
         });
     let has_children = spawn::collect_children().1;
     if has_children {
-        note_browsers(&mut plan);
+        plan.note_browsers();
     }
-    let farewell = finish::finish(&plan, Finisher::Keeper { has_children }, ending);
+    let summary = finish::finish(&plan, Finisher::Keeper { has_children }, ending);
     spawn::collect_children();
-    let notice = Notice::Finished(farewell);
-    if let (Err(_), Notice::Finished(farewell)) = (notice.send(wrapper), notice) {
-        farewell.deliver(&plan);
+    let notice = Notice::Finished(summary);
+    if let (Err(_), Notice::Finished(summary)) = (notice.send(wrapper), notice) {
+        summary.deliver(&plan);
     }
     Ok(0)
 }
@@ -58,7 +57,7 @@ fn start(plan: &mut Plan, mut command: Command, held: &HeldSignals) -> io::Resul
     spawn::leave_session();
     plan.record.owners.push(super::own_fingerprint()?);
     plan.record.processes.push(super::fingerprint(child)?);
-    if let Some(Err(error)) = plan.record_path.as_ref().map(|path| plan.record.save(path)) {
+    if let Err(error) = plan.save_record() {
         warn_of_no_record(error);
     }
     opener.write_all(b"!")?;
@@ -69,8 +68,8 @@ fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals
     let _ = Notice::Started(super::fingerprint(command)?).send(wrapper);
     // These are caught only to be outlived: when a whole service is stopped, the command takes the time that it needs.
     let signals = held.catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
-    let deadline = plan.request.timeout.map(|timeout| Instant::now() + timeout);
-    let mut glances = plan.isolation.is_none().then(|| Glances { next: Instant::now() + GLANCE, seen: None });
+    let deadline = plan.job.timeout.map(|timeout| Instant::now() + timeout);
+    let mut temp_watch = plan.isolation.is_none().then(|| TempWatch { next: Instant::now() + LOOK_EVERY, seen: None });
     let (mut wrapper_is_stopped, mut abandoned) = (false, false);
     loop {
         for (_, change) in spawn::collect_children().0.into_iter().filter(|(pid, _)| *pid == command) {
@@ -87,8 +86,8 @@ fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals
             wrapper_is_stopped.then(|| spawn::wake_parent(plan.wrapper.pid));
             return Ok(ending);
         }
-        glances.iter_mut().for_each(|glances| glances.take(plan));
-        let wake = deadline.into_iter().chain(glances.as_ref().map(|glances| glances.next)).min();
+        temp_watch.iter_mut().for_each(|temp_watch| temp_watch.look(plan));
+        let wake = deadline.into_iter().chain(temp_watch.as_ref().map(|temp_watch| temp_watch.next)).min();
         let pause = wake.map(|wake| wake.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
         [abandoned, _] = mailbox::await_any([Some(wrapper.as_fd()), Some(signals.as_fd())], pause);
         while signals.next().is_some() {}
@@ -96,13 +95,13 @@ fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals
 }
 
 /// Without isolation, a browser's temp folders lie among everybody's, and can only be told while it runs.
-struct Glances {
+struct TempWatch {
     next: Instant,
     seen: Option<SystemTime>,
 }
 
-impl Glances {
-    fn take(&mut self, plan: &mut Plan) {
+impl TempWatch {
+    fn look(&mut self, plan: &mut Plan) {
         let began = Instant::now();
         if began >= self.next {
             let changed = plan
@@ -113,18 +112,11 @@ impl Glances {
                 .and_then(|root| Meta::of(root).ok())
                 .map(|root| root.modified);
             if std::mem::replace(&mut self.seen, changed) != changed {
-                note_browsers(plan);
+                plan.note_browsers();
             }
             // On a large machine whose temp root never rests, this keeps the keeper to a twentieth of a core.
-            self.next = Instant::now() + GLANCE.max(began.elapsed() * 20).min(GLANCE * 50);
+            self.next = Instant::now() + LOOK_EVERY.max(began.elapsed() * 20).min(LOOK_EVERY * 50);
         }
-    }
-}
-
-fn note_browsers(plan: &mut Plan) {
-    let Some(keeper) = process::stat(Pid::own()).ok().flatten().filter(|_| plan.isolation.is_none()) else { return };
-    if tracked::note_browsers(&mut plan.record, &keeper, &plan.settings) {
-        let _ = plan.record_path.as_ref().map(|path| plan.record.save(path));
     }
 }
 

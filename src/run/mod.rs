@@ -4,6 +4,7 @@
 mod finish;
 mod isolate;
 mod keeper;
+mod notes;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
+use crate::machine::View;
 use crate::os::host;
 use crate::os::process::{self, Fingerprint, Pid};
 use crate::os::signal::Signal;
@@ -24,12 +26,14 @@ use crate::os::spawn::{self, HeldSignals};
 use crate::report::terminal;
 use crate::sources::agent_browser;
 use crate::sources::tracked::record::{Record, Run, SMALLEST_MARK, TrackedDir};
-use finish::{Farewell, Finisher};
+use crate::state::records;
+use crate::tools;
+use finish::{Finisher, RunSummary};
 use isolate::Isolation;
 
 pub const COULD_NOT_START: u8 = 125;
 
-pub struct Request {
+pub struct Job {
     pub words: Vec<OsString>,
     pub variables: Vec<(String, OsString)>,
     pub isolate: bool,
@@ -40,7 +44,7 @@ pub struct Request {
 
 /// All that the wrapper and the keeper both know.
 struct Plan {
-    request: Request,
+    job: Job,
     settings: Arc<Settings>,
     identity: String,
     isolation: Option<Isolation>,
@@ -79,19 +83,22 @@ impl Ending {
 enum Notice {
     Started(Fingerprint),
     Stopped(i32),
-    Finished(Farewell),
+    Finished(RunSummary),
 }
 
 /// Returns the exit code. An error means that the command was not started.
-pub fn run(request: Request, settings: Arc<Settings>) -> io::Result<u8> {
+pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     let held = HeldSignals::hold()?;
     let wrapper = own_fingerprint()?;
     let identity = format!("r{:010x}", host::random() >> 24);
     let (near, far) = UnixStream::pair()?;
-    let mut record = Record::new(vec![wrapper], &settings.places)?;
-    let isolation = request.isolate.then(|| Isolation::prepare(&settings)).transpose()?;
-    let command = command(&request, &identity, isolation.as_ref(), &settings);
-    record.dirs.extend(isolation.iter().filter(|_| !request.keep).map(|isolation| TrackedDir::of(&isolation.folder)));
+    let view = View::live();
+    let mut record = Record::new(&view, vec![wrapper], &settings.places).map_err(io::Error::other)?;
+    let isolation = job.isolate.then(|| Isolation::prepare(&view, &settings, job.keep)).transpose()?;
+    let command = command(&job, &identity, isolation.as_ref(), &settings);
+    record
+        .dirs
+        .extend(isolation.iter().filter(|_| !job.keep).map(|isolation| TrackedDir::of(&view, &isolation.folder)));
     let namespace = agent_browser::socket_folder(&process::Environment::of(&command))
         .filter(|folder| folder.parent().is_some_and(|namespace| namespace.ends_with(&identity)));
     record.run = Some(Run {
@@ -100,8 +107,8 @@ pub fn run(request: Request, settings: Arc<Settings>) -> io::Result<u8> {
         namespace,
         socket_folders: Vec::new(),
     });
-    let record_path = Record::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
-    let plan = Plan { request, settings, identity, isolation, wrapper, record, record_path };
+    let record_path = records::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
+    let plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };
 
     // If the keeper is killed, the command and its orphans fall to the wrapper.
     spawn::adopt_orphans();
@@ -121,15 +128,15 @@ pub fn run(request: Request, settings: Arc<Settings>) -> io::Result<u8> {
     }
 }
 
-fn command(request: &Request, identity: &str, isolation: Option<&Isolation>, settings: &Settings) -> Command {
+fn command(job: &Job, identity: &str, isolation: Option<&Isolation>, settings: &Settings) -> Command {
     let fill = |word: &OsString| isolation.map_or_else(|| word.clone(), |isolation| isolation.fill(word, identity));
-    let mut words = request.words.iter().map(fill);
+    let mut words = job.words.iter().map(fill);
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).env("REAPER_IDENTITY", identity).envs(agent_browser::private_namespace(identity));
+    command.args(words).env("REAPER_IDENTITY", identity).envs(tools::private_namespace(identity));
     if let Some(isolation) = isolation {
         command.envs(isolation.variables(&settings.places));
     }
-    command.envs(request.variables.iter().map(|(name, value)| (name, fill(value))));
+    command.envs(job.variables.iter().map(|(name, value)| (name, fill(value))));
     command
 }
 

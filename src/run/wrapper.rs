@@ -20,7 +20,7 @@ const PASSED_ON: [Signal; 12] = {
 
 pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSignals) -> io::Result<u8> {
     let had_terminal = spawn::has_terminal();
-    let deadline = plan.request.timeout.map(|timeout| Instant::now() + timeout);
+    let deadline = plan.job.timeout.map(|timeout| Instant::now() + timeout);
     let signals = held.catch(&PASSED_ON)?;
     let mut channel = Some(BufReader::new(channel));
     let mut command: Option<Fingerprint> = None;
@@ -39,10 +39,10 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             Some(None) => channel = None,
             Some(Some(Notice::Started(started))) => command = Some(started),
             Some(Some(Notice::Stopped(signal))) => stop_with(command, signal),
-            Some(Some(Notice::Finished(farewell))) => {
+            Some(Some(Notice::Finished(summary))) => {
                 spawn::await_child(keeper);
                 let mut pending = std::iter::from_fn(|| signals.next());
-                return Ok(leave(farewell.deliver(&plan), interrupted || pending.any(|caught| is_ctrl_c(&caught))));
+                return Ok(leave(summary.deliver(&plan), interrupted || pending.any(|caught| is_ctrl_c(&caught))));
             }
         }
         while let Some(caught) = command.and_then(|_| signals.next()) {

@@ -1,18 +1,17 @@
-//! agent-browser: a detached daemon for each session, with a Chromium under it.
+//! agent-browser: a detached daemon for each session, with a browser under it.
 //!
 //! Every command on its socket resets its idle timer, so nothing is ever sent there. SIGTERM is its own way to stop.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::daemons::{self, Session};
-use super::{Context, PROCESSES, Survey};
-use crate::launch::{Finding, Launch, Reason};
-use crate::os::fs::{Dir, Entry, Meta, Root, real_path};
-use crate::os::process::{self, Environment, Stat};
-use crate::os::{Fact, Unknown};
+use super::daemons::{self, Habits, Session};
+use super::survey::Place;
+use super::{Context, Survey, browsers};
+use crate::launch::{Doubt, Finding, Launch, Main, Parts, Stop, Terms};
+use crate::machine::{Entry, Environment, Fact, Kind, Root, Stat, Trust, View};
+use crate::tools;
 
 pub const NAME: &str = "agent-browser";
 
@@ -20,11 +19,10 @@ pub const NAME: &str = "agent-browser";
 pub const EXTENSIONS: [&str; 7] = ["version", "config", "stream", "engine", "provider", "extensions", "log"];
 /// Enough to release a cloud browser.
 pub const CLOUD_PATIENCE: Duration = Duration::from_secs(20);
-/// An empty, masked WebSocket ping.
-const PING_BYTES: u64 = 6;
+/// Its keep-alive is an empty, masked WebSocket ping.
+const HABITS: Habits = Habits { ping_bytes: 6, starts_its_browser: true };
 
 /// A running daemon, by its own environment.
-#[derive(Clone)]
 pub struct Daemon {
     pub process: Stat,
     pub folder: PathBuf,
@@ -32,9 +30,9 @@ pub struct Daemon {
 }
 
 pub fn survey(_: &Context, survey: &mut Survey) {
-    survey.visit(NAME, PROCESSES.into(), false, |context, _, survey| {
-        let Some(running) = survey.known(running_daemons(context)) else { return };
-        let places = &context.settings.places;
+    survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
+        let Some(running) = survey.known(running_daemons(view)) else { return };
+        let places = &settings.places;
         let usual = places
             .variable("XDG_RUNTIME_DIR")
             .map(|dir| dir.join(NAME))
@@ -48,10 +46,10 @@ pub fn survey(_: &Context, survey: &mut Survey) {
             chosen.map(|folder| (folder, false)).chain(usual.map(|folder| (folder, true))).collect();
         for (folder, is_its_own) in folders {
             let running = running.clone();
-            survey.visit(NAME, folder, false, move |context, folder, survey| {
+            survey.visit(NAME, Place::Folder(folder), move |context, folder, survey| {
                 let namespaces = folder.join("namespaces");
                 survey.watch(&namespaces, "");
-                for name in Dir::open(&namespaces).and_then(|dir| dir.names_where(|_| true)).unwrap_or_default() {
+                for name in context.view.names(&namespaces).ok().flatten().unwrap_or_default() {
                     read_folder(context, &namespaces.join(name).join("run"), true, &running, survey);
                 }
                 read_folder(context, folder, is_its_own, &running, survey);
@@ -60,19 +58,20 @@ pub fn survey(_: &Context, survey: &mut Survey) {
     });
 }
 
-/// It holds for the daemon's children too.
-pub fn is_daemon(environment: &Environment) -> bool {
-    environment.text("AGENT_BROWSER_DAEMON").is_some()
+fn is_daemon(environment: &Environment) -> bool {
+    environment.text(tools::DAEMON_MARKER).is_some()
 }
 
-pub fn running_daemons(context: &Context) -> Fact<Vec<Daemon>> {
+pub fn running_daemons(view: &View) -> Fact<std::sync::Arc<Vec<Daemon>>> {
     let describe = |process: Stat| {
-        let environment = process::environment(process.pid).ok().filter(is_daemon)?;
-        let folder = daemons::folder_of(&process, socket_folder(&environment)?);
-        process.fingerprint().living().ok()??;
+        let environment = view
+            .environment(process.pid)
+            .ok()
+            .filter(|environment| is_daemon(environment) && view.is_ours(process.pid))?;
+        let folder = daemons::folder_of(view, &process, socket_folder(&environment)?);
         Some(Daemon { process, folder, session: session_of(&environment).to_owned() })
     };
-    Ok(context.snapshot.named(|name| name.starts_with(NAME))?.into_iter().filter_map(describe).collect())
+    view.once(NAME, || Ok(view.named(|name| name.starts_with(NAME))?.into_iter().filter_map(describe).collect()))
 }
 
 fn session_of(environment: &Environment) -> &str {
@@ -80,17 +79,11 @@ fn session_of(environment: &Environment) -> &str {
 }
 
 pub fn socket_folder(environment: &Environment) -> Option<PathBuf> {
-    if environment.text("AGENT_BROWSER_SOCKET_DIR").is_some() && environment.path("AGENT_BROWSER_SOCKET_DIR").is_none()
-    {
-        return None;
-    }
-    let usual = || {
-        environment
-            .path("XDG_RUNTIME_DIR")
-            .map(|dir| dir.join(NAME))
-            .or_else(|| Some(environment.path("HOME")?.join(".agent-browser")))
+    let base = match (environment.text("AGENT_BROWSER_SOCKET_DIR"), environment.path("XDG_RUNTIME_DIR")) {
+        (Some(_), _) => environment.path("AGENT_BROWSER_SOCKET_DIR")?,
+        (None, Some(runtime)) => runtime.join(NAME),
+        (None, None) => environment.path("HOME")?.join(".agent-browser"),
     };
-    let base = environment.path("AGENT_BROWSER_SOCKET_DIR").or_else(usual)?;
     match environment.text("AGENT_BROWSER_NAMESPACE") {
         None => Some(base),
         // It cleans up any other name; such a daemon is still found through its socket.
@@ -103,174 +96,156 @@ pub fn socket_folder(environment: &Environment) -> Option<PathBuf> {
 
 /// In a folder that is not agent-browser's own, a `.pid` may be any program's: a session there also has a `.version`.
 fn read_folder(context: &Context, folder: &Path, is_its_own: bool, running: &[Daemon], survey: &mut Survey) {
+    let view = &context.view;
     if is_its_own {
         survey.watch(folder, "");
     }
-    let Some(root) = daemons::open_folder(folder, survey) else {
-        let is_gone = Meta::of(folder).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        let above = || folder.ancestors().find_map(|above| Root::temp(above).ok()?);
-        if let Some(above) = (is_gone && running.iter().any(|daemon| daemon.folder == folder)).then(above).flatten() {
-            read_unreachable(context, folder, &above, running, survey);
+    let Ok(root) = survey.root(view, folder, Trust::Temp) else { return };
+    if let Some(root) = &root {
+        survey.looked.push(root.path().to_owned());
+        let own_session = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NAME)?.strip_prefix('-'));
+        if own_session.is_some_and(|name| has_owner(view, root, name)) {
+            return;
         }
-        return;
-    };
-    let own_session = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NAME)?.strip_prefix('-'));
-    if own_session.is_some_and(|name| has_owner(&root, name)) {
-        return;
-    }
-    let anchors = survey.own_entries(&root, |name| Session::name_in(name).is_some());
-    let names: BTreeSet<&str> = anchors.iter().filter_map(|(name, _)| Session::name_in(name)).collect();
-    let has_version = |name: &str| root.dir().has(format!("{name}.version"));
-    for name in names
-        .into_iter()
-        .filter(|name| *name != "dashboard" && (is_its_own || has_version(name)) && !has_owner(&root, name))
-    {
-        let session = Session::read(&root, name);
-        if session.has_files() {
-            let mut launch = session.launch(NAME);
-            launch.files = session.files(&EXTENSIONS);
-            if let Err(finding) = describe(&mut launch, &session, running, context) {
-                launch.object(finding);
+        let anchors = survey.own_entries(view, root, &Session::SUFFIXES);
+        let names: BTreeSet<&str> = anchors.iter().filter_map(|(name, _)| Session::name_in(name)).collect();
+        for name in names.into_iter().filter(|name| *name != "dashboard" && !has_owner(view, root, name)) {
+            let session = Session::read(view, root, name);
+            if session.has_files() && (is_its_own || session.file(view, "version").is_some()) {
+                survey.launches.push(describe(context, &session, identify(context, &session, running)));
             }
-            survey.launches.push(launch);
         }
     }
-    read_unreachable(context, folder, &root, running, survey);
+    // The files of these were deleted or taken over.
+    for daemon in running.iter().filter(|daemon| daemon.folder == folder) {
+        let nearest = || folder.ancestors().find_map(|above| view.root(above, Trust::Temp).ok()?);
+        let Some(root) = nearest().filter(|root| !has_owner(view, root, &daemon.session)) else { continue };
+        if survey.launches.iter().all(|launch| launch.label.pid != Some(daemon.process.pid)) {
+            let name = format!("{}@{}", daemon.session, daemon.process.pid);
+            let session = Session { root, name, socket: None, pid_file: None, hint: None };
+            survey.launches.push(describe(context, &session, Identified::Daemon(daemon.process.clone())));
+        }
+    }
 }
 
 /// Such a session is Hermes's, and goes by its owner.
-pub fn has_owner(folder: &Root, session: &str) -> bool {
-    folder.dir().has(format!("{session}.owner_pid"))
+pub fn has_owner(view: &View, folder: &Root, session: &str) -> bool {
+    !matches!(view.entry(folder, format!("{session}.owner_pid").as_ref()), Ok(None))
 }
 
-/// The daemons of `folder` whose files were deleted or taken over. `root` is that folder, or what is left above it.
-fn read_unreachable(context: &Context, folder: &Path, root: &Root, running: &[Daemon], survey: &mut Survey) {
-    for daemon in running.iter().filter(|daemon| daemon.folder == folder && !has_owner(root, &daemon.session)) {
-        if survey.launches.iter().all(|launch| launch.pid != Some(daemon.process.pid)) {
-            let session = Session {
-                root: root.clone(),
-                name: format!("{}@{}", daemon.session, daemon.process.pid),
-                socket: None,
-                pid_file: None,
-                hint: None,
-            };
-            let mut launch = Launch { record: None, ..session.launch(NAME) };
-            if let Err(finding) = set_terms(&mut launch, &daemon.process, &session, context) {
-                launch.object(finding);
+fn describe(context: &Context, session: &Session, identified: Identified) -> Launch {
+    let (view, label) = (&context.view, session.label(NAME, identified.process()));
+    let (terms, parts) = match identified {
+        Identified::Gone(terms) => (Ok(*terms), Parts::default()),
+        Identified::Doubtful(doubt, _) => (Err(doubt), Parts::default()),
+        Identified::Daemon(daemon) => {
+            let provider = view.record(&session.root, &format!("{}.provider", session.name), 64).ok().flatten();
+            match parts_of(context, &daemon, session, false) {
+                Err(unknown) => (Err(unknown.into()), Parts { main: Main::exactly(&daemon), ..Parts::default() }),
+                Ok(parts) if provider.is_some_and(|(_, name)| tools::is_on_screen(&name)) => {
+                    (Err(Doubt::HasWindow.because("it drives a desktop browser or a simulator")), parts)
+                }
+                Ok(parts) => (daemons::terms(context, &daemon, session, &HABITS), parts),
             }
-            survey.launches.push(launch);
+        }
+    };
+    Launch {
+        label,
+        terms: terms.unwrap_or_else(Terms::doubtful),
+        parts: Parts { files: session.files(view, &EXTENSIONS), ..parts },
+    }
+}
+
+/// What a session's files lead to.
+pub enum Identified {
+    Daemon(Stat),
+    Gone(Box<Terms>),
+    /// With what listens on its socket, if that is known.
+    Doubtful(Finding<Doubt>, Option<Stat>),
+}
+
+impl Identified {
+    pub fn process(&self) -> Option<&Stat> {
+        match self {
+            Self::Daemon(process) | Self::Doubtful(_, Some(process)) => Some(process),
+            _ => None,
         }
     }
-}
-
-fn describe(launch: &mut Launch, session: &Session, running: &[Daemon], context: &Context) -> Result<(), Finding> {
-    identify(launch, session, running, context)?.map_or(Ok(()), |daemon| set_terms(launch, &daemon, session, context))
-}
-
-fn set_terms(launch: &mut Launch, daemon: &Stat, session: &Session, context: &Context) -> Result<(), Finding> {
-    adopt(launch, daemon, session, context)?;
-    let provider =
-        session.root.dir().read(format!("{}.provider", session.name), 64).map(|(bytes, _)| bytes).unwrap_or_default();
-    if matches!(provider.trim_ascii(), b"ios" | b"safari") {
-        return Err(Reason::Visible.because("it drives Safari or a simulator"));
-    }
-    daemons::set_terms(
-        launch,
-        daemon,
-        &process::environment(daemon.pid).unwrap_or_default(),
-        session,
-        PING_BYTES,
-        context,
-    )
 }
 
 /// The session's daemon: what listens on its socket or, without that, the process whose environment names the session.
-pub fn identify(
-    launch: &mut Launch,
-    session: &Session,
-    running: &[Daemon],
-    context: &Context,
-) -> Result<Option<Stat>, Finding> {
+pub fn identify(context: &Context, session: &Session, running: &[Daemon]) -> Identified {
+    let view = &*context.view;
     let is_this_session = |environment: &Environment| is_daemon(environment) && session_of(environment) == session.name;
-    if let Some(listener) = session.listener(
-        context,
-        running.iter().filter(|daemon| daemon.session == session.name).map(|daemon| daemon.process.pid),
-    )? {
-        (launch.noun, launch.pid) = ("daemon", Some(listener.pid));
-        let environment = process::environment(listener.pid)
-            .map_err(|error| Unknown::reading(format_args!("the environment of process {}", listener.pid), error))?;
-        if is_this_session(&environment) || names_folder(&environment, session) {
-            return Ok(Some(listener));
-        }
-        return Err(Reason::Unidentified.because(format!(
-            "{} (pid {}) listens on its socket, and is no agent-browser daemon",
-            listener.name, listener.pid
-        )));
-    }
-    let wrote_pid_file = |process: &Stat| {
-        session.pid_file.as_ref().is_some_and(|file| process.start <= daemons::latest_writer(file.meta()))
-    };
-    let named = session.hint.map(process::living).transpose()?.flatten().filter(wrote_pid_file);
     let is_bound = |process: &Stat| {
-        process::environment(process.pid)
-            .is_ok_and(|environment| names_folder(&environment, session) && !is_another_session(&environment, session))
+        view.environment(process.pid)
+            .is_ok_and(|its| names_folder(view, &its, session) && (!is_daemon(&its) || is_this_session(&its)))
     };
-    if let Some(daemon) = named.filter(is_bound) {
-        return Ok(Some(daemon));
-    }
-    session
-        .check_no_daemon(|named| process::environment(named.pid).map_or(true, |environment| is_daemon(&environment)))
-        .map(|()| None)
+    let look = || {
+        let likely = running.iter().filter(|daemon| daemon.session == session.name).map(|daemon| daemon.process.pid);
+        if let Some(listener) = session.listener(context, likely)? {
+            let stranger = format!(
+                "{} (pid {}) listens on its socket, and is no agent-browser daemon",
+                listener.name, listener.pid
+            );
+            return Ok(match view.environment(listener.pid) {
+                Ok(its) if is_this_session(&its) || names_folder(view, &its, session) => Identified::Daemon(listener),
+                Ok(_) => Identified::Doubtful(Doubt::Unidentified.because(stranger), Some(listener)),
+                Err(unknown) => Identified::Doubtful(unknown.into(), Some(listener)),
+            });
+        }
+        if let Some(daemon) = session.named_process(view)?.filter(is_bound) {
+            return Ok(Identified::Daemon(daemon));
+        }
+        let could_be_daemon = |named: &Stat| view.environment(named.pid).map_or(true, |its| is_daemon(&its));
+        Ok(Identified::Gone(Box::new(session.terms_without_daemon(view, could_be_daemon)?)))
+    };
+    look().unwrap_or_else(|doubt| Identified::Doubtful(doubt, None))
 }
 
 /// The variable alone binds a process to a folder that was made for one session. Elsewhere a shell may have it too.
-fn names_folder(environment: &Environment, session: &Session) -> bool {
+fn names_folder(view: &View, environment: &Environment, session: &Session) -> bool {
     let is_dedicated = session.root.path().ends_with(format!("{NAME}-{}", session.name));
     (is_daemon(environment) || is_dedicated)
-        && socket_folder(environment).is_some_and(|folder| real_path(&folder) == session.root.path())
+        && socket_folder(environment).is_some_and(|folder| view.real_path(&folder) == session.root.path())
 }
 
-fn is_another_session(environment: &Environment, session: &Session) -> bool {
-    is_daemon(environment) && session_of(environment) != session.name
+/// The daemon and, unless it goes `alone`, the profiles of the browsers that it started.
+pub fn parts_of(context: &Context, daemon: &Stat, session: &Session, alone: bool) -> Fact<Parts> {
+    let (view, running) = (&context.view, browsers::running(context)?);
+    let patience = if session.file(view, "provider").is_some() { CLOUD_PATIENCE } else { Duration::ZERO };
+    Ok(Parts {
+        main: Main::exactly(daemon),
+        stop: Stop { patience, alone, ..Stop::default() },
+        ports: daemons::attached_ports(view, daemon)?,
+        folders: browsers::under(&running, daemon, view)
+            .filter(|_| !alone)
+            .filter_map(|browser| browser.profile.clone())
+            .collect(),
+        ..Parts::default()
+    })
 }
 
-/// Takes the daemon into the launch, with the profiles of the browsers that it started.
-pub fn adopt(launch: &mut Launch, daemon: &Stat, session: &Session, context: &Context) -> Fact<()> {
-    daemons::adopt(launch, daemon, context);
-    if session.file("provider").is_some() {
-        launch.stop.patience = CLOUD_PATIENCE;
-    }
-    if !launch.stop.alone {
-        let own = context.browsers()?.iter().filter(|browser| browser.descends_from(daemon));
-        launch.folders.extend(own.filter_map(|browser| browser.profile.clone()));
-    }
-    Ok(())
-}
-
-/// The variables that give a run daemons of its own, which stop by themselves if all else fails.
-pub fn private_namespace(identity: &str) -> impl Iterator<Item = (&'static str, &str)> {
-    const IDLE_TIMEOUT: &str = "AGENT_BROWSER_IDLE_TIMEOUT_MS";
-    [("AGENT_BROWSER_NAMESPACE", identity)]
-        .into_iter()
-        .chain(std::env::var_os(IDLE_TIMEOUT).is_none().then_some((IDLE_TIMEOUT, "300000")))
+/// Whether this is the name of one of a session's own files.
+pub fn is_a_sessions_file(name: &str) -> bool {
+    Session::name_in(name).is_some()
+        || name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
 }
 
 /// The sessions' files in `…/namespaces/<name>/run`, then that folder and the namespace's, which go if they are empty.
-pub fn namespace_leftovers(run: &Path) -> Vec<Entry> {
-    let collect = || {
-        let namespace = run.parent().filter(|_| run.ends_with("run"))?;
-        let namespaces =
-            Root::with_default_modes(namespace.parent().filter(|all| all.ends_with("namespaces"))?).ok()??;
-        let namespace = namespaces.folder(namespace.file_name()?).ok()??;
-        let run = namespace.as_root().ok()?.folder("run").ok()??;
-        let root = run.as_root().ok()?;
-        let is_a_sessions = |name: &str| {
-            name.rsplit_once('.').is_some_and(|(_, extension)| {
-                ["pid", "sock"].iter().chain(&EXTENSIONS).any(|known| *known == extension)
-            })
-        };
-        let files = root.dir().names_where(is_a_sessions).ok()?.into_iter().filter_map(|name| root.entry(name).ok()?);
-        Some(files.map(Entry::growing).chain([run, namespace]).collect())
-    };
-    collect().unwrap_or_default()
+pub fn namespace_leftovers(view: &View, run: &Path) -> Option<Vec<Entry>> {
+    let namespace = run.parent().filter(|_| run.ends_with("run"))?;
+    let namespaces =
+        view.root(namespace.parent().filter(|all| all.ends_with("namespaces"))?, Trust::DefaultModes).ok()??;
+    let namespace = view.child(&namespaces, namespace.file_name()?, Kind::Directory).ok()??;
+    let run = view.child(&view.as_root(&namespace).ok()?, "run", Kind::Directory).ok()??;
+    let root = view.as_root(&run).ok()?;
+    let names = view.names(root.way()).ok()??.into_iter().filter(|name| is_a_sessions_file(name));
+    Some(
+        names
+            .filter_map(|name| view.entry(&root, name.as_ref()).ok()?)
+            .map(Entry::growing)
+            .chain([run, namespace])
+            .collect(),
+    )
 }

@@ -1,27 +1,26 @@
-//! browser-harness: a detached daemon that is attached to the user's own Chrome or to a cloud browser.
+//! browser-harness: a detached daemon that is attached to the user's own browser or to one in the cloud.
 //! That browser is never part of the launch.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::daemons::{self, Session};
-use super::{Context, PROCESSES, Survey};
-use crate::launch::{Finding, Launch, Reason, Request};
-use crate::os::fs::{Entry, Root};
-use crate::os::process::{self, Pid, Stat};
-use crate::os::unix;
+use super::daemons::{self, Habits, Session};
+use super::survey::Place;
+use super::{Context, Survey};
+use crate::launch::{Doubt, Finding, Launch, Main, Parts, Request, Stop, Terms};
+use crate::machine::{Entry, Pid, Stat, Trust, View};
+use crate::tools;
 
 pub const NAME: &str = "browser-harness";
 
-const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// Releasing a cloud browser may take 15 s, and the daemon tries three times.
 const PATIENCE: Duration = Duration::from_secs(20);
 const CLOUD_PATIENCE: Duration = Duration::from_secs(50);
-/// A masked WebSocket ping with four bytes in it.
-const PING_BYTES: u64 = 10;
+/// Its keep-alive is a masked WebSocket ping with four bytes in it.
+const HABITS: Habits = Habits { ping_bytes: 10, starts_its_browser: false };
 
 /// Where sockets are, and where logs are, by one environment.
 fn folders(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<(PathBuf, PathBuf)> {
@@ -36,87 +35,109 @@ fn folders(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<(PathBuf, PathB
 }
 
 pub fn survey(_: &Context, survey: &mut Survey) {
-    survey.visit(NAME, PROCESSES.into(), false, |context, _, survey| {
-        let Some(mut running) =
-            survey.known(context.snapshot.named(|name| name.to_ascii_lowercase().starts_with("python")))
-        else {
-            return;
-        };
-        running.retain(|process| runs_daemon(process.pid));
-        let places = &context.settings.places;
+    survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
+        let Some(mut running) = survey.known(view.named(tools::is_python)) else { return };
+        running.retain(|process| runs_daemon(view, process) && view.is_ours(process.pid));
+        let places = &settings.places;
         let home = |name: &str| (name == "HOME").then(|| places.home.clone());
         let of_daemon = |daemon: &Stat| {
-            let environment = process::environment(daemon.pid).ok()?;
-            folders(|name| environment.path(name)).map(|(sockets, logs)| (daemons::folder_of(daemon, sockets), logs))
+            let environment = view.environment(daemon.pid).ok()?;
+            folders(|name| environment.path(name))
+                .map(|(sockets, logs)| (daemons::folder_of(view, daemon, sockets), logs))
         };
         // Older releases keep everything in /tmp.
         let older =
             places.temp_roots().into_iter().filter(|root| root == Path::new("/tmp")).map(|root| (root.clone(), root));
         let ours = [folders(home), folders(|name| home(name).or_else(|| places.variable(name)))].into_iter().flatten();
         let all: BTreeMap<PathBuf, PathBuf> = older.chain(ours).chain(running.iter().filter_map(of_daemon)).collect();
-        let likely: Vec<Pid> = running.iter().map(|daemon| daemon.pid).collect();
         for (sockets, logs) in all {
-            let likely = likely.clone();
-            survey.visit(NAME, sockets, false, move |_, sockets, survey| read_folder(sockets, &logs, &likely, survey));
+            let likely: Vec<Pid> = running.iter().map(|daemon| daemon.pid).collect();
+            survey.visit(NAME, Place::Folder(sockets), move |context, sockets, survey| {
+                read_folder(&context.view, sockets, &logs, &likely, survey)
+            });
         }
     });
 }
 
-pub fn runs_daemon(pid: Pid) -> bool {
-    process::argv(pid).is_ok_and(|argv| argv.words().any(|word| word == "browser_harness.daemon"))
+fn runs_daemon(view: &View, process: &Stat) -> bool {
+    view.argv(process.pid).is_ok_and(|argv| tools::is_harness_daemon(&argv))
 }
 
-fn read_folder(sockets: &Path, logs: &Path, likely: &[Pid], survey: &mut Survey) {
-    fn stem(file: &str) -> Option<&str> {
-        Session::name_in(file).filter(|stem| *stem == "bu" || stem.starts_with("bu-"))
-    }
+fn read_folder(view: &View, sockets: &Path, logs: &Path, likely: &[Pid], survey: &mut Survey) {
     survey.watch(sockets, "bu");
-    let Some(root) = daemons::open_folder(sockets, survey) else { return };
-    let anchors = survey.own_entries(&root, |file| stem(file).is_some());
-    for name in anchors.iter().filter_map(|(file, _)| stem(file)).collect::<BTreeSet<&str>>() {
-        let (session, logs, likely) = (Session::read(&root, name), logs.to_owned(), likely.to_vec());
-        if !session.has_files() {
-            continue;
-        }
+    let Ok(Some(root)) = survey.root(view, sockets, Trust::Temp) else { return };
+    survey.looked.push(root.path().to_owned());
+    let anchors = survey.own_entries(view, &root, &Session::SUFFIXES);
+    let names: BTreeSet<&str> = anchors.iter().filter_map(|(file, _)| Session::name_in(file)).collect();
+    let names = names.into_iter().filter(|name| *name == "bu" || name.starts_with("bu-"));
+    for session in names.map(|name| Session::read(view, &root, name)).filter(Session::has_files) {
+        let (logs, likely) = (logs.to_owned(), likely.to_vec());
         // Apart from the others, since it may take its time to answer.
-        survey.visit(NAME, session.path("sock"), false, move |context, _, survey| {
-            let mut launch = session.launch(NAME);
-            if let Err(finding) = describe(&mut launch, &session, &likely, context) {
-                launch.object(finding);
-            }
-            let log = log(&mut launch, &session, &logs);
-            launch.files = log.into_iter().chain(session.files(&[])).collect();
-            survey.launches.push(launch);
+        survey.visit(NAME, Place::Folder(session.path("sock")), move |context, _, survey| {
+            survey.launches.push(describe(context, &session, &logs, likely));
         });
     }
 }
 
-fn describe(launch: &mut Launch, session: &Session, likely: &[Pid], context: &Context) -> Result<(), Finding> {
-    let Some(daemon) = session.listener(context, likely.iter().copied())? else {
-        return session.check_no_daemon(|_| true);
+fn describe(context: &Context, session: &Session, logs: &Path, likely: Vec<Pid>) -> Launch {
+    let (view, listener) = (&context.view, session.listener(context, likely));
+    let daemon = listener.clone().ok().flatten();
+    let ports = daemon.as_ref().map_or(Ok(Vec::new()), |daemon| daemons::attached_ports(view, daemon));
+    let read = || match listener? {
+        None => Ok((session.terms_without_daemon(view, |_| true)?, Stop::default())),
+        Some(daemon) => {
+            let stop = how_to_stop(context, session, &daemon, &ports.clone()?)?;
+            Ok((daemons::terms(context, &daemon, session, &HABITS).unwrap_or_else(Terms::doubtful), stop))
+        }
     };
-    daemons::adopt(launch, &daemon, context);
-    launch.stop.alone = true;
-    let (socket, protect) = (session.path("sock"), &context.settings.protect);
-    if protect.covering(&socket).is_some() || launch.ports.iter().any(|port| protect.ports.contains(port)) {
-        return Err(Reason::Protected.because("its socket, or the port that it is attached to, is protected"));
-    }
-    let may_ping = daemons::connecting_hides_nothing(session) || !runs_daemon(daemon.pid);
-    launch.stop.never_signal = !(may_ping && ping(&socket, daemon.pid)?);
-    let environment = process::environment(daemon.pid).unwrap_or_default();
-    launch.stop.patience = if environment.text("BU_BROWSER_ID").is_some() { CLOUD_PATIENCE } else { PATIENCE };
-    launch.stop.request =
-        Some(Request { socket: socket.clone(), line: r#"{"meta":"shutdown"}"#, read_answer: read_farewell });
-    launch.checkup = Some(Request { socket, line: r#"{"meta":"connection_status"}"#, read_answer: read_status });
-    daemons::set_terms(launch, &daemon, &environment, session, PING_BYTES, context)
+    let (mut terms, stop) = read().unwrap_or_else(|doubt| (Terms::doubtful(doubt), Stop::default()));
+    let log = match log(view, session, logs) {
+        Some((log, Some(id))) if daemon.is_none() => {
+            terms.cause.message +=
+                &format!("; its cloud browser {id:.64} may still be billing, so {} stays", log.path().display());
+            None
+        }
+        log => log.map(|(log, _)| log.growing()),
+    };
+    let checkup = |request: &Request| Request {
+        line: r#"{"meta":"connection_status"}"#,
+        read_answer: read_status,
+        ..request.clone()
+    };
+    let parts = Parts {
+        main: daemon.as_ref().and_then(Main::exactly),
+        checkup: stop.request.as_ref().map(checkup),
+        stop: Stop { alone: true, ..stop },
+        ports: ports.unwrap_or_default(),
+        files: log.into_iter().chain(session.files(view, &[])).collect(),
+        ..Parts::default()
+    };
+    Launch { label: session.label(NAME, daemon.as_ref()), terms, parts }
 }
 
-/// Says whether the daemon confirms its pid. An older one answers without.
-fn ping(socket: &Path, listener: Pid) -> Result<bool, Finding> {
-    let answer = unix::send_line(socket, listener, r#"{"meta":"ping"}"#)
-        .and_then(|stream| unix::read_line(&stream, Instant::now() + ANSWER_TIME));
-    let confirmed = answer.map_err(|error| error.to_string()).and_then(|answer| read_pong(&answer, listener));
-    confirmed.map_err(|why| Reason::Unidentified.because(format!("pid {listener} listens on its socket, but {why}")))
+/// Only a daemon that confirms its pid may get a signal. An older one answers a ping without.
+fn how_to_stop(
+    Context { settings, view }: &Context,
+    session: &Session,
+    daemon: &Stat,
+    ports: &[u16],
+) -> Result<Stop, Finding<Doubt>> {
+    let (socket, pid) = (session.path("sock"), daemon.pid);
+    if settings.protect.covering(&socket).is_some() || ports.iter().any(|port| settings.protect.ports.contains(port)) {
+        return Err(Doubt::Unidentified.because("it may not be probed"));
+    }
+    // Connecting would wipe out the evidence that nobody has for over a day.
+    let is_unvisited = view.file_system(&session.root)?.access_time_lag != Some(Duration::ZERO)
+        && session.socket.as_ref().is_some_and(|socket| view.unvisited_for(socket).is_some());
+    let ping = || {
+        let answer = view.ask(&socket, pid, r#"{"meta":"ping"}"#).map_err(|why| why.0);
+        let confirmed = answer.and_then(|answer| read_pong(&answer, pid));
+        confirmed.map_err(|why| Doubt::Unidentified.because(format!("pid {pid} listens on its socket, but {why}")))
+    };
+    let never_signal = (is_unvisited && runs_daemon(view, daemon)) || !ping()?;
+    let is_in_the_cloud = view.environment(pid).is_ok_and(|environment| environment.text("BU_BROWSER_ID").is_some());
+    let request = Some(Request { socket, line: r#"{"meta":"shutdown"}"#, read_answer: read_shutdown });
+    Ok(Stop { request, patience: if is_in_the_cloud { CLOUD_PATIENCE } else { PATIENCE }, never_signal, alone: true })
 }
 
 pub fn read_pong(answer: &[u8], listener: Pid) -> Result<bool, String> {
@@ -132,7 +153,7 @@ pub fn read_pong(answer: &[u8], listener: Pid) -> Result<bool, String> {
 }
 
 /// A daemon that could not release its cloud browser says so, and stays: only it can try again.
-fn read_farewell(answer: &[u8]) -> Result<String, String> {
+fn read_shutdown(answer: &[u8]) -> Result<String, String> {
     match serde_json::from_slice::<Value>(answer).unwrap_or_default()["error"].as_str() {
         Some(error) if !error.contains("already in progress") => {
             Err(format!("{error:.200}; its cloud browser may still be billing"))
@@ -150,20 +171,13 @@ fn read_status(answer: &[u8]) -> Result<String, String> {
     }
 }
 
-/// The log, unless it is the last trace of a cloud browser that its dead daemon never released.
-fn log(launch: &mut Launch, session: &Session, logs: &Path) -> Option<Entry> {
-    let (entry, bytes) = Root::temp(logs).ok()??.record(&format!("{}.log", session.name), 64 * 1024).ok()??;
+/// The log, and the cloud browser of which it is the last trace unless the daemon still releases that.
+fn log(view: &View, session: &Session, logs: &Path) -> Option<(Entry, Option<String>)> {
+    let (entry, bytes) =
+        view.record(&view.root(logs, Trust::Temp).ok()??, &format!("{}.log", session.name), 64 * 1024).ok()??;
     let text = String::from_utf8_lossy(&bytes);
-    let remote =
-        text.split_once("remote=").and_then(|(_, rest)| rest.split([')', '\n']).next()).filter(|id| *id != "local");
-    match remote.filter(|_| launch.main.is_none() && !text.contains("stopped remote browser")) {
-        Some(id) => {
-            launch.cause.message +=
-                &format!("; its cloud browser {id:.64} may still be billing, so {} stays", entry.path().display());
-            None
-        }
-        None => Some(entry.growing()),
-    }
+    let remote = text.split_once("remote=").and_then(|(_, rest)| rest.split([')', '\n']).next());
+    Some((entry, remote.filter(|id| *id != "local" && !text.contains("stopped remote browser")).map(str::to_owned)))
 }
 
 #[cfg(test)]

@@ -1,30 +1,12 @@
-//! This user's running Chromiums, and the tools whose profiles are known by name.
+//! This user's running browsers, each with its profile and the tool that made that.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::Context;
-use crate::chromium::{command, profile};
-use crate::config::Settings;
 use crate::launch::Folder;
-use crate::os::Fact;
-use crate::os::argv::Argv;
-use crate::os::fs::{Dir, Root, real_path};
-use crate::os::process::{self, Environment, Stat};
-use crate::os::snapshot::cached;
-
-/// How the names of temp profiles start. `[[tools]]` in the config adds more.
-const TOOLS: [(&str, &[&str]); 6] = [
-    ("Playwright", &["playwright_chromiumdev_profile-"]),
-    ("Puppeteer", &["puppeteer_dev_chrome_profile-", "puppeteer_dev_profile-"]),
-    (
-        "ChromeDriver",
-        &["org.chromium.Chromium.scoped_dir.", ".org.chromium.Chromium.", "com.google.Chrome.", ".com.google.Chrome."],
-    ),
-    ("agent-browser", &["agent-browser-chrome-", "agent-browser-profile-"]),
-    ("browser-use", &["browser-use-user-data-dir-", "browseruse-tmp-"]),
-    ("chromedp", &["chromedp-runner"]),
-];
+use crate::machine::{Argv, Environment, Fact, Kind, NamedFolder, Stat, Trust, View, seen_by};
+use crate::{engines, tools};
 
 /// A browser's main process.
 pub struct Browser {
@@ -34,89 +16,68 @@ pub struct Browser {
     pub profile: Option<Folder>,
     /// The known tool that made its profile.
     pub tool: Option<String>,
-    /// The temp root that its profile is directly in.
-    pub temp_root: Option<Root>,
 }
 
-pub fn prefixes(settings: &Settings) -> impl Iterator<Item = (&str, &str)> {
-    let built_in = TOOLS.iter().flat_map(|(tool, prefixes)| prefixes.iter().map(move |prefix| (*tool, *prefix)));
-    built_in.chain(
-        settings
-            .tools
-            .iter()
-            .flat_map(|tool| tool.prefixes.iter().map(|prefix| (tool.name.as_str(), prefix.0.as_str()))),
-    )
+pub fn running(context: &Context) -> Fact<Arc<Vec<Browser>>> {
+    context.view.once("browsers", || {
+        let candidates = context.view.named(engines::is_browser_name)?;
+        candidates.iter().filter_map(|process| describe(context, process).transpose()).collect()
+    })
 }
 
-pub fn tool_of<'a>(settings: &'a Settings, folder: &str) -> Option<&'a str> {
-    prefixes(settings)
-        .find(|(_, prefix)| folder.len() > prefix.len() && folder.starts_with(prefix))
-        .map(|(tool, _)| tool)
+/// Those of them below `ancestor`.
+pub fn under<'a>(browsers: &'a [Browser], ancestor: &'a Stat, view: &'a View) -> impl Iterator<Item = &'a Browser> {
+    browsers
+        .iter()
+        .filter(|browser| view.ancestors(&browser.process).any(|above| above.fingerprint() == ancestor.fingerprint()))
 }
 
-impl Context {
-    pub(super) fn browsers(&self) -> Fact<&Vec<Browser>> {
-        cached(&self.browsers, || {
-            let candidates = self.snapshot.named(|name| command::is_browser_name(name) && !name.contains("driver"))?;
-            Ok(candidates.iter().filter_map(|process| self.describe(process, &candidates)).collect())
-        })
+fn describe(context: &Context, process: &Stat) -> Fact<Option<Browser>> {
+    let view = &context.view;
+    let argv = view.argv(process.pid)?;
+    // A browser that is about to start a helper has, for a moment, a child with its own command line.
+    let is_a_fork = || process.parent.is_some_and(|parent| view.argv(parent).is_ok_and(|theirs| theirs == argv));
+    if argv.is_empty() || engines::is_helper(&argv) || is_a_fork() || !view.is_ours(process.pid) {
+        return Ok(None);
     }
-
-    fn describe(&self, process: &Stat, candidates: &[Stat]) -> Option<Browser> {
-        let argv = process::argv(process.pid).ok().filter(|argv| !argv.is_empty() && !command::is_helper(argv))?;
-        // A browser that is about to start a helper has, for a moment, a child with its own command line.
-        if candidates.iter().any(|parent| {
-            Some(parent.pid) == process.parent && process::argv(parent.pid).is_ok_and(|theirs| theirs == argv)
-        }) {
-            return None;
-        }
-        let environment = process::environment(process.pid).unwrap_or_default();
-        let mut browser =
-            Browser { process: process.clone(), argv, environment, profile: None, tool: None, temp_root: None };
-        if let Some(named) = command::profile_of(process.pid, &browser.argv).pop() {
-            browser.profile = Some(Folder { path: named.path.clone(), id: named.id, ..Folder::default() });
-            self.recognise_profile(&mut browser, &named);
-        }
-        Some(browser)
-    }
-
-    fn recognise_profile(&self, browser: &mut Browser, named: &command::NamedFolder) -> Option<()> {
-        let (parent, name) = (named.path.parent()?, named.path.file_name()?.to_str()?);
-        if name.starts_with("mcp-")
-            && parent.file_name().and_then(OsStr::to_str).is_some_and(|cache| cache.starts_with("ms-playwright"))
-        {
-            browser.tool = Some("Playwright MCP".to_owned());
-            return None;
-        }
-        let tool = tool_of(&self.settings, name)?;
-        let seen_by_it = |path: &Path| command::as_seen_by(browser.process.pid, path);
-        // Chromium may have overwritten its environment; it still keeps its singleton socket under its TMPDIR.
-        let socket_root = Dir::open(&seen_by_it(&named.path))
-            .ok()
-            .and_then(|dir| Some(profile::socket_folder(&dir)?.parent()?.to_owned()));
-        let roots: Vec<PathBuf> = self
-            .settings
-            .places
-            .temp_roots()
-            .into_iter()
-            .chain(browser.environment.path("TMPDIR"))
-            .chain(socket_root)
-            .collect();
-        roots.iter().find(|root| *root == parent || real_path(root) == parent)?;
-        let holds_profile =
-            |root: &Root| named.id.is_none() || root.dir().meta(name).ok().flatten().map(|meta| meta.id) == named.id;
-        let root = [parent.to_owned(), seen_by_it(parent)]
-            .iter()
-            .filter_map(|path| Root::temp(path).ok()?)
-            .find(holds_profile)?;
-        browser.profile = root.folder(name).ok()?.map(Folder::ephemeral).or(browser.profile.take());
-        (browser.tool, browser.temp_root) = (Some(tool.to_owned()), Some(root));
-        Some(())
-    }
+    let environment = view.environment(process.pid).unwrap_or_default();
+    let named = view.profiles_of(process.pid)?.pop();
+    let (tool, profile) = match named.as_ref().and_then(|named| temp_profile(context, process, &environment, named)) {
+        Some((tool, profile)) => (Some(tool), Some(profile)),
+        None => (named.as_ref().and_then(|named| tools::of_lasting_profile(&named.path)), named.map(Folder::Lasting)),
+    };
+    Ok(Some(Browser { process: process.clone(), argv, environment, profile, tool: tool.map(str::to_owned) }))
 }
 
-impl Browser {
-    pub fn descends_from(&self, ancestor: &Stat) -> bool {
-        process::ancestors(&self.process).any(|above| above.fingerprint() == ancestor.fingerprint())
+/// The profile and its tool, if it lies directly in a temp root with that tool's shape and contents.
+fn temp_profile<'a>(
+    context: &'a Context,
+    browser: &Stat,
+    environment: &Environment,
+    named: &NamedFolder,
+) -> Option<(&'a str, Folder)> {
+    let Context { settings, view } = context;
+    let (parent, name) = (named.path.parent()?, named.path.file_name()?.to_str()?);
+    let shape = tools::shapes(settings).find(|shape| shape.fits(name))?;
+    // A browser may have overwritten its environment; it still keeps its singleton socket under its TMPDIR.
+    let socket_folder = view.profile(&seen_by(browser.pid, &named.path)).ok().and_then(|profile| profile.socket_folder);
+    let theirs = environment
+        .path("TMPDIR")
+        .into_iter()
+        .chain(socket_folder.as_deref().and_then(Path::parent).map(Path::to_owned));
+    settings
+        .places
+        .temp_roots()
+        .into_iter()
+        .chain(theirs)
+        .find(|root| root == parent || view.real_path(root) == parent)?;
+    if named.id.is_none() {
+        return Some((shape.tool, Folder::Lasting(named.clone())));
     }
+    let child = |path: &Path| view.child(&view.root(path, Trust::Temp).ok()??, name, Kind::Directory).ok()?;
+    let entry = [parent, &seen_by(browser.pid, parent)]
+        .into_iter()
+        .filter_map(child)
+        .find(|entry| Some(entry.meta().id) == named.id)?;
+    shape.explains(&view.names(&entry.way()).ok()??).then_some((shape.tool, Folder::SingleUse(entry)))
 }

@@ -5,98 +5,89 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::launch::{Finding, Launch, Measure, Reason, Wait};
-use crate::os::fs::{Entry, Rejection, Root};
-use crate::os::host::{self, Origin};
-use crate::os::process::{Pid, Ticks};
+use crate::launch::{Cause, Doubt, Finding, Folder, Gauge, Kind, Label, Launch, Parts, Terms, Wait};
+use crate::machine::{Date, Entry, Origin, Pid, Rejection, Root, Ticks, View};
 use crate::text;
 
 const LARGEST: u64 = 64 * 1024;
 /// Long enough for any writer that does not write by rename to have finished.
-const JUNK_AGE: Duration = Duration::from_secs(600);
+pub const JUNK_AGE: Duration = Duration::from_secs(600);
 const FOREIGN_AGE: Duration = Duration::from_secs(24 * 3600);
-
-pub struct Record {
-    pub entry: Entry,
-    pub fields: Fields,
-}
 
 /// Why a file gave no record.
 pub enum Flaw {
     /// It stays: it is unsafe, unreadable, or may come from a newer producer.
-    Refused(Finding),
+    Refused(Finding<Doubt>),
     /// It is no JSON object, and goes when it is old.
     Junk(Box<Entry>, String),
 }
 
 /// `None` when the file has just gone.
-pub fn read(folder: &Root, name: &str) -> Option<Result<Record, Flaw>> {
-    let (entry, bytes) = match folder.record(name, LARGEST + 1) {
+pub fn read<T>(
+    view: &View,
+    folder: &Root,
+    name: &str,
+    parse: impl FnOnce(Fields) -> Result<T, String>,
+) -> Option<Result<(Entry, T), Flaw>> {
+    let (entry, bytes) = match view.record(folder, name, LARGEST + 1) {
         Ok(found) => found?,
         Err(rejection) => return Some(Err(Flaw::Refused(unsafe_record(name, &rejection)))),
     };
-    Some(match Fields::parse(&bytes) {
-        Ok(fields) => Ok(Record { entry, fields }),
+    Some(match Fields::parse(&bytes).map(parse) {
+        Ok(Ok(record)) => Ok((entry, record)),
         Err(Malformed::NoObject(why)) => Err(Flaw::Junk(Box::new(entry), format!("{name}: {why}"))),
-        Err(Malformed::BeyondLimits(why)) => Err(Flaw::Refused(bad_record(name, why))),
+        Ok(Err(why)) | Err(Malformed::BeyondLimits(why)) => {
+            Err(Flaw::Refused(Doubt::BadRecord.because(format!("{name}: {why}"))))
+        }
     })
 }
 
-pub fn unsafe_record(name: &str, rejection: &Rejection) -> Finding {
-    let reason = if matches!(rejection, Rejection::Unreadable(_)) { Reason::Unknown } else { Reason::UnsafeRecord };
-    reason.because(format!("{name}: {rejection}"))
-}
-
-pub fn bad_record(name: &str, why: impl std::fmt::Display) -> Finding {
-    Reason::BadRecord.because(format!("{name}: {why}"))
+pub fn unsafe_record(name: &str, rejection: &Rejection) -> Finding<Doubt> {
+    let doubt = if matches!(rejection, Rejection::Unreadable(_)) { Doubt::Unknown } else { Doubt::UnsafeRecord };
+    doubt.because(format!("{name}: {rejection}"))
 }
 
 impl Flaw {
-    /// Makes `launch` stand for the flawed file alone.
-    pub fn apply(self, launch: &mut Launch) {
-        launch.noun = "record";
-        match self {
-            Self::Refused(finding) => launch.object(finding),
+    /// A launch that stands for the flawed file alone.
+    pub fn launch(self, label: Label) -> Launch {
+        let (terms, files) = match self {
+            Self::Refused(doubt) => (Terms::doubtful(doubt), Vec::new()),
             Self::Junk(entry, why) => {
-                launch.cause = Reason::BadRecord.because(&why);
-                let until_then = Reason::BadRecord.because(format!("{why}; it goes when it is old"));
-                launch.wait_for(JUNK_AGE, entry.meta().age(), Measure::Given, until_then);
-                launch.files.push(*entry);
+                let wait =
+                    Wait::new(JUNK_AGE, Gauge::Since(entry.meta().modified), format!("{why}; it goes when it is old"));
+                (Terms { wait, ..Terms::of(Cause::Junk.because(why)) }, vec![*entry])
             }
-        }
-    }
-
-    pub fn is_old_junk(&self) -> bool {
-        matches!(self, Self::Junk(entry, _) if entry.meta().age() >= JUNK_AGE)
+        };
+        Launch { label: Label { kind: Kind::FlawedRecord, ..label }, terms, parts: Parts { files, ..Parts::default() } }
     }
 }
 
-/// Turns a launch whose pids mean nothing here into litter: files that go once they have long been quiet.
-pub fn treat_as_foreign(launch: &mut Launch, origin: Origin, written: &Entry) {
+/// `launch`, if it was `written` here. Otherwise its pids mean nothing, and it is litter: files that go once they have
+/// long been quiet.
+pub fn from_origin(view: &View, origin: Origin, written: &Entry, launch: Launch) -> Launch {
     let (period, place) = match origin {
-        Origin::Here => return,
-        Origin::OtherBoot => (host::uptime(), "another boot"),
+        Origin::Here => return launch,
+        Origin::OtherBoot => (view.uptime().unwrap_or(Duration::MAX), "another boot"),
         Origin::OtherNamespace => (FOREIGN_AGE, "another PID namespace"),
     };
-    launch.main = None;
-    launch.lineage = None;
-    launch.companions.clear();
-    launch.folders.iter_mut().for_each(|folder| folder.foreign = true);
-    launch.cause = Reason::Foreign.because(format!("it is from {place}, and has long been unchanged"));
+    let Launch { label, terms, parts } = launch;
     // Later browsers change a persistent profile; that says nothing about one from before the boot.
-    let watch_folders = origin == Origin::OtherNamespace || launch.folders.iter().all(|folder| folder.ephemeral);
-    launch.wait = Some(Wait {
-        period,
-        passed: written.meta().age(),
-        measure: if watch_folders { Measure::FolderChanges } else { Measure::Given },
-        until_then: Reason::Foreign.because(format!("it is from {place}, and has not been unchanged for long enough")),
-    });
-    let is_local = |entry: &Entry| entry.root().dir().is_local().unwrap_or(false);
-    if !launch.folders.iter().flat_map(|folder| &folder.entry).chain([written]).all(is_local) {
-        launch.object(
-            Reason::Foreign.because(format!("it is from {place}, on a file system that other machines may share")),
-        );
-    }
+    let gauge = match origin == Origin::OtherNamespace || parts.folders.iter().all(Folder::is_disposable) {
+        true => Gauge::Folders(written.meta().modified, Date::Written),
+        false => Gauge::Since(written.meta().modified),
+    };
+    let is_shared =
+        parts.folders.iter().filter_map(Folder::entry).chain([written]).any(|entry| !view.is_local(entry.root()));
+    let shared =
+        || Doubt::Foreign.because(format!("it is from {place}, on a file system that other machines may share"));
+    let terms = Terms {
+        owners: Vec::new(),
+        doubt: terms.doubt.or(is_shared.then(shared)),
+        wait: Wait::new(period, gauge, format!("it is from {place}, and has not been unchanged for long enough")),
+        cause: Cause::Foreign.because(format!("it is from {place}, and has long been unchanged")),
+        ..terms
+    };
+    Launch { label, terms, parts: Parts { main: None, companions: Vec::new(), lineage: None, ..parts } }
 }
 
 /// A record's fields. Unknown ones are ignored; a wrong one is named.

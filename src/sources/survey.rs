@@ -1,128 +1,168 @@
 //! What a source fills in as it reads: launches, problems, and further places to visit.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Context, PROCESSES};
-use crate::config::Policy;
-use crate::launch::{Finding, Launch, Problem, Reason};
-use crate::os::fs::{Entry, Rejection, Root};
-use crate::os::watch::Watch;
-use crate::os::{Fact, patience};
+use crate::config::{Policy, Settings};
+use crate::launch::{Doubt, Finding, Launch, Problem, Reason};
+use crate::machine::{Entry, Fact, MOST_ENTRIES, Rejection, Root, Trust, Unknown, View, Watch, patience};
 use crate::text;
 
-/// The most names that one sweep takes up from one temp root. The next sweep goes on with the rest.
-const MOST_FROM_TEMP: usize = 20_000;
+/// What every source may consult.
+pub struct Context {
+    pub settings: Arc<Settings>,
+    pub view: Arc<View>,
+}
+
+impl Context {
+    /// With a new view of this machine.
+    pub fn live(settings: &Arc<Settings>) -> Arc<Self> {
+        Arc::new(Self { settings: Arc::clone(settings), view: View::live() })
+    }
+}
 
 /// What the sources found, and where they looked.
 #[derive(Default)]
 pub struct Survey {
     pub launches: Vec<Launch>,
     pub problems: Vec<Problem>,
+    /// A place with records in it that could not be read. They may speak of anything that is only guessed at.
+    pub unread_records: Option<Unknown>,
     pub looked: Vec<PathBuf>,
     pub watches: Vec<Watch>,
     /// Private folders that others can look into.
     pub loose: Vec<PathBuf>,
-    pub(super) visits: Vec<Visit>,
+    visits: Vec<(Visit, Reading)>,
 }
 
 type Reading = Box<dyn FnOnce(&Context, &mut Survey) + Send>;
 
-pub(super) struct Visit {
-    pub source: &'static str,
-    pub place: PathBuf,
-    pub named: bool,
-    pub read: Reading,
+struct Visit {
+    source: &'static str,
+    place: Place,
+}
+
+/// What a visit reads.
+#[derive(Clone, Debug)]
+pub enum Place {
+    Processes,
+    Folder(PathBuf),
+    /// `named` means that the user asked for it.
+    Records {
+        path: PathBuf,
+        named: bool,
+    },
+}
+
+impl Place {
+    fn path(&self) -> &Path {
+        match self {
+            Self::Processes => Path::new("/proc"),
+            Self::Folder(path) | Self::Records { path, .. } => path,
+        }
+    }
 }
 
 impl Survey {
-    /// Has `place` read later, apart from the others. `named` means that the user asked for it.
+    /// Reads these sources too. Each place is read on a thread that is given up on if the place hangs.
+    pub(super) fn with(
+        mut self,
+        context: &Arc<Context>,
+        sources: impl Iterator<Item = fn(&Context, &mut Self)>,
+    ) -> Self {
+        sources.for_each(|source| source(context, &mut self));
+        while !self.visits.is_empty() {
+            let (visits, readings): (Vec<Visit>, Vec<Reading>) = self.visits.drain(..).unzip();
+            let keys = visits.iter().map(|visit| format!("{} {:?}", visit.source, visit.place));
+            let shared = Arc::clone(context);
+            let found = patience::map(keys.zip(readings).collect(), 4, patience::READING, move |read| {
+                let mut found = Self::default();
+                read(&shared, &mut found);
+                found
+            });
+            for (Visit { source, place }, found) in visits.into_iter().zip(found) {
+                self.absorb(found.unwrap_or_else(|| Self::of_hanging(&place)), context.settings.policy(source), &place);
+            }
+        }
+        // Two paths can lead to one place.
+        let mut ids: HashSet<String> = HashSet::new();
+        self.launches.retain(|launch| ids.insert(launch.label.id.clone()));
+        self.problems.sort_by(|a, b| a.path.cmp(&b.path));
+        self.problems.dedup();
+        self.looked.sort();
+        self.looked.dedup();
+        self.watches.sort();
+        self.watches.dedup();
+        self
+    }
+
+    /// Has `place` read later, apart from the others.
     pub(super) fn visit(
         &mut self,
         source: &'static str,
-        place: PathBuf,
-        named: bool,
+        place: Place,
         read: impl FnOnce(&Context, &Path, &mut Self) + Send + 'static,
     ) {
-        let path = place.clone();
-        self.visits.push(Visit {
-            source,
-            place,
-            named,
-            read: Box::new(move |context, found| read(context, &path, found)),
-        });
+        let path = place.path().to_owned();
+        self.visits.push((Visit { source, place }, Box::new(move |context, found| read(context, &path, found))));
     }
 
     pub(super) fn watch(&mut self, dir: impl Into<PathBuf>, prefix: &str) {
         self.watches.push(Watch { dir: dir.into(), prefix: prefix.to_owned() });
     }
 
-    pub(super) fn problem(&mut self, path: &Path, finding: Finding) {
-        self.problems.push(Problem { path: path.to_owned(), finding, fails_sweep: false });
+    pub(super) fn problem(&mut self, path: &Path, finding: impl Into<Finding>) {
+        self.problems.push(Problem { path: path.to_owned(), finding: finding.into(), fails_sweep: false });
     }
 
     /// Lists a folder that cannot be trusted under the problems.
-    pub(super) fn trusted(
-        &mut self,
-        path: &Path,
-        opened: Result<Option<Root>, Rejection>,
-    ) -> Result<Option<Root>, Finding> {
-        opened.map_err(|rejection| {
-            let finding = unsafe_dir(path, &rejection);
-            self.problem(path, finding.clone());
-            finding
-        })
+    pub(super) fn root(&mut self, view: &View, path: &Path, trust: Trust) -> Result<Option<Root>, Finding<Doubt>> {
+        view.root(path, trust)
+            .map_err(|rejection| unsafe_dir(path, &rejection))
+            .inspect_err(|doubt| self.problem(path, doubt.clone()))
     }
 
-    /// The names in `root` that pass `wanted`; a folder that cannot be listed is a problem.
-    pub(super) fn names(&mut self, root: &Root, wanted: impl FnMut(&str) -> bool) -> Option<Vec<String>> {
-        root.dir()
-            .names_where(wanted)
-            .map_err(|error| self.problem(root.path(), unsafe_dir(root.path(), &error.into())))
-            .ok()
+    /// The names in a folder; one that cannot be listed is a problem.
+    pub(super) fn names(&mut self, view: &View, folder: &Path) -> Option<Vec<String>> {
+        view.names(folder).map_err(|unknown| self.problem(folder, unknown)).ok().map(Option::unwrap_or_default)
     }
 
-    /// This user's entries in a folder that anyone may fill, whose names pass `wanted`.
-    pub(super) fn own_entries(&mut self, root: &Root, wanted: impl Fn(&str) -> bool) -> Vec<(String, Entry)> {
-        let mut entries: Vec<(String, Entry)> = Vec::new();
-        self.names(root, |name| {
-            if entries.len() <= MOST_FROM_TEMP && wanted(name) {
-                entries.extend(root.entry(name).ok().flatten().map(|entry| (name.to_owned(), entry)));
-            }
-            false
-        });
-        if entries.len() > MOST_FROM_TEMP {
+    /// This user's entries in a folder that anyone may fill, whose names start or end with one of `affixes`.
+    pub(super) fn own_entries(&mut self, view: &View, root: &Root, affixes: &[&str]) -> Vec<(String, Entry)> {
+        let affixes: Vec<String> = affixes.iter().map(|&affix| affix.to_owned()).collect();
+        let mut entries =
+            view.entries(root, &affixes).map_err(|unknown| self.problem(root.path(), unknown)).unwrap_or_default();
+        if entries.len() > MOST_ENTRIES {
             entries.pop();
-            self.problem(
-                root.path(),
-                Reason::Unknown
-                    .because(format!("it has more than {MOST_FROM_TEMP} leftovers; the rest wait for the next sweep")),
-            );
+            let rest = format!("it has more than {MOST_ENTRIES} leftovers; the rest wait for the next sweep");
+            self.problem(root.path(), Unknown(rest));
         }
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries
     }
 
     /// A list of processes that cannot be read is a problem, and nothing is guessed without it.
     pub(super) fn known<T>(&mut self, fact: Fact<T>) -> Option<T> {
-        fact.map_err(|unknown| self.problem(Path::new(PROCESSES), unknown.into())).ok()
+        fact.map_err(|unknown| self.problem(Place::Processes.path(), unknown)).ok()
     }
 
-    pub(super) fn of_hanging(place: &Path) -> Self {
+    fn of_hanging(place: &Place) -> Self {
         let mut found = Self::default();
         let waited = text::span(patience::READING);
-        found.problem(
-            place,
-            Reason::Unknown.because(format!("it did not answer for {waited}; is its file system hanging?")),
-        );
+        found.problem(place.path(), Unknown(format!("it did not answer for {waited}; is its file system hanging?")));
         found
     }
 
-    pub(super) fn absorb(&mut self, found: Self, policy: Policy, named: bool) {
+    fn absorb(&mut self, found: Self, policy: Policy, place: &Place) {
         self.launches.extend(found.launches);
         self.visits.extend(found.visits);
+        if let (Place::Records { .. }, Some(Problem { path, finding, .. })) = (place, found.problems.first()) {
+            self.unread_records.get_or_insert(Unknown(format!("{}: {}", path.display(), finding.message)));
+        }
         if policy != Policy::Off {
+            let is_named = matches!(place, Place::Records { named: true, .. });
             let graded = |problem: Problem| Problem {
-                fails_sweep: named && problem.finding.reason == Reason::Unknown,
+                fails_sweep: is_named && problem.finding.reason == Reason::Unknown,
                 ..problem
             };
             self.problems.extend(found.problems.into_iter().map(graded));
@@ -136,12 +176,8 @@ impl Survey {
     }
 }
 
-pub(super) fn unsafe_dir(path: &Path, rejection: &Rejection) -> Finding {
-    match rejection {
-        Rejection::Unreadable(_) => Reason::Unknown.because(rejection),
-        Rejection::Writable(_) => {
-            Reason::UnsafeDir.because(format!("{rejection}. Run: chmod 700 {}", text::shell_word(path)))
-        }
-        _ => Reason::UnsafeDir.because(rejection),
-    }
+pub(super) fn unsafe_dir(path: &Path, rejection: &Rejection) -> Finding<Doubt> {
+    let doubt = if matches!(rejection, Rejection::Unreadable(_)) { Doubt::Unknown } else { Doubt::UnsafeDir };
+    let fix = matches!(rejection, Rejection::Writable(_)).then(|| format!("chmod 700 {}", text::shell_word(path)));
+    Finding { fix, ..doubt.because(rejection) }
 }

@@ -1,18 +1,16 @@
 //! What a sweep hands to the report.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::facts::{Census, Facts, with_descendants};
-use crate::judge::Ruling;
-use crate::launch::{Launch, Problem, Reason, Verdict};
-use crate::ledger::{Summary, Totals};
-use crate::os::patience;
-use crate::os::process::Stat;
-use crate::os::watch::Watch;
-use crate::teardown::{Excuse, Order, Proof, Size};
+use crate::act::{Delay, Proof, Size};
+use crate::config::Policy;
+use crate::decide::{Decision, with_descendants};
+use crate::launch::{Finding, Folder, Reason, Verdict};
+use crate::machine::{View, patience};
+use crate::sources::Survey;
+use crate::state::{Summary, Totals};
 
 const MEASURED_IN_AUDIT: u64 = 20_000;
 
@@ -20,10 +18,8 @@ const MEASURED_IN_AUDIT: u64 = 20_000;
 pub struct Sweep {
     pub dry_run: bool,
     pub cases: Vec<Case>,
-    pub problems: Vec<Problem>,
-    pub looked: Vec<PathBuf>,
-    pub watches: Vec<Watch>,
-    pub loose: Vec<PathBuf>,
+    /// Its problems, and where it looked.
+    pub survey: Survey,
     /// The standing keys of the refusals, reports and problems that the ledger had not heard of.
     pub news: BTreeSet<String>,
     pub took: Duration,
@@ -32,14 +28,11 @@ pub struct Sweep {
 
 /// One launch, and what became of it.
 pub struct Case {
-    pub launch: Arc<Launch>,
-    pub facts: Facts,
-    pub ruling: Ruling,
+    pub decision: Decision,
     pub outcome: Outcome,
     pub proof: Option<Proof>,
     /// What it takes up, or what its teardown freed. `None` when it was not measured.
     pub size: Option<Size>,
-    pub(super) socket_folders: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +61,7 @@ impl Outcome {
 impl Sweep {
     pub fn has_failed(&self) -> bool {
         self.cases.iter().any(|case| matches!(case.outcome, Outcome::Failed | Outcome::Untracked))
-            || self.problems.iter().any(|problem| problem.fails_sweep)
+            || self.survey.problems.iter().any(|problem| problem.fails_sweep)
     }
 
     pub fn summary(&self) -> Summary {
@@ -77,22 +70,20 @@ impl Sweep {
 
     /// Measures memory and disk for an audit. A real sweep only counts what it frees, on the way.
     pub fn measure(&mut self, wanted: impl Fn(&Case) -> bool) {
-        let census = Census::fresh();
-        let mut open: Vec<&mut Case> = self
-            .cases
-            .iter_mut()
-            .filter(|case| wanted(case) && case.ruling.finding.reason != Reason::Protected)
-            .collect();
-        let launches = open.iter().map(|case| (case.launch.id.clone(), Arc::clone(&case.launch))).collect();
+        let view = View::live();
+        let mut open: Vec<&mut Case> =
+            self.cases.iter_mut().filter(|case| wanted(case) && case.finding().reason != Reason::Protected).collect();
+        let launches = open.iter().map(|case| (case.launch.label.id.clone(), Arc::clone(&case.launch))).collect();
         let disks =
             patience::map(launches, 2, patience::READING, |launch| Size::of_folders(&launch, MEASURED_IN_AUDIT));
         for (case, disk) in open.iter_mut().zip(disks) {
             let members = case.facts.family.clone().map(|family| family.members).or_else(|_| {
-                let named = case.launch.named_processes().filter_map(|process| process.living().ok()?).collect();
-                with_descendants(named, census.snapshot.tree()?)
+                let named =
+                    case.launch.parts.named_processes().filter_map(|process| view.find(process).ok()?).collect();
+                with_descendants(&view, named)
             });
             let mut size = Size::of_processes(&members.unwrap_or_default());
-            size += Size { sessions: case.launch.remotes.len(), ..disk.unwrap_or_default() };
+            size += Size { sessions: case.launch.parts.remotes.len(), ..disk.unwrap_or_default() };
             case.size = Some(size);
         }
     }
@@ -107,61 +98,63 @@ pub fn summarize<'a>(cases: impl Iterator<Item = &'a Case>) -> Summary {
             Outcome::Reaped => &mut summary.reaped,
             Outcome::Failed => &mut summary.failed,
             Outcome::Untracked => &mut summary.untracked,
-            Outcome::None if case.ruling.finding.reason == Reason::Untracked => &mut summary.untracked,
-            Outcome::None if case.ruling.verdict == Verdict::Refuse => &mut summary.refused,
+            Outcome::None if case.finding().reason == Reason::Untracked => &mut summary.untracked,
+            Outcome::None if case.verdict() == Verdict::Refuse => &mut summary.refused,
             Outcome::None => &mut summary.kept,
         } += 1;
     }
     summary
 }
 
+impl std::ops::Deref for Case {
+    type Target = Decision;
+
+    fn deref(&self) -> &Decision {
+        &self.decision
+    }
+}
+
 impl Case {
-    pub(super) fn order(&self) -> Order {
-        Order {
-            launch: Arc::clone(&self.launch),
-            family: self.facts.family.clone().unwrap_or_default(),
-            listeners: self.facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
-            socket_folders: self.socket_folders.clone(),
-        }
+    pub(super) fn unacted(decision: Decision) -> Self {
+        let outcome = match (decision.ruling().verdict, decision.policy) {
+            (Verdict::Reap, Policy::Reap) => Outcome::Planned,
+            (Verdict::Reap, Policy::Report) => Outcome::Reported,
+            _ => Outcome::None,
+        };
+        Self { decision, outcome, proof: None, size: None }
     }
 
-    /// Leaves it to the next sweep.
-    pub(super) fn defer(&mut self, why: &str) {
-        (self.ruling, self.outcome) = (Ruling::against(Reason::Busy.because(why), Vec::new()), Outcome::None);
-    }
-
-    pub(super) fn conclude(&mut self, proof: Proof, untracked: bool) {
-        if proof.excuse == Some(Excuse::UnderWay) {
-            return self.defer(&proof.left_behind.join("; "));
-        }
-        self.outcome = match (proof.proved, untracked) {
+    pub(super) fn acted_on(is_untracked: bool, decision: Decision, proof: Proof) -> Self {
+        let outcome = match (proof.proved, is_untracked) {
+            _ if proof.delay == Some(Delay::Postponed) => {
+                return Self::unacted(decision.postponed(&proof.left_behind.join("; ")));
+            }
             (true, _) => Outcome::Reaped,
             (false, false) => Outcome::Failed,
             (false, true) => Outcome::Untracked,
         };
-        self.size = Some(proof.freed);
-        self.proof = Some(proof);
+        Self { decision, outcome, size: Some(proof.freed), proof: Some(proof) }
     }
 
-    pub fn live_owners(&self) -> impl Iterator<Item = &Stat> {
-        let seen = self.launch.owners.iter().zip(&self.facts.owners);
-        seen.filter_map(|(owner, seen)| seen.as_ref().ok()?.as_ref().filter(|seen| owner.could_be(seen)))
+    pub fn verdict(&self) -> Verdict {
+        self.ruling().verdict
+    }
+
+    pub fn finding(&self) -> &Finding {
+        &self.ruling().finding
     }
 
     /// For a refusal or a report: the same from sweep to sweep, for as long as it stands.
     pub fn standing_key(&self) -> Option<String> {
-        let stands = self.outcome == Outcome::Reported || self.ruling.verdict == Verdict::Refuse;
-        stands.then(|| format!("{} {}", self.ruling.finding.reason.name(), self.launch.id))
+        let stands = self.outcome == Outcome::Reported || self.verdict() == Verdict::Refuse;
+        stands.then(|| format!("{} {}", self.finding().reason.name(), self.launch.label.id))
     }
 
     /// Time since its process started or, without one, since its files changed.
     pub fn age(&self) -> Option<Duration> {
-        let launch = &self.launch;
-        let files = launch.files.last().into_iter().chain(launch.folders.iter().flat_map(|folder| &folder.entry));
-        launch
-            .named_processes()
-            .next()
-            .map(|process| process.start.elapsed())
-            .or_else(|| files.map(|file| file.meta().age()).next())
+        let parts = &self.launch.parts;
+        let mut files = parts.files.last().into_iter().chain(parts.folders.iter().filter_map(Folder::entry));
+        let running = parts.named_processes().next().map(|process| process.start.until(crate::os::process::now()));
+        running.or_else(|| Some(files.next()?.meta().modified.elapsed().unwrap_or_default()))
     }
 }

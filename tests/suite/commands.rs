@@ -131,7 +131,7 @@ fn a_row_without_a_pid_names_its_folder_and_its_sessions() {
 #[test]
 fn the_suggested_command_is_this_one_with_another_policy() {
     as_root(|w| {
-        write("/tmp/puppeteer_dev_chrome_profile-a/Default/Cookies", "");
+        write("/tmp/puppeteer_dev_chrome_profile-Ab12Cd/Default/Cookies", "");
         assert_eq!(w.json(&["--dry-run", "--exit-code"]).code, 0);
         assert_eq!(w.json(&["--dry-run", "--exit-code", "--min-age", "0s"]).code, 3);
         let table = w.sh("/run/bin/reaper -n --source strays=report --source hermes=off --min-age 0s");

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use crate::daemons::fake_daemon;
 use crate::failing::undeletable;
 use crate::prelude::*;
-use crate::strays::stray;
+use crate::strays::{profile_at, stray, temp_profile};
 use crate::support::daemon::{Daemon, YEARLY, journal, journald};
 use crate::support::producers::EAGER;
 use crate::support::world::PROJECT;
@@ -65,12 +65,6 @@ fn assert_kept(kind: &str, real: impl IntoIterator<Item = String>) {
     assert!(broken.is_empty(), "{kind}: {broken:?} no longer among {real:#?}");
 }
 
-fn temp_profile(name: &str) -> PathBuf {
-    let dir = private_dir(Path::new("/tmp").join(name));
-    write(dir.join("Default/Cookies"), "cookies");
-    dir
-}
-
 fn session_daemon(w: &World, name: &str, variables: &[(&str, &str)]) -> Proc {
     let variables = [&[("AGENT_BROWSER_DAEMON", "1"), ("AGENT_BROWSER_SESSION", name)], variables].concat();
     fake_daemon(w, &w.home.join(format!(".agent-browser/{name}.sock")), "pass", "pass", &variables)
@@ -84,9 +78,10 @@ fn real_sweeps_fit_their_schema() {
         w.configure("min_age = '0s'\nmax_failures = 2");
         let _ = (w.launch(""), w.orphan("").set("start_time", Value::Null).clone());
         undeletable(&w.litter(), true);
-        temp_profile("puppeteer_dev_chrome_profile-a");
+        temp_profile("a");
+        real.extend([&["--dry-run"][..], &[]].map(|args| w.json(args).json));
         chmod(private_dir(records(w)), 0o777);
-        real.extend([&["--dry-run"][..], &[], &["--all-users"]].map(|args| w.json(args).json));
+        real.push(w.json(&["--all-users"]).json);
         let outcomes: BTreeSet<_> = real
             .iter()
             .flat_map(|sweep| sweep["launches"].as_array().unwrap())
@@ -243,7 +238,13 @@ fn every_promised_command_and_flag_is_offered_and_has_its_page_and_completions()
     as_plain_user(|w| {
         w.sh("reaper generate /tmp/made");
         let made = |file: &str| fs::read_to_string(format!("/tmp/made/{file}")).unwrap().replace("\\-", "-");
-        let completions = ["reaper.bash", "_reaper", "reaper.fish"].map(|file| made(&format!("completions/{file}")));
+        let [bash, zsh, fish] =
+            ["reaper.bash", "_reaper", "reaper.fish"].map(|file| made(&format!("completions/{file}")));
+        let in_bash: Vec<&str> = bash
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("opts="))
+            .flat_map(|options| options.split([' ', '"']))
+            .collect();
         for line in promised("command") {
             let (command, flags): (Vec<&str>, Vec<&str>) = line.split(' ').partition(|word| !word.starts_with('-'));
             let help = w.sh(&format!("{} --help", command.join(" ")));
@@ -255,8 +256,13 @@ fn every_promised_command_and_flag_is_offered_and_has_its_page_and_completions()
                 .collect();
             let page = made(&format!("man/{}.1", command[..command.len().min(2)].join("-")));
             for flag in flags {
-                assert!(offered.contains(&flag) && page.contains(flag), "{command:?} {flag}");
-                assert!(completions.iter().all(|script| script.contains(flag.trim_start_matches('-'))), "{flag}");
+                assert!(offered.contains(&flag) && page.contains(&format!("\\fB{flag}\\fR")), "{command:?} {flag}");
+                let in_zsh = ["[", "=["]
+                    .iter()
+                    .any(|end| ["'", "'*"].iter().any(|start| zsh.contains(&format!("{start}{flag}{end}"))));
+                let as_in_fish =
+                    format!(" -{} {} ", if flag.starts_with("--") { 'l' } else { 's' }, flag.trim_start_matches('-'));
+                assert_eq!([in_bash.contains(&flag), in_zsh, fish.contains(&as_in_fish)], [true; 3], "{flag}");
             }
         }
         assert_eq!(w.sh("grep -rlE 'worker|demo.+part|generate' /tmp/made || true"), "");
@@ -303,6 +309,22 @@ fn every_promised_reason_is_given() {
         let locked = w.launch_in(&w.hermes().join("profiles/locked"), w.dead(), "");
         w.idler(&format!("flock={}", locked.record.with_file_name(".holders.lock").display()));
 
+        stray(w, &temp_profile("a"), "listen");
+        stray(w, &profile_at("/tmp/unknown-tool"), "listen");
+        temp_profile("b");
+        let windowed = format!("--user-data-dir={}", temp_profile("c").display());
+        Proc::announced_by(w.standin("chromium", "").args(["--remote-debugging-port=0", &windowed]));
+
+        session_daemon(w, "unused", &[]);
+        drop(std::os::unix::net::UnixListener::bind("/tmp/tmux").unwrap());
+        session_daemon(w, "left", &[("TMUX", &format!("/tmp/tmux,{},0", w.dead().pid)), ("TMUX_PANE", "%1")]);
+        fake_daemon(w, &w.home.join(".agent-browser/stranger.sock"), "pass", "pass", &[]);
+
+        chmod(w.hermes().join(RECORDS), 0o755);
+        let configs = ["protect.ports = [9001]".to_owned(), format!("idle_after = '0s'\n{EAGER}")];
+        configs.iter().for_each(|config| look(config));
+
+        // These come last, since a record that cannot be read stops every guess.
         w.orphan("").set("start_time", Value::Null);
         w.orphan("").set("pid", "none");
         for process in [w.idler(""), World::of("bob").idler("")] {
@@ -315,21 +337,7 @@ fn every_promised_reason_is_given() {
         w.launch_in(&open, w.dead(), "");
         chmod(open.join(EPHEMERAL), 0o777);
         write(private_dir(records(w)).join("a.json"), project_file("tests/fixtures/tracked-1.json"));
-
-        stray(w, &temp_profile("puppeteer_dev_chrome_profile-a"), "listen");
-        stray(w, &temp_profile("unknown-tool"), "listen");
-        temp_profile("puppeteer_dev_chrome_profile-b");
-        let windowed = format!("--user-data-dir={}", temp_profile("puppeteer_dev_chrome_profile-c").display());
-        Proc::announced_by(w.standin("chromium", "").args(["--remote-debugging-port=0", &windowed]));
-
-        session_daemon(w, "unused", &[]);
-        drop(std::os::unix::net::UnixListener::bind("/tmp/tmux").unwrap());
-        session_daemon(w, "left", &[("TMUX", &format!("/tmp/tmux,{},0", w.dead().pid)), ("TMUX_PANE", "%1")]);
-        fake_daemon(w, &w.home.join(".agent-browser/stranger.sock"), "pass", "pass", &[]);
-
-        chmod(w.hermes().join(RECORDS), 0o755);
-        look("protect.ports = [9001]");
-        look(&format!("idle_after = '0s'\n{EAGER}"));
+        configs.iter().for_each(|config| look(config));
         assert_kept("reason", given);
     });
 }
@@ -341,7 +349,7 @@ fn every_promised_journal_entry_field_and_metric_is_written() {
         w.configure(&format!("{YEARLY}min_age = '0s'\nmax_failures = 2\nmetrics_file = '/tmp/reaper.prom'"));
         let _ = (w.orphan(""), w.orphan("").set("start_time", Value::Null).clone());
         undeletable(&w.litter(), true);
-        temp_profile("puppeteer_dev_chrome_profile-a");
+        temp_profile("a");
         (0..2).for_each(|_| drop(w.reaper(&[])));
         let daemon = Daemon::start(&mut w.reaper_command(&["daemon", "--verbose"]));
         w.configure("oops");

@@ -182,7 +182,7 @@ fn other_programs_files_in_a_shared_socket_folder_and_a_cloud_browsers_last_trac
 }
 
 /// A session of released Hermes, with a stand-in daemon that has a child.
-fn session(w: &World, root: &Path, name: &str, owner: Proc) -> (PathBuf, Proc) {
+pub fn session(w: &World, root: &Path, name: &str, owner: Proc) -> (PathBuf, Proc) {
     let folder = private_dir(root.join(format!("agent-browser-{name}")));
     write(folder.join(format!("{name}.owner_pid")), owner.pid.to_string());
     let daemon = Proc::announced_by(w.standin("agent-browser", "child").env("AGENT_BROWSER_SOCKET_DIR", &folder));

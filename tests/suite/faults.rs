@@ -10,7 +10,7 @@ use crate::support::daemon::{descriptor_notes, status};
 fn awkward_orphan(w: &World) -> (Leak, Vec<Proc>) {
     let leak = w.orphan("child,child");
     leak.lease(w.dead(), &namespace());
-    let sockets = private_dir(format!("/tmp/org.chromium.Chromium.{}", leak.browser.pid));
+    let sockets = private_dir(format!("/tmp/org.chromium.Chromium.{:06}", leak.browser.pid));
     std::os::unix::net::UnixListener::bind(sockets.join("SingletonSocket")).unwrap();
     symlink(sockets.join("SingletonSocket"), leak.dir.join("SingletonSocket")).unwrap();
     let family = leak.browser.family();
@@ -260,10 +260,10 @@ fn a_clock_that_has_jumped_either_way_changes_no_verdict_on_a_record() {
                 ["keep owner_alive none", REAPED]
             );
         }
-        write("/tmp/puppeteer_dev_profile-a/Default/Cookies", "");
+        write("/tmp/puppeteer_dev_profile-Ab12Cd/Default/Cookies", "");
         backdate("/tmp", "10 years");
         assert_eq!(
-            said(w.sweep(&["--source", "strays=reap"]).at("/tmp/puppeteer_dev_profile-a")),
+            said(w.sweep(&["--source", "strays=reap"]).at("/tmp/puppeteer_dev_profile-Ab12Cd")),
             "keep too_young none"
         );
     });

@@ -58,7 +58,7 @@ fn a_temp_root_must_be_ours_or_sticky_and_roots() {
         {
             let root = format!("/run/temp{index}");
             root_sh(&format!("install -d -o {owner} -g {owner} -m {mode} {root}"));
-            let profile = private_dir(format!("{root}/puppeteer_dev_profile-a"));
+            let profile = private_dir(format!("{root}/puppeteer_dev_profile-Ab12Cd"));
             let report = Report::of(w.reaper_command(&["--json"]).env("TMPDIR", root));
             assert_eq!(
                 (!exists(profile), report.problems().is_empty()),

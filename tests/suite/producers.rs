@@ -245,8 +245,10 @@ fn looking_does_not_reset_agent_browsers_own_idle_timer() {
     as_root(|w| {
         let daemon = w.agent_browser("brief", &[("AGENT_BROWSER_IDLE_TIMEOUT_MS", "3000")]);
         eventually("it has stopped by itself", || {
-            w.reaper(&["doctor"]);
-            w.reaper(&[]);
+            for args in [&["doctor"][..], &[]] {
+                let output = w.reaper(args);
+                assert!(output.status.success(), "{args:?}: {}{}", stdout(&output), stderr(&output));
+            }
             !daemon.is_alive()
         });
     });

@@ -157,7 +157,7 @@ fn its_process_group_and_those_who_mention_it_are_not_its_family() {
             w.standin("browser", "attached").arg(format!("--user-data-dir={}", dir.display())).process_group(0),
         );
         let shell = Proc::announced_by(w.standin("bash", "decoy=/tmp/signals").process_group(browser.pid));
-        let editor = Proc::announced_by(w.standin("vim", "decoy=/tmp/signals").arg(dir.join("Default/Cookies")));
+        let editor = Proc::announced_by(w.standin("vim", "decoy=/tmp/signals").arg(dir.file_name().unwrap()));
         let handler =
             Proc::announced_by(w.standin("chrome_crashpad_handler", "decoy=/tmp/signals").arg("--database=/elsewhere"));
         let leak = Leak::record(&w.hermes(), w.dead(), browser, dir);

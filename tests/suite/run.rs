@@ -287,7 +287,7 @@ fn a_live_runs_detached_browser_is_no_stray_and_a_nested_run_ends_with_the_outer
     as_root(|w| {
         w.configure(crate::support::producers::EAGER);
         w.standin("chromium", "");
-        let script = "STANDIN_HABITS=session /run/bin/as/chromium --headless --remote-debugging-port=0 --user-data-dir=$(mktemp -d /tmp/puppeteer_dev_profile-XXX); sleep 600";
+        let script = "STANDIN_HABITS=session /run/bin/as/chromium --headless --remote-debugging-port=0 --user-data-dir=$(mktemp -d /tmp/puppeteer_dev_profile-XXXXXX); sleep 600";
         let browser = Proc::announced_by(&mut w.reaper_command(&["run", "reaper", "run", "sh", "-c", script]));
         w.sweep(&[]).assert(&["keep owner_alive none"; 2]);
         running("reaper run reaper run")[0].signal(Signal::SIGTERM);

@@ -3,20 +3,26 @@
 use std::os::unix::process::CommandExt;
 
 use crate::prelude::*;
+use crate::support::hermes::digest;
 use crate::support::producers::{EAGER, Script};
 
-const STRAY: &str = "reap stray reaped";
-const STRAY_DIR: &str = "reap stray_dir reaped";
+pub const STRAY: &str = "reap stray reaped";
+pub const STRAY_DIR: &str = "reap stray_dir reaped";
 const DRIVEN: &str = "keep owner_alive none";
 const PARTIAL: &str = "keep partial_match none";
 
-fn temp_profile(name: &str) -> PathBuf {
-    let dir = private_dir(Path::new("/tmp").join(format!("puppeteer_dev_chrome_profile-{name}")));
+/// A profile as Puppeteer makes them. The same `key` gives the same folder.
+pub fn temp_profile(key: &str) -> PathBuf {
+    profile_at(format!("/tmp/puppeteer_dev_chrome_profile-{}", digest(key, 6)))
+}
+
+pub fn profile_at(path: impl Into<PathBuf>) -> PathBuf {
+    let dir = private_dir(path);
     write(dir.join("Default/Cookies"), "cookies");
     dir
 }
 
-fn browser_flags(profile: &Path) -> [String; 3] {
+pub fn browser_flags(profile: &Path) -> [String; 3] {
     ["--headless".into(), "--remote-debugging-port=0".into(), format!("--user-data-dir={}", profile.display())]
 }
 
@@ -69,10 +75,13 @@ fn a_desktop_chromium_is_never_touched_whatever_the_policy() {
 fn what_fits_only_in_part_is_listed_and_kept() {
     as_each_user(|w| {
         w.configure(EAGER);
-        let outside_temp = private_dir(w.home.join("puppeteer_dev_chrome_profile-mine"));
-        let kept =
-            [private_dir("/tmp/my-profile"), outside_temp, private_dir("/tmp/nested/puppeteer_dev_chrome_profile-a")]
-                .map(|profile| stray(w, &profile, ""));
+        let outside_temp = private_dir(w.home.join("puppeteer_dev_chrome_profile-Mine01"));
+        let kept = [
+            private_dir("/tmp/my-profile"),
+            outside_temp,
+            private_dir("/tmp/nested/puppeteer_dev_chrome_profile-Ab12Cd"),
+        ]
+        .map(|profile| stray(w, &profile, ""));
         let (undebuggable, connected) = (temp_profile("a"), temp_profile("b"));
         Proc::announced_by(w.standin("chromium", "").args(["--headless", &browser_flags(&undebuggable)[2]]));
         stray(w, &connected, "listen");
@@ -82,7 +91,7 @@ fn what_fits_only_in_part_is_listed_and_kept() {
             Proc::announced_by(
                 w.standin(name, "decoy=/tmp/signals")
                     .arg("chromium")
-                    .args(browser_flags(Path::new("/tmp/puppeteer_dev_chrome_profile-x"))),
+                    .args(browser_flags(Path::new("/tmp/puppeteer_dev_chrome_profile-Absent"))),
             );
         }
         w.sweep(&[]).assert(&["keep client_connected none", "keep dir_in_use none", DRIVEN, PARTIAL, PARTIAL, PARTIAL]);
@@ -98,7 +107,8 @@ fn a_profile_that_is_old_only_on_top_or_locked_from_another_host_stays() {
     as_each_user(|w| {
         let [old, changing, shared] = ["old", "changing", "shared"].map(temp_profile);
         symlink("build-host-7-4242", shared.join("SingletonLock")).unwrap();
-        backdate("/tmp", "11 minutes ago");
+        w.configure("min_age = '3s'");
+        std::thread::sleep(Duration::from_millis(3100));
         write(changing.join("Default/Cookies"), "new");
         w.sweep(&["--source", "strays=reap"]).assert(&["keep dir_in_use none", "keep too_young none", STRAY_DIR]);
         assert!(!exists(old) && exists(changing) && exists(shared));
@@ -112,11 +122,11 @@ fn symlinks_and_other_users_things_in_a_shared_tmp_are_left_alone() {
         write(w.home.join("documents/Default/Cookies"), "mine");
         let bob = World::of("bob");
         for name in ["puppeteer_dev_profile-", "agent-browser-h_", "playwright-artifacts-"] {
-            symlink(w.home.join("documents"), format!("/tmp/{name}link")).unwrap();
-            bob.sh(&format!("mkdir -m 777 /tmp/{name}bobs; echo 99999 >/tmp/{name}bobs/h_bobs.owner_pid; echo 99999 >/tmp/bu-bobs.pid"));
+            symlink(w.home.join("documents"), format!("/tmp/{name}linked")).unwrap();
+            bob.sh(&format!("mkdir -m 777 /tmp/{name}bobs01; echo 99999 >/tmp/{name}bobs01/h_bobs01.owner_pid; echo 99999 >/tmp/bu-bobs.pid"));
         }
         let (bobs, before) =
-            (stray(&bob, Path::new("/tmp/puppeteer_dev_profile-bobs"), ""), w.sh("find /tmp ~/documents"));
+            (stray(&bob, Path::new("/tmp/puppeteer_dev_profile-bobs01"), ""), w.sh("find /tmp ~/documents"));
         w.sweep(&[]).assert(&[]);
         assert!(bobs.is_alive() && w.sh("find /tmp ~/documents") == before);
     });
@@ -199,10 +209,10 @@ fn a_private_tmpdir_or_a_private_tmp_hides_nothing() {
 #[test]
 fn a_fixed_port_and_a_rewritten_command_line_hide_nothing() {
     as_each_user(|w| {
-        w.configure(EAGER);
+        w.configure(&format!("{EAGER}[[tools]]\nname = 'mine'\nprefixes = ['my-tool-']"));
         let line = format!(
             "/opt/chrome --headless=new --user-data-dir={} --remote-debugging-port=9222 about:blank",
-            temp_profile("a b").display()
+            profile_at("/tmp/my-tool-a b").display()
         );
         let browser = Proc::announced_by(w.standin("chrome", "listen=127.0.0.1:9222").arg0(line));
         let client = w.idler("connect=127.0.0.1:9222");

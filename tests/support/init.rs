@@ -12,6 +12,8 @@ use super::world::{BIN, PART, PROJECT, TOOLS};
 
 pub fn play() -> ! {
     assert_eq!(std::process::id(), 1, "this is no private world");
+    // A terminal from which the tests were started would count as a user of everything in the world.
+    nix::unistd::setsid().unwrap();
     // These may lie under a folder that is about to be hidden, or that a plain user cannot enter.
     let reaper = std::env::var("REAPER_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_reaper").into());
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use nix::sys::signal::Signal;
 
 use super::standin::HABITS;
-use super::world::{BIN, World, exists, names_in, privileged};
+use super::world::{BIN, World, exists, names_in, privileged, root_sh};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proc {
@@ -117,6 +117,39 @@ impl World {
         Proc::announced_by(&mut self.standin("idler", habits))
     }
 
+    /// An idler, started through `wrapper`, whose habits are some Python. No argument shows what they refer to.
+    pub fn python(&self, wrapper: &[&str], habits: &str) -> Command {
+        let script = format!(
+            "import ctypes, os, select, socket, struct, threading, time
+first = os.getpid()
+if os.fork(): os._exit(0)
+while os.getppid() == first: time.sleep(0.001)
+def hide(): ctypes.CDLL(None).prctl(4, 0)
+{habits}
+print(os.getpid(), flush=True); os.close(1); time.sleep(600)"
+        );
+        let mut command = self.command("env");
+        command.args(wrapper).args(["python3", "-c", "import os; exec(os.environ['SCRIPT'])"]).env("SCRIPT", script);
+        command
+    }
+
+    /// A server that hangs up only when its client has gone altogether.
+    pub fn server(&self, wrapper: &[&str], address: &str) -> Command {
+        let habits = "os.umask(0); server = socket.socket(family); server.bind(address); server.listen()
+def serve(client): gone = select.poll(); gone.register(client, 0); gone.poll(); client.close()
+def accept():
+    while True: threading.Thread(target=serve, args=server.accept()[:1]).start()
+threading.Thread(target=accept).start()";
+        self.python(wrapper, &format!("{}\n{habits}", in_python(address)))
+    }
+
+    /// A connected client, which goes on to do `then`. It leaves no trace of a TCP connection when it dies.
+    pub fn client(&self, wrapper: &[&str], address: &str, then: &str) -> Proc {
+        let habits = "client = socket.socket(family); client.connect(address)
+client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))";
+        Proc::announced_by(&mut self.python(wrapper, &format!("{}\n{habits}\n{then}", in_python(address))))
+    }
+
     pub fn dead(&self) -> Proc {
         self.idler("").kill()
     }
@@ -132,6 +165,14 @@ impl World {
         );
         assert!(newcomer.pid == dead.pid && newcomer.start != dead.start);
         newcomer
+    }
+
+    /// A virtual display, `:7`, once it is up.
+    pub fn xvfb(&self) -> Proc {
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
+        let server = Proc::announced_by(self.command("sh").args(["-c", "Xvfb :7 -noreset >/dev/null 2>&1 & echo $!"]));
+        eventually("X is up", || exists("/tmp/.X11-unix/X7"));
+        server
     }
 
     pub fn chromium_command(&self, profile: &Path) -> Command {
@@ -166,6 +207,14 @@ impl World {
                 && browser.family().iter().any(|member| member.command_line().contains("--type=renderer"))
         });
         browser
+    }
+}
+
+/// `address` is a port on loopback, a path, or `@` and an abstract name.
+fn in_python(address: &str) -> String {
+    match address.parse::<u16>() {
+        Ok(port) => format!("family, address = socket.AF_INET, ('127.0.0.1', {port})"),
+        Err(_) => format!("family, address = socket.AF_UNIX, '{}'", address.replace('@', "\\0")),
     }
 }
 

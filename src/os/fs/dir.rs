@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Kind, Meta};
@@ -42,16 +42,19 @@ impl Dir {
         }
     }
 
-    pub fn has(&self, name: impl AsRef<Path>) -> bool {
-        matches!(self.meta(name), Ok(Some(_)))
+    pub(super) fn kind(&self, name: &OsStr) -> FileType {
+        let stat = rustix::fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
+        stat.map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
     }
 
-    /// Every name in the folder, one at a time.
-    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<OsString>> + use<>> {
+    /// Every name in the folder, one at a time, with its kind where the file system lists that.
+    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<(OsString, FileType)>> + use<>> {
         let entries = rustix::fs::Dir::new(open_unseen(self.as_fd(), Path::new("."), DIRECTORY)?)?;
         Ok(entries.filter_map(|entry| match patience::progress().and_then(|()| Ok(entry?)) {
             Ok(entry) if matches!(entry.file_name().to_bytes(), b"." | b"..") => None,
-            entry => Some(entry.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned())),
+            entry => {
+                Some(entry.map(|entry| (OsStr::from_bytes(entry.file_name().to_bytes()).into(), entry.file_type())))
+            }
         }))
     }
 
@@ -59,7 +62,7 @@ impl Dir {
     pub fn names_where(&self, mut wanted: impl FnMut(&str) -> bool) -> io::Result<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
         for name in self.names()? {
-            names.extend(name?.into_string().ok().filter(|name| wanted(name)));
+            names.extend(name?.0.into_string().ok().filter(|name| wanted(name)));
         }
         names.sort_unstable();
         Ok(names)
@@ -85,11 +88,6 @@ impl Dir {
     /// How long a file here can be used without its access time moving. `None` where it never moves.
     pub fn access_time_lag(&self) -> Option<Duration> {
         platform::fs::access_time_lag(self.as_fd())
-    }
-
-    /// When the folder was made, where the file system keeps that.
-    pub fn born(&self) -> Option<SystemTime> {
-        File::from(self.0.try_clone().ok()?).metadata().ok()?.created().ok()
     }
 
     /// Differs between two folders that had the same inode, where the file system keeps it.

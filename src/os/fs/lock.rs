@@ -1,7 +1,7 @@
 //! Advisory locks: taking ours, and seeing those of others.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,6 @@ use rustix::io::Errno;
 use super::dir::DIRECTORY;
 use super::{Dir, Root};
 use crate::os::patience;
-use crate::os::process::Pid;
 
 /// An exclusive `flock`, held until dropped.
 #[derive(Debug)]
@@ -25,12 +24,12 @@ impl Lock {
     /// Locks a file in `root`, making it if need be. `None` when somebody else held it for all of `wait`.
     pub fn file(root: &Root, name: &str, wait: Duration) -> io::Result<Option<Self>> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Self::take(rustix::fs::openat(root.dir(), name, flags, Mode::RUSR | Mode::WUSR)?, wait)
+        Self::take(rustix::fs::openat(&*root.dir()?, name, flags, Mode::RUSR | Mode::WUSR)?, wait)
     }
 
     /// Locks the folder itself, which also works on a full or read-only disk.
     pub fn folder(root: &Root, wait: Duration) -> io::Result<Option<Self>> {
-        Self::take(rustix::fs::openat(root.dir(), ".", DIRECTORY, Mode::empty())?, wait)
+        Self::take(rustix::fs::openat(&*root.dir()?, ".", DIRECTORY, Mode::empty())?, wait)
     }
 
     /// `flock` has no timeout, and a holder may be stopped for ever: so try again until the deadline.
@@ -51,28 +50,23 @@ impl Lock {
 }
 
 impl Dir {
-    /// Whether somebody holds an exclusive `flock` on this file. Creates nothing.
-    pub fn is_flocked(&self, name: &str) -> io::Result<bool> {
-        match self.open_file(Path::new(name)) {
+    /// Whether somebody, in any namespace, holds a POSIX lock or an exclusive `flock` on this file. Creates nothing.
+    pub fn is_locked(&self, name: impl AsRef<Path>) -> io::Result<bool> {
+        match self.open_file(name.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            file => match flock(file?, FlockOperation::NonBlockingLockShared) {
-                Err(Errno::WOULDBLOCK) => Ok(true),
-                locked => Ok(locked.map(|()| false)?),
-            },
+            file => is_locked(file?),
         }
     }
+}
 
-    /// Whether a POSIX lock is held on this file, and by whom if the holder is in our PID namespace.
-    pub fn posix_lock(&self, name: &str) -> io::Result<Option<Option<Pid>>> {
-        let file = match self.open_file(Path::new(name)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidInput) => {
-                return Ok(None);
-            }
-            file => file?,
-        };
-        let mut lock =
-            libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
-        fcntl(&file, FcntlArg::F_GETLK(&mut lock))?;
-        Ok((i64::from(lock.l_type) != i64::from(libc::F_UNLCK)).then(|| Pid::new(lock.l_pid)))
+/// It leaves a shared `flock` on `open`, which ends when that is closed.
+pub(super) fn is_locked(open: impl AsFd) -> io::Result<bool> {
+    let mut lock =
+        libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+    let is_held =
+        fcntl(&open, FcntlArg::F_GETLK(&mut lock)).is_ok() && i64::from(lock.l_type) != i64::from(libc::F_UNLCK);
+    match flock(open, FlockOperation::NonBlockingLockShared) {
+        Err(Errno::WOULDBLOCK) => Ok(true),
+        locked => Ok(locked.map(|()| is_held)?),
     }
 }

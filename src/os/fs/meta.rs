@@ -5,17 +5,26 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 
-pub type Kind = FileType;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Directory,
+    RegularFile,
+    Symlink,
+    Socket,
+    Fifo,
+    Other,
+}
 
 /// Tells two files apart for as long as both exist.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Meta {
     pub id: FileId,
     pub kind: Kind,
@@ -26,6 +35,8 @@ pub struct Meta {
     pub size: u64,
     pub disk: u64,
     pub modified: SystemTime,
+    /// Of its content or its status. Unlike `modified`, a copy cannot bring it along.
+    pub changed: SystemTime,
     pub accessed: SystemTime,
 }
 
@@ -38,11 +49,6 @@ impl Meta {
     pub fn is_dir(&self) -> bool {
         self.kind == Kind::Directory
     }
-
-    /// Time since the last change; zero when that lies in the future.
-    pub fn age(&self) -> Duration {
-        self.modified.elapsed().unwrap_or_default()
-    }
 }
 
 impl From<rustix::fs::Stat> for Meta {
@@ -52,7 +58,14 @@ impl From<rustix::fs::Stat> for Meta {
             |seconds: i64, nanos: u32| SystemTime::UNIX_EPOCH + Duration::new(seconds.clamp(0, 1 << 37) as u64, nanos);
         Self {
             id: FileId { device: stat.st_dev as u64, inode: stat.st_ino as u64 },
-            kind: FileType::from_raw_mode(stat.st_mode),
+            kind: match FileType::from_raw_mode(stat.st_mode) {
+                FileType::Directory => Kind::Directory,
+                FileType::RegularFile => Kind::RegularFile,
+                FileType::Symlink => Kind::Symlink,
+                FileType::Socket => Kind::Socket,
+                FileType::Fifo => Kind::Fifo,
+                _ => Kind::Other,
+            },
             uid: stat.st_uid,
             gid: stat.st_gid,
             mode: stat.st_mode as u32 & 0o7777,
@@ -60,6 +73,7 @@ impl From<rustix::fs::Stat> for Meta {
             size: stat.st_size as u64,
             disk: stat.st_blocks as u64 * 512,
             modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            changed: time(stat.st_ctime as i64, stat.st_ctime_nsec as u32),
             accessed: time(stat.st_atime as i64, stat.st_atime_nsec as u32),
         }
     }

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use rustix::fs::{AtFlags, Mode};
+use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Dir, FileId, Kind};
+use super::{Dir, FileId};
 use crate::os::{host, patience, platform};
 
 /// Folders below this depth are moved up to the top and emptied there.
@@ -131,8 +131,8 @@ impl Walk<'_> {
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
                 if name != "." && name != ".." {
                     let is_dir = match entry.file_type() {
-                        Kind::Unknown => level.dir.meta(name)?.is_some_and(|meta| meta.is_dir()),
-                        kind => kind == Kind::Directory,
+                        FileType::Unknown => level.dir.kind(name) == FileType::Directory,
+                        kind => kind == FileType::Directory,
                     };
                     batch.push(Item { inode: entry.ino(), is_dir, name: name.to_owned() });
                 }

@@ -1,6 +1,7 @@
 //! Folders that others cannot tamper with, and the handles that can delete their direct children.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -8,127 +9,155 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use super::dir::{DIRECTORY, open_unseen};
 use super::{Dir, Kind, Meta, Removed, real_path, remove};
-use crate::os::{host, patience};
+use crate::os::{Unknown, host, patience};
 
 const GROUP_WRITE: u32 = 0o020;
 const OTHER_WRITE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
 
-/// A folder in which no other user can replace a name of ours. It was opened once, and checked by descriptor.
-#[derive(Clone, Debug)]
-pub struct Root(Arc<Opened>);
+/// A folder in which no other user can replace a name of ours. It was checked by descriptor, and each use opens that
+/// same folder or fails: so ten thousand roots hold no descriptor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root(Arc<Checked>);
 
-#[derive(Debug)]
-struct Opened {
-    dir: Dir,
+#[derive(Debug, Serialize, Deserialize)]
+struct Checked {
     path: PathBuf,
+    /// The way to it, which for a private `/tmp` leads through a process.
+    way: PathBuf,
+    /// Such a way ends with that process.
+    #[serde(skip)]
+    held: Option<Arc<Dir>>,
     meta: Meta,
 }
 
+/// What a folder must be to count as a root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Trust {
+    /// A real folder of this user that is closed to other writers.
+    Private,
+    /// The same, but made with the user's umask: their own group of one may write.
+    DefaultModes,
+    /// A folder of ours, or a sticky one of root's. It may be reached through a symlink.
+    Temp,
+}
+
 /// Why a folder or file cannot be trusted, or could not be checked.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Rejection {
     #[error("it is a symlink")]
     Symlink,
     #[error("it is not a {0}")]
-    NotA(&'static str),
+    NotA(String),
     #[error("it belongs to another user (uid {0})")]
     Owner(u32),
     #[error("others can write to it (mode {0:04o})")]
     Writable(u32),
     #[error("it could not be read: {0}")]
-    Unreadable(#[from] io::Error),
+    Unreadable(#[from] Unknown),
+}
+
+impl From<io::Error> for Rejection {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(Unknown(error.to_string()))
+    }
 }
 
 impl Root {
-    /// A real folder of this user that is closed to other writers. `None` when it does not exist.
-    pub fn private(path: &Path) -> Result<Option<Self>, Rejection> {
-        Self::open(path, OFlags::NOFOLLOW, |meta| closed_to_others(meta, false))
-    }
-
-    /// Like [`Self::private`], for a folder made with the user's umask: their own group of one may write.
-    pub fn with_default_modes(path: &Path) -> Result<Option<Self>, Rejection> {
-        Self::open(path, OFlags::NOFOLLOW, |meta| closed_to_others(meta, true))
-    }
-
-    /// A temp root: a folder of ours, or a sticky one of root's. It may be reached through a symlink.
-    pub fn temp(path: &Path) -> Result<Option<Self>, Rejection> {
-        Self::open(path, OFlags::empty(), |meta| match meta.uid {
-            uid if uid != 0 && uid != host::uid() => Err(Rejection::Owner(uid)),
-            _ if meta.mode & STICKY != 0 => Ok(()),
-            _ => closed_to_others(meta, true),
-        })
-    }
-
-    fn open(
-        path: &Path,
-        flags: OFlags,
-        check: impl Fn(&Meta) -> Result<(), Rejection>,
-    ) -> Result<Option<Self>, Rejection> {
+    /// `None` when it does not exist.
+    pub fn open(path: &Path, trust: Trust) -> Result<Option<Self>, Rejection> {
         // A trailing slash would make the kernel follow a symlink.
-        let path: PathBuf = path.components().collect();
-        let dir = match open_unseen(CWD, &path, DIRECTORY | flags) {
+        let way: PathBuf = path.components().collect();
+        let flags = if trust == Trust::Temp { DIRECTORY } else { DIRECTORY | OFlags::NOFOLLOW };
+        let dir = match open_unseen(CWD, &way, flags) {
             Ok(open) => Dir(open),
             Err(Errno::NOENT) => return Ok(None),
             Err(error) => {
-                return Err(match rustix::fs::lstat(&path).map(Meta::from) {
+                return Err(match rustix::fs::lstat(&way).map(Meta::from) {
                     Err(Errno::NOTDIR) => return Ok(None),
                     Ok(meta) if meta.kind == Kind::Symlink => Rejection::Symlink,
-                    Ok(meta) if !meta.is_dir() => Rejection::NotA("folder"),
+                    Ok(meta) if !meta.is_dir() => Rejection::NotA("folder".into()),
                     Ok(meta) if meta.uid != host::uid() => Rejection::Owner(meta.uid),
-                    _ => Rejection::Unreadable(error.into()),
+                    _ => io::Error::from(error).into(),
                 });
             }
         };
         let meta = dir.own_meta()?;
-        check(&meta)?;
-        Ok(Some(Self(Arc::new(Opened { dir, path: real_path(&path), meta }))))
+        if !(trust == Trust::Temp && [0, host::uid()].contains(&meta.uid) && meta.mode & STICKY != 0) {
+            closed_to_others(&meta, trust != Trust::Private)?;
+        }
+        let path = real_path(&way);
+        let held = (!Meta::of(&path).is_ok_and(|there| there.id == meta.id)).then(|| Arc::new(dir));
+        Ok(Some(Self(Arc::new(Checked { way: if held.is_some() { way } else { path.clone() }, path, held, meta }))))
     }
 
-    pub fn dir(&self) -> &Dir {
-        &self.0.dir
+    /// A private root at `path`, which is made if need be.
+    pub fn make(path: &Path) -> Result<Self, Rejection> {
+        super::make_private_dir(path)?;
+        Self::open(path, Trust::Private)?.ok_or_else(|| io::Error::from(io::ErrorKind::NotFound).into())
+    }
+
+    pub fn dir(&self) -> io::Result<Arc<Dir>> {
+        // Inodes are reused at once, so whose it is and who may write are compared too.
+        let checked = |meta: &Meta| (meta.id, meta.uid, meta.gid, meta.mode);
+        let reopen = || same(Dir::open(self.path())?, |now| checked(now) == checked(self.meta())).map(Arc::new);
+        self.0.held.clone().map_or_else(reopen, Ok)
     }
 
     pub fn path(&self) -> &Path {
         &self.0.path
     }
 
+    pub fn way(&self) -> &Path {
+        &self.0.way
+    }
+
     pub fn meta(&self) -> &Meta {
         &self.0.meta
+    }
+
+    /// A direct child, whoever's it is. `None` also when this folder has gone.
+    fn child(&self, name: &OsStr) -> io::Result<Option<(Arc<Dir>, Meta)>> {
+        match self.dir() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+            Ok(dir) => Ok(dir.meta(name)?.map(|meta| (dir, meta))),
+        }
     }
 
     /// A direct child that belongs to this user. `None` when it does not exist.
     pub fn entry(&self, name: impl AsRef<OsStr>) -> Result<Option<Entry>, Rejection> {
         let name = name.as_ref();
         if Path::new(name).file_name() != Some(name) {
-            return Err(Rejection::NotA("plain name"));
+            return Err(Rejection::NotA("plain name".into()));
         }
-        match self.dir().meta(name)? {
-            Some(meta) if meta.uid != host::uid() => Err(Rejection::Owner(meta.uid)),
-            meta => Ok(meta.map(|meta| Entry { root: self.clone(), name: name.to_owned(), meta, may_grow: false })),
+        match self.child(name)? {
+            Some((_, meta)) if meta.uid != host::uid() => Err(Rejection::Owner(meta.uid)),
+            found => Ok(found.map(|(_, meta)| Entry { root: self.clone(), name: name.into(), meta, may_grow: false })),
         }
     }
 
     /// A direct child that is a real folder of this user.
     pub fn folder(&self, name: impl AsRef<OsStr>) -> Result<Option<Entry>, Rejection> {
-        self.entry(name)?.map(|entry| entry.of_kind(Kind::Directory, "folder")).transpose()
+        self.entry(name)?.map(|entry| entry.of_kind(Kind::Directory)).transpose()
     }
 
     /// Makes a new private folder whose name is `prefix` and eight random characters.
     pub fn make_folder(&self, prefix: &str) -> Result<Entry, Rejection> {
         let name = format!("{prefix}{:08x}", host::random() as u32);
-        rustix::fs::mkdirat(self.dir(), &name, rustix::fs::Mode::RWXU).map_err(io::Error::from)?;
-        self.folder(name)?.ok_or(Rejection::NotA("folder"))
+        rustix::fs::mkdirat(&*self.dir()?, &name, rustix::fs::Mode::RWXU).map_err(io::Error::from)?;
+        self.folder(name)?.ok_or(Rejection::NotA("folder".into()))
     }
 
     /// A regular file of this user that no other user can change, and its first `limit` bytes.
     pub fn record(&self, name: &str, limit: u64) -> Result<Option<(Entry, Vec<u8>)>, Rejection> {
         let Some(entry) = self.entry(name)? else { return Ok(None) };
-        let mut entry = entry.of_kind(Kind::RegularFile, "regular file")?;
-        let (bytes, meta) = match self.dir().read(name, limit) {
+        let mut entry = entry.of_kind(Kind::RegularFile)?;
+        let (bytes, meta) = match self.dir()?.read(name, limit) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
@@ -143,6 +172,24 @@ impl Root {
     }
 }
 
+impl PartialEq for Root {
+    fn eq(&self, other: &Self) -> bool {
+        (self.way(), self.meta().id) == (other.way(), other.meta().id)
+    }
+}
+
+impl Eq for Root {}
+
+impl Hash for Root {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.meta().id.hash(state);
+    }
+}
+
+fn same(dir: Dir, is_same: impl Fn(&Meta) -> bool) -> io::Result<Dir> {
+    if is_same(&dir.own_meta()?) { Ok(dir) } else { Err(io::Error::other("it was replaced")) }
+}
+
 fn closed_to_others(meta: &Meta, allow_own_group: bool) -> Result<(), Rejection> {
     if meta.uid != host::uid() {
         return Err(Rejection::Owner(meta.uid));
@@ -155,10 +202,10 @@ fn closed_to_others(meta: &Meta, allow_own_group: bool) -> Result<(), Rejection>
 }
 
 /// A direct child of a [`Root`], as it was when it was looked at. Whatever takes its name later is safe from it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     root: Root,
-    name: OsString,
+    name: PathBuf,
     meta: Meta,
     may_grow: bool,
 }
@@ -166,6 +213,10 @@ pub struct Entry {
 impl Entry {
     pub fn path(&self) -> PathBuf {
         self.root.path().join(&self.name)
+    }
+
+    pub fn way(&self) -> PathBuf {
+        self.root.way().join(&self.name)
     }
 
     pub fn meta(&self) -> &Meta {
@@ -178,8 +229,8 @@ impl Entry {
 
     /// Opens it, if it is still the same folder.
     pub fn open(&self) -> io::Result<Dir> {
-        let dir = Dir(open_unseen(self.root.dir().as_fd(), Path::new(&self.name), DIRECTORY | OFlags::NOFOLLOW)?);
-        if dir.own_meta()?.id == self.meta.id { Ok(dir) } else { Err(io::Error::other("it was replaced")) }
+        let dir = Dir(open_unseen(self.root.dir()?.as_fd(), &self.name, DIRECTORY | OFlags::NOFOLLOW)?);
+        same(dir, |now| now.id == self.meta.id)
     }
 
     /// This folder as a root of its own, if it is closed to other writers.
@@ -187,12 +238,13 @@ impl Entry {
         let dir = self.open()?;
         let meta = dir.own_meta()?;
         closed_to_others(&meta, true)?;
-        Ok(Root(Arc::new(Opened { dir, path: self.path(), meta })))
+        let held = self.root.0.held.as_ref().map(|_| Arc::new(dir));
+        Ok(Root(Arc::new(Checked { path: self.path(), way: self.way(), held, meta })))
     }
 
     /// Whether anything has its name now.
     pub fn name_is_taken(&self) -> bool {
-        !matches!(self.root.dir().meta(&self.name), Ok(None))
+        !matches!(self.root.child(self.name.as_os_str()), Ok(None))
     }
 
     /// For a log: it is still the same file after it has been written to.
@@ -205,11 +257,11 @@ impl Entry {
         patience::progress()?;
         let is_same =
             |now: Meta| now.id == self.meta.id && (now.is_dir() || self.may_grow || now.modified == self.meta.modified);
-        if !self.root.dir().meta(&self.name)?.is_some_and(is_same) {
+        let Some((dir, _)) = self.root.child(self.name.as_os_str())?.filter(|(_, now)| is_same(*now)) else {
             return Ok(());
-        }
+        };
         let flags = if self.meta.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        match rustix::fs::unlinkat(self.root.dir(), &self.name, flags) {
+        match rustix::fs::unlinkat(&*dir, &self.name, flags) {
             Err(Errno::NOENT | Errno::NOTEMPTY) => Ok(()),
             unlinked => Ok(unlinked?),
         }
@@ -217,14 +269,17 @@ impl Entry {
 
     /// Removes a folder with all that is in it.
     pub fn remove_tree(&self) -> Removed {
-        remove::tree(self.root.dir(), &self.name, self.meta.id)
+        match self.root.child(self.name.as_os_str()) {
+            Ok(Some((dir, _))) => remove::tree(&dir, self.name.as_os_str(), self.meta.id),
+            gone => Removed { failure: gone.err().map(|error| (self.name.clone(), error)), ..Removed::default() },
+        }
     }
 
-    fn of_kind(self, kind: Kind, noun: &'static str) -> Result<Self, Rejection> {
+    pub fn of_kind(self, kind: Kind) -> Result<Self, Rejection> {
         match self.meta.kind {
             actual if actual == kind => Ok(self),
             Kind::Symlink => Err(Rejection::Symlink),
-            _ => Err(Rejection::NotA(noun)),
+            _ => Err(Rejection::NotA(if kind == Kind::Directory { "folder" } else { "regular file" }.into())),
         }
     }
 }

@@ -1,14 +1,22 @@
-//! Read-only walks over a tree: how large it is, and when it last changed.
+//! Read-only walks over a tree: how large it is, when it last changed, and what is held in it.
 
 use std::io;
 use std::ops::ControlFlow;
-use std::time::Duration;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use super::lock::is_locked;
 use super::{Dir, Meta};
+use crate::os::platform::fs::is_open_elsewhere;
+use crate::os::{is_exhaustion, unix};
 
 const DEEPEST: usize = 64;
+/// Trying a file costs eight calls. Past this many, only files with "lock" in their names are tried.
+const MOST_TRIED: usize = 1_000;
 
 /// The bytes that a tree takes on disk, and whether it was too large or too closed to measure whole.
 pub fn disk_usage(dir: &Dir, most_entries: u64) -> (u64, bool) {
@@ -21,16 +29,48 @@ pub fn disk_usage(dir: &Dir, most_entries: u64) -> (u64, bool) {
     (bytes, !matches!(walked, Ok(ControlFlow::Continue(()))))
 }
 
-/// The time since anything in a tree changed. The walk ends at the first change younger than `wanted`.
-pub fn unchanged_for(dir: &Dir, wanted: Duration) -> io::Result<Duration> {
-    let mut quiet = dir.own_meta()?.age();
-    if quiet >= wanted {
+/// The latest `date` of anything in a tree. The walk ends at the first that is past `enough`.
+pub fn last_change(dir: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime) -> io::Result<SystemTime> {
+    let mut last = date(&dir.own_meta()?);
+    if last <= enough {
         let _ = walk(dir, 0, &mut |meta| {
-            quiet = quiet.min(meta.age());
-            if quiet >= wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            last = last.max(date(meta));
+            if last <= enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
     }
-    Ok(quiet)
+    Ok(last)
+}
+
+/// Something in the tree at `path` that is open, is locked or has a socket bound to it, whoever holds it.
+pub fn find_held(dir: Dir, path: &Path, depth: usize, tried: &mut usize) -> io::Result<Option<PathBuf>> {
+    /// Each level holds two descriptors.
+    const DEEPEST: usize = 8;
+    for entry in dir.names()? {
+        let (name, kind) = entry?;
+        let held = |is_held: bool| is_held.then(|| path.join(&name));
+        let is_open =
+            || dir.open_file(name.as_ref()).and_then(|file| Ok(is_open_elsewhere(file.as_fd()) || is_locked(file)?));
+        let found = match if kind == FileType::Unknown { dir.kind(&name) } else { kind } {
+            FileType::Directory if depth < DEEPEST => dir
+                .child(&name)
+                .map_err(io::Error::from)
+                .and_then(|child| find_held(child, &path.join(&name), depth + 1, tried)),
+            FileType::Socket => unix::is_bound(dir.as_fd(), path, &name).map(held),
+            FileType::RegularFile
+                if *tried < MOST_TRIED || name.to_string_lossy().to_ascii_lowercase().contains("lock") =>
+            {
+                *tried += 1;
+                // Twice, since another sweep has it open for just an instant.
+                is_open().and_then(|once| Ok(once && is_open()?)).map(held)
+            }
+            _ => continue,
+        };
+        // What its own user cannot open, or what is mounted here, is for the removal to deal with.
+        if found.as_ref().map_or_else(is_exhaustion, Option::is_some) {
+            return found;
+        }
+    }
+    Ok(is_locked(dir)?.then(|| path.to_owned()))
 }
 
 fn walk(dir: &Dir, depth: usize, visit: &mut impl FnMut(&Meta) -> ControlFlow<()>) -> io::Result<ControlFlow<()>> {
@@ -38,7 +78,7 @@ fn walk(dir: &Dir, depth: usize, visit: &mut impl FnMut(&Meta) -> ControlFlow<()
         return Err(io::Error::other(format!("it is more than {DEEPEST} folders deep")));
     }
     for name in dir.names()? {
-        let name = name?;
+        let (name, _) = name?;
         let Some(meta) = dir.meta(&name)? else { continue };
         let mut flow = visit(&meta);
         if flow.is_continue() && meta.is_dir() {

@@ -1,4 +1,6 @@
 //! What `sock_diag(7)` tells about a socket and `/proc` does not.
+//!
+//! netlink-packet-sock-diag 0.5 gives neither a Unix socket's user and file nor the time left in TIME-WAIT.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -7,7 +9,7 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
-use crate::os::unix::UnixSocket;
+use crate::os::unix::{Role, UnixSocket};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const NLM_F_REQUEST: u16 = 1;
@@ -16,23 +18,33 @@ const NLMSG_DONE: u16 = 3;
 const HEADER: usize = 16;
 const ANY: [u8; 4] = [0xff; 4];
 
-/// Fails with `ENOENT` for a socket of another family or network namespace.
+/// Fails with `ENOENT` for a socket of another family or network namespace, and where `unix_diag` is not loaded.
 pub fn unix_socket(inode: u64) -> io::Result<UnixSocket> {
-    const SHOW_VFS_AND_PEER: u32 = 2 | 4;
-    const UNIX_DIAG_VFS: u16 = 1;
-    const UNIX_DIAG_PEER: u16 = 2;
-    const TCP_LISTEN: u8 = 10;
-    const MESSAGE: usize = 16;
+    read_unix(&ask(unix_request(inode).as_flattened())?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Those of our own network.
+pub fn all_unix_sockets() -> io::Result<Vec<UnixSocket>> {
+    dump(SOCK_DIAG_BY_FAMILY, unix_request(0).as_flattened(), read_unix)
+}
+
+fn unix_request(inode: u64) -> [[u8; 4]; 6] {
+    const NAME_VFS_PEER_ICONS_UID: u32 = 0x4f;
     let family = [nix::libc::AF_UNIX as u8, 0, 0, 0];
-    let request = [family, ANY, (inode as u32).to_ne_bytes(), SHOW_VFS_AND_PEER.to_ne_bytes(), ANY, ANY];
-    let reply = ask(request.as_flattened())?;
-    let number = |wanted: u16| {
-        bytes_at(attribute(reply.get(MESSAGE..)?, wanted)?, 0).map(u32::from_ne_bytes).filter(|&number| number != 0)
-    };
-    Ok(UnixSocket {
-        listening: reply.get(2) == Some(&TCP_LISTEN),
-        file: number(UNIX_DIAG_VFS),
-        peer: number(UNIX_DIAG_PEER).map(u64::from),
+    [family, ANY, (inode as u32).to_ne_bytes(), NAME_VFS_PEER_ICONS_UID.to_ne_bytes(), ANY, ANY]
+}
+
+fn read_unix(message: &[u8]) -> Option<UnixSocket> {
+    const TCP_LISTEN: u8 = 10;
+    let attributes = message.get(16..)?;
+    let [name, vfs, peer, waiting, user] = [0, 1, 2, 3, 7].map(|kind| attribute(attributes, kind).unwrap_or_default());
+    let peers = [peer, waiting].into_iter().flat_map(|inodes| inodes.as_chunks().0).copied().map(u32::from_ne_bytes);
+    Some(UnixSocket {
+        inode: u32::from_ne_bytes(bytes_at(message, 4)?).into(),
+        role: Role::of(message[2] == TCP_LISTEN, name),
+        file: bytes_at(vfs, 0).map(u32::from_ne_bytes),
+        peers: Some(peers.filter(|&inode| inode != 0).map(u64::from).collect()),
+        user: bytes_at(user, 0).map(u32::from_ne_bytes),
     })
 }
 
@@ -77,11 +89,9 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
 /// It takes one walk over the kernel's hash table, or none for listeners alone; `/proc/net/tcp*` take four.
 pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
     const TCPDIAG_GETSOCK: u16 = 18;
-    const NLM_F_DUMP: u16 = 0x300;
     let wanted: u32 = states.iter().map(|(state, _)| 1 << state).sum();
     let request = [&[0; 52][..], &wanted.to_ne_bytes(), &[0; 4]].concat();
-    let mut sockets: Vec<TcpSocket> = Vec::new();
-    let read = |message: &[u8]| {
+    dump(TCPDIAG_GETSOCK, &request, |message: &[u8]| {
         let address = |port: usize, host: usize| {
             let host = if i32::from(message[0]) == nix::libc::AF_INET {
                 IpAddr::from(bytes_at::<4>(message, host)?)
@@ -91,15 +101,24 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
             Some(canonical(SocketAddr::new(host, u16::from_be_bytes(bytes_at(message, port)?))))
         };
         let inode = u32::from_ne_bytes(bytes_at(message, 68)?).into();
+        let left = Duration::from_millis(u32::from_ne_bytes(bytes_at(message, 52)?).into());
         Some(TcpSocket {
             local: address(4, 8)?,
             remote: address(6, 24)?,
-            state: states.iter().find(|(state, _)| *state == message[1])?.1,
+            state: match states.iter().find(|(state, _)| *state == message[1])?.1 {
+                TcpState::Closed(_) => TcpState::Closed(Duration::from_secs(60).saturating_sub(left)),
+                state => state,
+            },
             inode,
             user: u32::from_ne_bytes(bytes_at(message, 64)?),
         })
-    };
-    exchange(TCPDIAG_GETSOCK, NLM_F_DUMP, &request, |message| {
+    })
+}
+
+fn dump<T>(kind: u16, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+    const NLM_F_DUMP: u16 = 0x300;
+    let mut sockets: Vec<T> = Vec::new();
+    exchange(kind, NLM_F_DUMP, request, |message| {
         sockets.extend(read(message));
         true
     })?;
@@ -130,7 +149,7 @@ fn exchange(kind: u16, flags: u16, request: &[u8], mut take: impl FnMut(&[u8]) -
         &[&length[..], &kind.to_ne_bytes(), &(NLM_F_REQUEST | flags).to_ne_bytes(), &[0; 8], request].concat(),
         SendFlags::empty(),
     )?;
-    let mut buffer = vec![0; if flags == 0 { 2048 } else { 32 * 1024 }];
+    let mut buffer = vec![0; 32 * 1024];
     loop {
         // The kernel has always queued its next answer by the time the last call returns.
         let (received, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT)?;

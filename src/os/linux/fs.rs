@@ -62,3 +62,15 @@ pub fn generation(open: BorrowedFd<'_>) -> Option<u64> {
     (unsafe { nix::libc::ioctl(open.as_raw_fd(), nix::libc::FS_IOC_GETVERSION, &raw mut generation) } == 0)
         .then_some(generation as u64)
 }
+
+/// Whether anybody else, of any user or namespace, has this file open or mapped: the kernel then grants no lease.
+#[allow(unsafe_code, reason = "no crate wraps leases")]
+pub fn is_open_elsewhere(file: BorrowedFd<'_>) -> bool {
+    use nix::libc::{F_SETLEASE, F_UNLCK, F_WRLCK, SIGURG, fcntl};
+    const F_SETSIG: i32 = 10;
+    // SAFETY: these take no pointer. The first makes the signal for a broken lease one that is ignored.
+    let ask = |command: i32, argument: i32| nix::Error::result(unsafe { fcntl(file.as_raw_fd(), command, argument) });
+    let lease = ask(F_SETSIG, SIGURG).and_then(|_| ask(F_SETLEASE, F_WRLCK)).and_then(|_| ask(F_SETLEASE, F_UNLCK));
+    // A server may refuse a lease for reasons of its own.
+    lease == Err(nix::Error::EAGAIN) && is_local(file).unwrap_or(false)
+}

@@ -5,6 +5,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use super::handle::Handle;
 use super::watch::Queue;
 use crate::os::host::Feature;
+use crate::os::probe;
 use crate::os::process::Pid;
 
 pub fn features() -> Vec<Feature> {
@@ -14,9 +15,6 @@ pub fn features() -> Vec<Feature> {
     let openat2 =
         rustix::fs::openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::empty()).map(drop);
     let inotify = Queue::new().and_then(|queue| queue.watch_folder("/proc".as_ref(), false)).map(drop);
-    let diagnostics = std::os::unix::net::UnixStream::pair()
-        .and_then(|(near, _far)| super::diag::unix_socket(rustix::fs::fstat(&near)?.st_ino))
-        .map(drop);
     vec![
         Feature::new("pidfd", pidfd, "owners' exits are only seen on the schedule", upgrade("5.3")),
         Feature::new(
@@ -33,9 +31,15 @@ pub fn features() -> Vec<Feature> {
         ),
         Feature::new(
             "socket diagnostics",
-            diagnostics,
-            "browsers with a debugging pipe are refused",
+            probe::sockets(),
+            "what could have a client on a Unix socket is refused",
             "sudo modprobe -a unix_diag tcp_diag".to_owned(),
+        ),
+        Feature::new(
+            "a view of open files",
+            probe::processes(),
+            "no folder is deleted",
+            "run reaper outside any sandbox".to_owned(),
         ),
         Feature::new(
             "a full view of /proc",

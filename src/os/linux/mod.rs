@@ -1,6 +1,7 @@
 //! Linux: `/proc`, pidfds, `openat2` and socket diagnostics.
 
 pub mod account;
+mod activity;
 pub mod diag;
 pub mod fs;
 pub mod handle;

@@ -1,21 +1,36 @@
 //! Socket tables from `/proc`.
 
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use procfs::net::TcpState as KernelState;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
-pub use super::diag::{tcp_traffic, unix_socket};
-use super::process::{existing_path, last_column, open, to_io};
+pub use super::diag::tcp_traffic;
+use super::process::{last_column, numbered_descriptors, open, to_io};
+use crate::os::is_exhaustion;
 use crate::os::net::{TcpSocket, TcpState, canonical};
-use crate::os::process::Pid;
+use crate::os::process::{Channel, Pid};
+use crate::os::unix::{Role, UnixSocket};
 
 /// By the kernel's numbers.
-const STATES: [(u8, TcpState); 4] =
-    [(10, TcpState::Listening), (1, TcpState::Established), (3, TcpState::Established), (6, TcpState::JustClosed)];
+const STATES: [(u8, TcpState); 7] = {
+    use TcpState::*;
+    [
+        (10, Listening),
+        (1, Established),
+        (3, Established),
+        (4, HalfClosed),
+        (5, HalfClosed),
+        (8, HalfClosed),
+        (6, Closed(Duration::ZERO)),
+    ]
+};
 
 /// At least the listening sockets of our own network.
 pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
@@ -23,24 +38,22 @@ pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
 }
 
 /// Whether anybody has the opposite end of this pipe open. Nothing is read or written.
-pub fn pipe_is_open(pid: Pid, descriptor: i32) -> io::Result<bool> {
-    let link = format!("/proc/{pid}/fd/{descriptor}");
-    // The link's own mode says which end this is.
-    let end = if rustix::fs::lstat(&link)?.st_mode & 0o200 == 0 { OFlags::RDONLY } else { OFlags::WRONLY };
+pub fn pipe_is_open(pid: Pid, descriptor: i32, writes: bool) -> io::Result<bool> {
+    let (link, end) = (format!("/proc/{pid}/fd/{descriptor}"), if writes { OFlags::WRONLY } else { OFlags::RDONLY });
     let pipe = match rustix::fs::open(&link, end | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
-        Err(rustix::io::Errno::NXIO) => return Ok(false),
+        Err(Errno::NXIO) => return Ok(false),
         opened => opened?,
     };
     let mut events = [PollFd::new(pipe.as_fd(), PollFlags::empty())];
     Ok(poll(&mut events, PollTimeout::ZERO)? == 0)
 }
 
-/// Names the network namespace of `pid`, if that can be seen.
+/// Names the network namespace of `pid`. Unlike `ns/net`, anybody may look at this file, of which each has its own.
 pub fn network_of(pid: Pid) -> Option<u64> {
-    Some(rustix::fs::stat(format!("/proc/{pid}/ns/net")).ok()?.st_ino)
+    Some(rustix::fs::stat(format!("/proc/{pid}/net/unix")).ok()?.st_ino)
 }
 
-/// The listening, established and just closed sockets of the network namespace that `pid` is in.
+/// The sockets of the network namespace that `pid` is in.
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     let is_our_network = network_of(pid).is_some_and(|network| network_of(Pid::own()) == Some(network));
     // An empty answer would mean that nobody is connected, so `/proc` has to confirm it.
@@ -57,12 +70,7 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
         more => entries.extend(more.map_err(to_io)?),
     }
     let sockets = entries.into_iter().filter_map(|entry| {
-        let state = match entry.state {
-            KernelState::Listen => TcpState::Listening,
-            KernelState::Established | KernelState::SynRecv => TcpState::Established,
-            KernelState::TimeWait => TcpState::JustClosed,
-            _ => return None,
-        };
+        let (_, state) = *STATES.iter().find(|(number, _)| *number == entry.state.to_u8())?;
         Some(TcpSocket {
             local: canonical(entry.local_address),
             remote: canonical(entry.remote_address),
@@ -74,13 +82,57 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     Ok(sockets.collect())
 }
 
-/// The Unix sockets of our own network that were bound to an absolute path, each with that path.
-pub fn bound_sockets() -> io::Result<Vec<(u64, PathBuf)>> {
+/// The Unix sockets that `pid` has open. One that the kernel will not describe has no known peers.
+pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    let mut table: Option<Vec<UnixSocket>> = None;
+    let mut sockets: Vec<UnixSocket> = Vec::new();
+    for (number, channel) in numbered_descriptors(pid)? {
+        let Channel::Socket(inode) = channel else { continue };
+        match super::diag::unix_socket(inode) {
+            Err(error) if is_exhaustion(&error) => return Err(error),
+            Err(_) if may_be_unix(pid, number) => {
+                let listed = table
+                    .get_or_insert_with(|| listed_sockets(pid).unwrap_or_default())
+                    .iter()
+                    .find(|socket| socket.inode == inode);
+                sockets.push(listed.cloned().unwrap_or(UnixSocket { inode, ..UnixSocket::default() }));
+            }
+            described => sockets.extend(described),
+        }
+    }
+    Ok(sockets)
+}
+
+fn may_be_unix(pid: Pid, number: i32) -> bool {
+    let mut protocol = [0; 32];
+    match rustix::fs::getxattr(format!("/proc/{pid}/fd/{number}"), "system.sockprotoname", &mut protocol) {
+        Ok(_) => protocol.starts_with(b"UNIX"),
+        Err(error) => error != Errno::NOENT,
+    }
+}
+
+pub fn all_unix_sockets(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    let is_our_network = network_of(pid) == network_of(Pid::own());
+    is_our_network.then(super::diag::all_unix_sockets).and_then(Result::ok).map_or_else(|| listed_sockets(pid), Ok)
+}
+
+/// From `/proc`, which shows no peers.
+fn listed_sockets(pid: Pid) -> io::Result<Vec<UnixSocket>> {
     let read = |line: &[u8]| {
-        let inode = last_column(line, 6)?.split(|&byte| byte == b' ').next()?;
-        Some((str::from_utf8(inode).ok()?.parse().ok()?, existing_path(last_column(line, 7)?)?))
+        let inode = str::from_utf8(last_column(line, 6)?.split(|&byte| byte == b' ').next()?).ok()?.parse().ok()?;
+        let role = Role::of(last_column(line, 3)?.starts_with(b"00010000"), last_column(line, 7).unwrap_or_default());
+        Some(UnixSocket { inode, role, ..UnixSocket::default() })
     };
-    Ok(std::fs::read("/proc/self/net/unix")?.split(|&byte| byte == b'\n').filter_map(read).collect())
+    Ok(std::fs::read(format!("/proc/{pid}/net/unix"))?.split(|&byte| byte == b'\n').filter_map(read).collect())
+}
+
+/// Whether a socket of any network or PID namespace is bound to this file. One of another type is not disturbed.
+pub fn is_bound(dir: BorrowedFd<'_>, _shown: &Path, name: &OsStr) -> io::Result<bool> {
+    let file = rustix::fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    match UnixDatagram::unbound()?.connect(format!("/proc/self/fd/{}", file.as_raw_fd())) {
+        Err(error) if is_exhaustion(&error) => Err(error),
+        connected => Ok(!connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)),
+    }
 }
 
 /// The process that listens at the other end. `None` when it is in another PID namespace.

@@ -1,12 +1,12 @@
 //! Process facts from `/proc`. The files that a sweep reads by the thousand are read as bytes, with
 //! one open and one read each.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use procfs::ProcError;
@@ -14,10 +14,10 @@ use procfs::process::{FDTarget, MountInfo, Process};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+pub use super::activity::activity;
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::mounts::Mount;
-use crate::os::process::{Channel, Environment, Pid, Stat, Ticks};
+use crate::os::process::{Channel, Environment, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Ticks since boot do not drift.
@@ -62,12 +62,6 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
     }
 }
 
-pub fn name(pid: Pid) -> io::Result<String> {
-    let mut buffer = [0; 64];
-    let name = read_short(proc_dir()?, pid, "comm", &mut buffer)?;
-    Ok(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(name)).into_owned())
-}
-
 /// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.
 pub fn user(pid: Pid) -> io::Result<u32> {
     let mut buffer = [0; 512];
@@ -96,7 +90,13 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
     std::fs::File::from(open_file(proc_dir()?, pid, "mountinfo")?).read_to_end(&mut table)?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
-    let describe = |info: MountInfo| Mount { device: info.majmin, root: info.root.into(), place: info.mount_point };
+    let unescaped =
+        |path: &str| path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\");
+    let describe = |info: MountInfo| Mount {
+        root: unescaped(&info.root).into(),
+        place: unescaped(&info.mount_point.to_string_lossy()).into(),
+        device: info.majmin,
+    };
     Ok(mounts.filter(|info| !info.root.ends_with("//deleted")).map(describe).collect())
 }
 
@@ -120,9 +120,20 @@ pub fn stderr(pid: Pid) -> io::Result<PathBuf> {
     read_link(pid, "fd/2")
 }
 
-/// A path to the root of the file system as the process sees it.
-pub fn root(pid: Pid) -> Option<PathBuf> {
-    Some(PathBuf::from(format!("/proc/{pid}/root")))
+/// A path that leads to what `path` is for `pid`: a snap has a `/tmp` of its own.
+pub fn seen_by(pid: Pid, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// By how many ticks its time namespace shifts the start times that it reads. Rounded down, so that a start time
+/// that is worked back from it is never too early, which would look like a reused pid.
+pub fn clock_offset(pid: Pid) -> io::Result<i64> {
+    let offsets = read_long(pid, "timens_offsets")?;
+    let offsets = String::from_utf8_lossy(&offsets);
+    let boot = offsets.lines().find_map(|line| line.strip_prefix("boottime")).unwrap_or_default();
+    let parts: Vec<i64> = boot.split_whitespace().filter_map(|part| part.parse().ok()).collect();
+    let [seconds, nanos] = parts[..] else { return Err(io::ErrorKind::InvalidData.into()) };
+    Ok(seconds * ticks_per_second() as i64 + nanos * ticks_per_second() as i64 / 1_000_000_000)
 }
 
 /// Resident bytes that are backed by no file: what ending the process gives back for sure.
@@ -132,12 +143,26 @@ pub fn memory(pid: Pid) -> io::Result<u64> {
 }
 
 pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
-    each_descriptor(pid, |target| channel(target.to_str().ok()?))
+    Ok(numbered_descriptors(pid)?.into_iter().map(|(_, channel)| channel).collect())
+}
+
+pub(super) fn numbered_descriptors(pid: Pid) -> io::Result<Vec<(i32, Channel)>> {
+    each_descriptor(pid, |number, target| Some((number, channel(pid, number, target)?)))
 }
 
 /// The files and folders that it has open, apart from deleted ones.
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    each_descriptor(pid, |target| existing_path(target.as_bytes()))
+    each_descriptor(pid, |_, target| existing_path(target))
+}
+
+/// Those of them that it cannot write to.
+pub fn read_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    each_descriptor(pid, |number, target| existing_path(target).filter(|_| writes(pid, number) == Some(false)))
+}
+
+/// The link's own mode says how a descriptor was opened.
+fn writes(pid: Pid, number: i32) -> Option<bool> {
+    Some(rustix::fs::lstat(format!("/proc/{pid}/fd/{number}")).ok()?.st_mode & 0o200 != 0)
 }
 
 /// Its program, its libraries and whatever else it has mapped, apart from deleted files.
@@ -155,23 +180,20 @@ pub(super) fn last_column(line: &[u8], skipped: usize) -> Option<&[u8]> {
     (0..skipped).try_fold(line, |rest, _| Some(rest[rest.iter().position(|&byte| byte == b' ')?..].trim_ascii_start()))
 }
 
-pub(super) fn existing_path(shown: &[u8]) -> Option<PathBuf> {
+fn existing_path(shown: &[u8]) -> Option<PathBuf> {
     (shown.starts_with(b"/") && !shown.ends_with(b" (deleted)")).then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
-/// How many bytes it has written to files and pipes. Not every kernel counts them.
-pub fn bytes_written(pid: Pid) -> io::Result<u64> {
-    Ok(open(pid)?.io().map_err(to_io)?.wchar)
-}
-
-fn each_descriptor<T>(pid: Pid, read: impl Fn(CString) -> Option<T>) -> io::Result<Vec<T>> {
+fn each_descriptor<T>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<Vec<T>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut listing =
         rustix::fs::Dir::new(rustix::fs::openat(proc_dir()?, format!("{pid}/fd"), flags, Mode::empty())?)?;
     let mut found: Vec<T> = Vec::new();
     while let Some(entry) = listing.read() {
-        match rustix::fs::readlinkat(listing.fd()?, entry?.file_name(), Vec::new()) {
-            Ok(target) => found.extend(read(target)),
+        let entry = entry?;
+        let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) else { continue };
+        match rustix::fs::readlinkat(listing.fd()?, entry.file_name(), Vec::new()) {
+            Ok(target) => found.extend(read(number, target.as_bytes())),
             Err(Errno::NOENT | Errno::INVAL | Errno::NAMETOOLONG) => {}
             Err(error) => return Err(error.into()),
         }
@@ -182,14 +204,14 @@ fn each_descriptor<T>(pid: Pid, read: impl Fn(CString) -> Option<T>) -> io::Resu
 pub fn descriptor(pid: Pid, number: i32) -> io::Result<Option<Channel>> {
     match read_link(pid, &format!("fd/{number}")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        target => Ok(target?.to_str().and_then(channel)),
+        target => Ok(channel(pid, number, target?.as_os_str().as_encoded_bytes())),
     }
 }
 
-fn channel(target: &str) -> Option<Channel> {
-    match target.parse().ok()? {
+fn channel(pid: Pid, number: i32, target: &[u8]) -> Option<Channel> {
+    match str::from_utf8(target).ok()?.parse().ok()? {
         FDTarget::Socket(inode) => Some(Channel::Socket(inode)),
-        FDTarget::Pipe(inode) => Some(Channel::Pipe(inode)),
+        FDTarget::Pipe(id) => Some(Channel::Pipe { id, writes: writes(pid, number)? }),
         _ => None,
     }
 }

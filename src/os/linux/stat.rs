@@ -9,7 +9,8 @@ pub fn parse(line: &[u8]) -> Option<Stat> {
     let mut fields = std::str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
     let state = fields.next()?;
     let (parent, group, session) = (fields.next()?, fields.next()?, fields.next()?);
-    let threads: u32 = fields.nth(13)?.parse().ok()?;
+    let has_terminal = fields.next()? != "0";
+    let threads: u32 = fields.nth(12)?.parse().ok()?;
     let start: u64 = fields.nth(1)?.parse().ok()?;
     Some(Stat {
         pid: Pid::parse(std::str::from_utf8(&line[..open]).ok()?)?,
@@ -21,6 +22,7 @@ pub fn parse(line: &[u8]) -> Option<Stat> {
         // A process whose first thread has exited shows as a zombie while its other threads run.
         zombie: matches!(state, "Z" | "X") && threads <= 1,
         stopped: matches!(state, "T" | "t"),
+        has_terminal,
     })
 }
 

@@ -1,7 +1,5 @@
 //! What `libproc` tells about a process's descriptors.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -12,11 +10,6 @@ use nix::libc;
 
 use super::to_io;
 use crate::os::process::{Channel, Pid};
-
-thread_local! {
-    /// Where the sockets are that this thread was last told of. The kernel finds one only by process and descriptor.
-    static LAST_SEEN: RefCell<HashMap<u64, (Pid, i32)>> = RefCell::default();
-}
 
 /// `struct pipe_fdinfo`, which the crate does not export.
 #[repr(C)]
@@ -60,12 +53,10 @@ impl Default for Vnode {
 }
 
 pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
-    LAST_SEEN.with_borrow_mut(HashMap::clear);
     list(pid)?.iter().filter_map(|open| channel(pid, open).transpose()).collect()
 }
 
 pub fn descriptor(pid: Pid, number: i32) -> io::Result<Option<Channel>> {
-    LAST_SEEN.with_borrow_mut(HashMap::clear);
     list(pid)?.iter().find(|open| open.proc_fd == number).map_or(Ok(None), |open| channel(pid, open))
 }
 
@@ -83,20 +74,13 @@ fn path_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
 }
 
 /// Whether anybody has the opposite end of this pipe open.
-pub fn pipe_is_open(pid: Pid, descriptor: i32) -> io::Result<bool> {
+pub fn pipe_is_open(pid: Pid, descriptor: i32, _writes: bool) -> io::Result<bool> {
     Ok(pidfdinfo::<Pipe>(pid.raw(), descriptor).map_err(to_io)?.peer != 0)
 }
 
 pub fn sockets(pid: Pid) -> io::Result<Vec<SocketInfo>> {
     let sockets = list(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::Socket));
     sockets.filter_map(|open| socket_at(pid, open.proc_fd).transpose()).collect()
-}
-
-/// A socket from this thread's last call to [`descriptors`] or [`descriptor`]. `None` when it has been closed since.
-pub fn socket(id: u64) -> io::Result<Option<SocketInfo>> {
-    let place = LAST_SEEN.with_borrow(|seen| seen.get(&id).copied());
-    let (pid, number) = place.ok_or_else(|| io::Error::other("no process is known to hold that socket"))?;
-    Ok(socket_at(pid, number)?.filter(|socket| socket.soi_so == id))
 }
 
 fn list(pid: Pid) -> io::Result<Vec<ProcFDInfo>> {
@@ -114,13 +98,12 @@ fn list(pid: Pid) -> io::Result<Vec<ProcFDInfo>> {
 
 fn channel(pid: Pid, open: &ProcFDInfo) -> io::Result<Option<Channel>> {
     Ok(match open.proc_fdtype.into() {
-        ProcFDType::Socket => socket_at(pid, open.proc_fd)?.map(|socket| {
-            LAST_SEEN.with_borrow_mut(|seen| seen.insert(socket.soi_so, (pid, open.proc_fd)));
-            Channel::Socket(socket.soi_so)
-        }),
+        ProcFDType::Socket => socket_at(pid, open.proc_fd)?.map(|socket| Channel::Socket(socket.soi_so)),
         // Each end has a handle of its own, and callers expect one name for both.
-        ProcFDType::Pipe => unless_closed::<Pipe>(pid, open.proc_fd)?
-            .map(|pipe| Channel::Pipe(if pipe.peer == 0 { pipe.handle } else { pipe.handle.min(pipe.peer) })),
+        ProcFDType::Pipe => unless_closed::<Pipe>(pid, open.proc_fd)?.map(|pipe| Channel::Pipe {
+            id: if pipe.peer == 0 { pipe.handle } else { pipe.handle.min(pipe.peer) },
+            writes: pipe.file.fi_openflags & libc::FWRITE as u32 != 0,
+        }),
         _ => None,
     })
 }
@@ -146,9 +129,10 @@ mod tests {
     fn both_ends_of_a_pipe_have_one_name() {
         let (reader, writer) = io::pipe().unwrap();
         let name = |end: &dyn AsRawFd| descriptor(Pid::own(), end.as_raw_fd()).unwrap().unwrap();
-        assert_eq!(name(&reader), name(&writer));
-        assert!(pipe_is_open(Pid::own(), reader.as_raw_fd()).unwrap());
+        let Channel::Pipe { id, writes: false } = name(&reader) else { panic!() };
+        assert_eq!(name(&writer), Channel::Pipe { id, writes: true });
+        assert!(pipe_is_open(Pid::own(), reader.as_raw_fd(), false).unwrap());
         drop(writer);
-        assert!(!pipe_is_open(Pid::own(), reader.as_raw_fd()).unwrap());
+        assert!(!pipe_is_open(Pid::own(), reader.as_raw_fd(), false).unwrap());
     }
 }

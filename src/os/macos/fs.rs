@@ -42,3 +42,8 @@ pub fn access_time_lag(_dir: BorrowedFd<'_>) -> Option<std::time::Duration> {
 pub fn generation(_open: BorrowedFd<'_>) -> Option<u64> {
     None
 }
+
+/// There are no leases.
+pub fn is_open_elsewhere(_file: BorrowedFd<'_>) -> bool {
+    false
+}

@@ -1,9 +1,13 @@
 //! Socket tables, put together from the descriptors of the processes that we may read.
 #![allow(unsafe_code, reason = "libproc's socket information is in unions")]
 
+use std::ffi::OsStr;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::time::Duration;
 
 use libproc::net_info::{InSIAddr, SocketInfo, SocketInfoKind, TcpSIState};
 use nix::libc;
@@ -14,7 +18,7 @@ use super::{descriptors, until_nul};
 use crate::os::fs::Meta;
 use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
 use crate::os::process::Pid;
-use crate::os::unix::UnixSocket;
+use crate::os::unix::{Role, UnixSocket};
 
 /// There is one network, but its table says nothing about a process whose own sockets are closed to us.
 pub fn network_of(pid: Pid) -> Option<u64> {
@@ -62,11 +66,14 @@ fn rows(socket: &SocketInfo) -> Vec<TcpSocket> {
     match tcp.tcpsi_state.into() {
         TcpSIState::Listen => {
             // No descriptor leads to a closed connection, so none can be ruled out; nor to one that is not accepted yet.
-            let mut rows = vec![row(TcpState::Listening, socket.soi_so), row(TcpState::JustClosed, 0)];
+            let mut rows = vec![row(TcpState::Listening, socket.soi_so), row(TcpState::Closed(Duration::ZERO), 0)];
             rows.extend((socket.soi_qlen > 0).then(|| row(TcpState::Established, 0)));
             rows
         }
         TcpSIState::Established | TcpSIState::SynReceived => vec![row(TcpState::Established, socket.soi_so)],
+        TcpSIState::CloseWait | TcpSIState::FinWait1 | TcpSIState::FinWait2 => {
+            vec![row(TcpState::HalfClosed, socket.soi_so)]
+        }
         _ => Vec::new(),
     }
 }
@@ -76,41 +83,42 @@ pub fn tcp_traffic(_socket: &TcpSocket) -> io::Result<Traffic> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show what another process has sent"))
 }
 
-/// Fails with `NotFound` only for a socket that is of another family, or has been closed.
-pub fn unix_socket(id: u64) -> io::Result<UnixSocket> {
-    let socket = descriptors::socket(id)?.ok_or(io::ErrorKind::NotFound)?;
-    let (peer, path) = peer_and_path(&socket).ok_or(io::ErrorKind::NotFound)?;
-    // The kernel shows only the path that was bound. Zero, which no file has, says that it leads nowhere from here.
-    let inode = || path.is_absolute().then(|| Meta::of(&path).ok()).flatten().map_or(0, |file| file.id.inode as u32);
-    Ok(UnixSocket {
-        listening: i32::from(socket.soi_options) & libc::SO_ACCEPTCONN != 0,
-        file: (!path.as_os_str().is_empty()).then(inode),
-        peer: Some(peer).filter(|&peer| peer != 0),
-    })
+pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    Ok(descriptors::sockets(pid)?.iter().filter_map(as_unix).collect())
 }
 
-/// `None` unless it is a Unix socket.
-fn peer_and_path(socket: &SocketInfo) -> Option<(u64, PathBuf)> {
+/// Those that can be read.
+pub fn all_unix_sockets(_pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    Ok(readable_sockets(None)?.iter().filter_map(as_unix).collect())
+}
+
+fn as_unix(socket: &SocketInfo) -> Option<UnixSocket> {
     if !matches!(socket.soi_kind.into(), SocketInfoKind::Un) {
         return None;
     }
     // SAFETY: the kind says which member the kernel wrote, and any bytes are an address.
     let (peer, address) =
         unsafe { (socket.soi_proto.pri_un.unsi_conn_so, socket.soi_proto.pri_un.unsi_addr.ua_sun.sun_path) };
-    Some((peer, PathBuf::from(until_nul(&address))))
+    let name = until_nul(&address);
+    // The kernel shows only the path that was bound.
+    let file = Some(Path::new(&name)).filter(|path| path.is_absolute()).and_then(|path| Meta::of(path).ok());
+    Some(UnixSocket {
+        inode: socket.soi_so,
+        role: Role::of(i32::from(socket.soi_options) & libc::SO_ACCEPTCONN != 0, name.as_encoded_bytes()),
+        file: file.map(|file| file.id.inode as u32),
+        // Nothing leads to a client that has not been accepted yet.
+        peers: (socket.soi_qlen == 0).then(|| Vec::from_iter((peer != 0).then_some(peer))),
+        user: None,
+    })
 }
 
-/// The visible Unix sockets that were bound to an absolute path, each with that path.
-pub fn bound_sockets() -> io::Result<Vec<(u64, PathBuf)>> {
-    let mut bound: Vec<(u64, PathBuf)> = Vec::new();
-    for socket in readable_sockets(None)? {
-        let Some((_, path)) = peer_and_path(&socket).filter(|(_, path)| path.is_absolute()) else { continue };
-        // Both temp roots lie behind a symlink.
-        let is_private = path.starts_with("/tmp") || path.starts_with("/var");
-        let real = path.strip_prefix("/").ok().filter(|_| is_private).map(|rest| PathBuf::from("/private").join(rest));
-        bound.push((socket.soi_so, real.unwrap_or(path)));
+/// Whether a socket is bound to this file. One of another type is not disturbed.
+pub fn is_bound(_dir: BorrowedFd<'_>, shown: &Path, name: &OsStr) -> io::Result<bool> {
+    match UnixDatagram::unbound()?.connect(shown.join(name)) {
+        // Its path is too long for an address, so nobody can reach it by that path either.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),
+        connected => Ok(!connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)),
     }
-    Ok(bound)
 }
 
 /// The process that last used the socket at the other end.
@@ -130,8 +138,6 @@ pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::os::process::{Channel, descriptor};
-    use std::os::fd::AsRawFd;
 
     #[test]
     fn a_listener_and_its_client_are_in_the_table() {
@@ -145,11 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn a_socket_names_its_peer_and_an_unseen_one_is_not_absent() {
-        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
-        let far_channel = descriptor(Pid::own(), far.as_raw_fd()).unwrap();
-        let Some(Channel::Socket(id)) = descriptor(Pid::own(), near.as_raw_fd()).unwrap() else { panic!() };
-        assert_eq!(unix_socket(id).unwrap().peer.map(Channel::Socket), far_channel);
-        assert_ne!(unix_socket(!id).unwrap_err().kind(), io::ErrorKind::NotFound);
+    fn a_socket_names_its_peer() {
+        crate::os::probe::sockets().unwrap();
     }
 }

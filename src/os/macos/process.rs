@@ -1,7 +1,7 @@
 //! Process facts from `sysctl`, which tells of every user's processes, and `libproc`, which tells only of ours.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use libproc::kinfo::KinfoProc;
@@ -11,12 +11,11 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 use nix::libc;
 
-pub use super::descriptors::{descriptor, descriptors, open_files, stderr};
+pub use super::descriptors::{descriptor, descriptors, open_files, open_files as read_files, stderr};
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::mounts::Mount;
-use crate::os::process::{Environment, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Environment, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Start times are on the wall clock, and other programs that record them may correct or round them.
@@ -63,11 +62,8 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
         name: short_name(&process.p_comm),
         zombie,
         stopped: process.p_stat as u32 == libc::SSTOP,
+        has_terminal: more.e_tdev != -1,
     }))
-}
-
-pub fn name(pid: Pid) -> io::Result<String> {
-    Ok(short_name(&record(pid)?.kp_proc.p_comm))
 }
 
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
@@ -79,8 +75,8 @@ pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
     program(pid).map(|program| vec![program])
 }
 
-pub fn bytes_written(_pid: Pid) -> io::Result<u64> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process writes to a pipe"))
+pub fn activity(_pid: Pid, _threads: &str) -> io::Result<Activity> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show when a thread last ran"))
 }
 
 /// The real user id.
@@ -123,9 +119,14 @@ pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
     path_of(&pidinfo::<Folders>(pid.raw(), 0).map_err(to_io)?.0.pvi_cdir)
 }
 
-/// No path leads to another process's view of the file system.
-pub fn root(_pid: Pid) -> Option<PathBuf> {
-    None
+/// All processes see one file system.
+pub fn seen_by(_pid: Pid, path: &Path) -> PathBuf {
+    path.to_owned()
+}
+
+/// There are no time namespaces.
+pub fn clock_offset(_pid: Pid) -> io::Result<i64> {
+    Ok(0)
 }
 
 /// The footprint: what ending the process gives back.
@@ -171,7 +172,7 @@ mod tests {
     fn this_process_is_read_as_it_knows_itself() {
         let own = stat(Pid::own()).unwrap().unwrap();
         assert_eq!(own.parent, Pid::new(std::os::unix::process::parent_id()));
-        assert!(!own.zombie && own.start <= now() && own.start.elapsed() < Duration::from_secs(3600));
+        assert!(!own.zombie && own.start <= now() && own.start.until(now()) < Duration::from_secs(3600));
         assert_eq!(user(own.pid).unwrap(), nix::unistd::getuid().as_raw());
         assert_eq!(cwd(own.pid).unwrap(), std::env::current_dir().unwrap());
         assert_eq!(argv(own.pid).unwrap().words().next(), std::env::args_os().next().as_deref());

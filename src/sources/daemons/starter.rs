@@ -2,12 +2,9 @@
 
 use std::path::Path;
 
-use crate::chromium::command;
-use crate::os::fs::Meta;
-use crate::os::is_exhaustion;
-use crate::os::process::{self, Environment, Fingerprint, Pid, Stat};
-use crate::os::unix::{self, Listener};
-use crate::sources::{Context, agent_browser, browser_harness};
+use crate::engines;
+use crate::machine::{Environment, Fingerprint, Listener, Pid, Stat, View};
+use crate::tools::{self, Pane};
 
 pub enum Starter {
     Gone(String),
@@ -15,94 +12,71 @@ pub enum Starter {
     Alive(Vec<Fingerprint>),
 }
 
-/// A pane, by its server's socket and pid, and its own id.
-#[derive(Clone, PartialEq, Eq)]
-struct Pane {
-    socket: String,
-    server: Pid,
-    id: String,
-}
-
-impl Pane {
-    /// `TMUX` is `<socket>,<server pid>,<session>`; a pane can move to another session.
-    fn of(environment: &Environment) -> Option<Self> {
-        let (socket, server) = environment.text("TMUX")?.rsplit_once(',')?.0.rsplit_once(',')?;
-        Some(Self {
-            socket: socket.to_owned(),
-            server: Pid::parse(server)?,
-            id: environment.text("TMUX_PANE")?.to_owned(),
-        })
-    }
-}
-
-pub fn of(daemon: &Stat, environment: &Environment, context: &Context) -> Starter {
-    let Some(pane) = Pane::of(environment) else { return Starter::Alive(Vec::new()) };
-    match remains_of(&pane, daemon, context) {
+pub fn of(view: &View, daemon: &Stat) -> Starter {
+    let Some(pane) = Pane::of(&view.environment(daemon.pid).unwrap_or_default()) else {
+        return Starter::Alive(Vec::new());
+    };
+    match remains_of(view, &pane, daemon) {
         Some(remains) if remains.is_empty() => Starter::Gone(format!("the tmux pane that started it ({})", pane.id)),
         remains => Starter::Alive(remains.unwrap_or_default()),
     }
 }
 
 /// `None` when it cannot be told.
-fn remains_of(pane: &Pane, daemon: &Stat, context: &Context) -> Option<Vec<Fingerprint>> {
+fn remains_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerprint>> {
     // Without the socket, the variables may have come from another machine or container.
-    let socket = Meta::of(Path::new(&pane.socket)).ok()?;
-    match process::living(pane.server).ok()?.filter(|server| server.start <= daemon.start) {
+    let socket = view.meta(Path::new(&pane.socket)).ok()??;
+    match view.living(pane.server).ok()?.filter(|server| server.start <= daemon.start) {
         Some(server) => {
-            unix::listener_among(&socket, [server.pid])?;
-            let shells: Vec<&Stat> = context.snapshot.tree().ok()?.children(server.pid).collect();
+            view.listener_among(&socket, [server.pid])?;
             // A shell that has wiped its environment could be this pane's; a job of the server's has no pane.
             let could_be_its_shell = |shell: &&Stat| {
-                let environment = process::environment(shell.pid).unwrap_or_default();
+                let environment = view.environment(shell.pid).unwrap_or_default();
                 Pane::of(&environment).map_or(environment.text("TMUX").is_none(), |other| other == *pane)
             };
             let shells: Vec<Fingerprint> =
-                shells.into_iter().filter(could_be_its_shell).map(Stat::fingerprint).collect();
+                view.tree().ok()?.children(server.pid).filter(could_be_its_shell).map(Stat::fingerprint).collect();
             if !shells.is_empty() {
                 return Some(shells);
             }
         }
-        None => match unix::listener(Path::new(&pane.socket)).ok()? {
+        None => match view.listener(Path::new(&pane.socket)).ok()? {
             Listener::Nobody => {}
             Listener::Process(server) if server.start > daemon.start => {}
             _ => return None,
         },
     }
-    survivors_of(pane, daemon, context)
+    survivors_of(view, pane, daemon)
 }
 
 /// An agent under `nohup` outlives its pane, and still uses the daemon.
-fn survivors_of(pane: &Pane, daemon: &Stat, context: &Context) -> Option<Vec<Fingerprint>> {
-    let wanted = pane.clone();
-    // `Some(false)` where it cannot be told: a process that sets its title overwrites its environment.
-    let is_from_pane = move |pid: Pid| {
-        let environment = match process::environment(pid) {
-            Err(error) if is_exhaustion(&error) => return Err(error),
-            read => read.unwrap_or_default(),
-        };
-        Ok(match Pane::of(&environment) {
-            Some(pane) => (pane == wanted && !agent_browser::is_daemon(&environment)).then_some(true),
-            None => environment.text("PATH").is_none().then_some(false),
-        })
-    };
+fn survivors_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerprint>> {
     let has_lost_its_shell = |process: &Stat| {
         process.start <= daemon.start
-            && process.session.is_some_and(|leader| process::living(leader) == Ok(None))
-            && process::is_ours(process.pid)
+            && process.session.is_some_and(|leader| view.living(leader) == Ok(None))
+            && view.is_ours(process.pid)
     };
-    let column = context.snapshot.column("environment", is_from_pane).ok()?;
-    let survivors = column
-        .into_iter()
-        .filter_map(|(pid, surely)| process::living(pid).ok()?.filter(|process| surely || has_lost_its_shell(process)));
+    let survivor = |(pid, environment): &(Pid, Environment)| match Pane::of(environment) {
+        Some(other) if other == *pane && environment.text(tools::DAEMON_MARKER).is_none() => view.living(*pid).ok()?,
+        // A process that sets its title overwrites its environment.
+        None if environment.text("PATH").is_none() => view.living(*pid).ok()?.filter(has_lost_its_shell),
+        _ => None,
+    };
     let could_be_a_user =
-        |survivor: &Stat| survivor.pid != daemon.pid && survivor.pid != Pid::own() && !is_passive(survivor);
-    Some(survivors.filter(could_be_a_user).map(|survivor| survivor.fingerprint()).collect())
+        |survivor: &Stat| ![daemon.pid, view.host.reaper].contains(&survivor.pid) && !is_passive(view, survivor);
+    Some(
+        view.pane_variables()
+            .ok()?
+            .iter()
+            .filter_map(survivor)
+            .filter(could_be_a_user)
+            .map(|user| user.fingerprint())
+            .collect(),
+    )
 }
 
 /// A browser or another daemon gives no commands.
-fn is_passive(process: &Stat) -> bool {
-    let argv = process::argv(process.pid).unwrap_or_default();
-    (command::is_browser_name(&process.name) && (command::is_helper(&argv) || argv.has("--user-data-dir")))
-        || (command::is_crash_handler(&process.name) && argv.has("--initial-client-fd"))
-        || browser_harness::runs_daemon(process.pid)
+fn is_passive(view: &View, process: &Stat) -> bool {
+    let argv = view.argv(process.pid).unwrap_or_default();
+    engines::is_part_of_a_browser(&process.name, &argv) || tools::is_harness_daemon(&argv)
 }

@@ -2,79 +2,80 @@
 
 use std::collections::BTreeMap;
 
-use super::records;
-use crate::launch::{Finding, Launch, Owner, Reason, Role};
-use crate::os::fs::Root;
-use crate::os::host::Origin;
-use crate::sources::Context;
-use crate::sources::record_file::{self, Fields, Flaw};
+use super::owners;
+use crate::launch::{Cause, Doubt, Finding, Label, Launch, Owner, Parts, Role, Terms};
+use crate::machine::{Entry, Origin, Root, View};
+use crate::sources::record_file::{self, Fields, Flaw, JUNK_AGE};
 
-pub const SUFFIX: &str = ".lease";
+/// What the leases of one record add to its launch.
+#[derive(Default)]
+pub struct Leases {
+    pub holders: Vec<Owner>,
+    pub doubt: Option<Finding<Doubt>>,
+    pub files: Vec<Entry>,
+}
 
 /// The leases among `names`, by the stem of the record that each belongs to.
 pub fn by_record(names: &[String]) -> BTreeMap<&str, Vec<&str>> {
     let mut leases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for name in names.iter().filter(|name| name.ends_with(SUFFIX)) {
+    for name in names.iter().filter(|name| name.ends_with(".lease")) {
         leases.entry(name.rsplit_once('@').map_or(name.as_str(), |(stem, _)| stem)).or_default().push(name);
     }
     leases
 }
 
-/// Adds a lease to the launch of a record that was written at `record_origin`.
-pub fn add(launch: &mut Launch, context: &Context, state: &Root, name: &str, record_origin: Origin) {
-    let lease = match record_file::read(state, name) {
-        None => return,
-        Some(Ok(lease)) => lease,
-        Some(Err(flaw)) => {
-            let is_litter = flaw.is_old_junk();
-            return match flaw {
-                Flaw::Junk(entry, _) if is_litter => launch.files.push(*entry),
-                Flaw::Junk(_, why) => launch.object(Reason::BadRecord.because(why)),
-                Flaw::Refused(finding) => launch.object(finding),
-            };
-        }
-    };
-    match holder(context, name, &lease.fields) {
-        Ok((holder, Origin::Here)) => launch.owners.push(holder),
-        Ok((holder, _)) if record_origin == Origin::Here => {
-            launch.object(
-                Reason::HolderAlive.because(format!("its holder (pid {}) is in another namespace", holder.pid)),
-            );
-        }
-        // As foreign as the record, and litter by the same rule.
-        Ok(_) => {}
-        Err(finding) => launch.object(finding),
+/// Of a record that was written at `record_origin`.
+pub fn of_record(view: &View, state: &Root, names: &[&str], record_origin: Origin) -> Leases {
+    let mut leases = Leases::default();
+    for lease in names.iter().filter_map(|name| read(view, state, name)) {
+        let (file, doubt) = match lease {
+            Ok((file, (holder, Origin::Here))) => {
+                leases.holders.push(holder);
+                (Some(file), None)
+            }
+            // Otherwise it is as foreign as the record, and litter by the same rule.
+            Ok((file, (holder, _))) => (Some(file), (record_origin == Origin::Here).then(|| elsewhere(holder))),
+            Err(Flaw::Junk(file, _)) if view.age(file.meta().modified) >= JUNK_AGE => (Some(*file), None),
+            Err(Flaw::Junk(_, why)) => (None, Some(Doubt::BadRecord.because(why))),
+            Err(Flaw::Refused(doubt)) => (None, Some(doubt)),
+        };
+        leases.files.extend(file);
+        leases.doubt = leases.doubt.or(doubt);
     }
-    launch.files.push(lease.entry);
+    leases
 }
 
 /// A lease on a browser that a person started, or one that outlived its record.
-pub fn without_record(context: &Context, state: &Root, name: &str, mut launch: Launch) -> Option<Launch> {
-    launch.cause = Reason::AlreadyGone.because("its holder is dead, and it has no record");
-    match record_file::read(state, name)? {
-        Err(flaw) => flaw.apply(&mut launch),
-        Ok(lease) => {
-            match holder(context, name, &lease.fields) {
-                Ok((holder, Origin::Here)) => launch.owners.push(holder),
-                Ok((_, Origin::OtherBoot)) => {
-                    record_file::treat_as_foreign(&mut launch, Origin::OtherBoot, &lease.entry)
-                }
-                Ok(_) => launch.object(Reason::HolderAlive.because("its holder is in another namespace")),
-                Err(finding) => launch.object(finding),
-            }
-            launch.files.push(lease.entry);
-        }
+pub fn without_record(view: &View, state: &Root, name: &str, label: Label) -> Option<Launch> {
+    let (file, (holder, origin)) = match read(view, state, name)? {
+        Ok(lease) => lease,
+        Err(flaw) => return Some(flaw.launch(label)),
+    };
+    let parts = Parts { files: vec![file.clone()], ..Parts::default() };
+    if origin == Origin::OtherNamespace {
+        return Some(Launch { label, terms: Terms::doubtful(elsewhere(holder)), parts });
     }
-    Some(launch)
+    let terms = Terms {
+        owners: vec![holder],
+        ..Terms::of(Cause::AlreadyGone.because("its holder is dead, and it has no record"))
+    };
+    Some(record_file::from_origin(view, origin, &file, Launch { label, terms, parts }))
 }
 
-fn holder(context: &Context, name: &str, fields: &Fields) -> Result<(Owner, Origin), Finding> {
-    let read = || {
-        Ok((
-            records::owner(Role::Holder, fields.owner("holder_pid")?, fields.start("holder_start_time")?),
-            fields.text("ns")?,
-        ))
+/// Its holder, and where that was.
+type Lease = (Owner, Origin);
+
+fn read(view: &View, state: &Root, name: &str) -> Option<Result<(Entry, Lease), Flaw>> {
+    let scope = match &view.host.scope {
+        Ok(scope) => scope,
+        Err(unknown) => return Some(Err(Flaw::Refused(unknown.clone().into()))),
     };
-    let (holder, scope) = read().map_err(|why: String| record_file::bad_record(name, why))?;
-    Ok((holder, context.scope.clone()?.origin_of(scope)))
+    record_file::read(view, state, name, |fields: Fields| {
+        let holder = owners::recorded(Role::Holder, fields.owner("holder_pid")?, fields.start("holder_start_time")?);
+        Ok((holder, scope.origin_of(fields.text("ns")?)))
+    })
+}
+
+fn elsewhere(holder: Owner) -> Finding<Doubt> {
+    Doubt::HolderElsewhere.because(format!("its holder (pid {}) is in another namespace", holder.pid))
 }

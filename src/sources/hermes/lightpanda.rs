@@ -2,58 +2,48 @@
 
 use std::path::Path;
 
-use super::{NAME, bare_owner};
-use crate::launch::{Command, Launch, Reason};
-use crate::os::fs::{Kind, Root};
-use crate::sources::record_file::{self, Flaw, Record};
-use crate::sources::{Context, Survey};
+use super::{NAME, owners};
+use crate::launch::{Cause, Command, Kind, Label, Launch, Main, Parts, Terms};
+use crate::machine::{self, Entry, Pid, Trust, View};
+use crate::sources::Survey;
+use crate::sources::record_file::{self, Fields};
 
 const FOLDER: &str = "cache/browser-use/lightpanda";
 
-pub fn read(context: &Context, home: &Path, survey: &mut Survey) {
+pub fn read(view: &View, home: &Path, survey: &mut Survey) {
     let path = home.join(FOLDER);
     survey.watch(&path, "");
-    let Ok(Some(folder)) = survey.trusted(&path, Root::with_default_modes(&path)) else { return };
-    for name in survey.names(&folder, |name| name.ends_with(".json")).unwrap_or_default() {
-        let Some(read) = record_file::read(&folder, &name) else { continue };
-        let record = folder.path().join(&name);
-        let mut launch = Launch::new(NAME, "browser", &record, Reason::OwnerDead.because("its owner is dead"));
-        let log = folder
-            .entry(Path::new(&name).with_extension("log"))
-            .ok()
-            .flatten()
-            .filter(|log| log.meta().kind == Kind::RegularFile);
-        launch.files.extend(log.map(|log| log.growing()));
-        (launch.home, launch.record) = (Some(home.to_owned()), Some(record));
-        let described = read.and_then(|record| {
-            describe(&mut launch, record, context).map_err(|why| Flaw::Refused(record_file::bad_record(&name, why)))
-        });
-        if let Err(flaw) = described {
-            launch.files.clear();
-            flaw.apply(&mut launch);
-        }
-        survey.launches.push(launch);
+    let Ok(Some(folder)) = survey.root(view, &path, Trust::DefaultModes) else { return };
+    for name in survey.names(view, folder.way()).into_iter().flatten().filter(|name| name.ends_with(".json")) {
+        let label = Label::of_record(NAME, Kind::Browser, folder.path().join(&name), Some(home));
+        survey.launches.extend(record_file::read(view, &folder, &name, parse).map(|read| match read {
+            Ok((file, record)) => describe(view, label, file, record),
+            Err(flaw) => flaw.launch(label),
+        }));
     }
 }
 
-fn describe(launch: &mut Launch, Record { entry, fields }: Record, context: &Context) -> Result<(), String> {
+/// The server, its port and its owner.
+fn parse(fields: Fields) -> Result<(Main, u16, Pid), String> {
     let (pid, start, owner) = (fields.target("pid")?, fields.start("start_time")?, fields.owner("owner_pid")?);
     let port =
         fields.optional("port", "a port", |port| u16::try_from(port.as_u64()?).ok())?.ok_or("`port` is missing")?;
-    launch.set_main(
-        pid,
-        start,
-        Command::Words(["serve", "--host", "127.0.0.1", "--port", &port.to_string()].map(str::to_owned).into()),
-    );
-    launch.owners.push(bare_owner::here(owner, entry.meta(), start));
-    if launch.named_processes().all(|server| server.living() == Ok(None)) {
-        match bare_owner::in_containers(owner, entry.meta(), context) {
-            Ok(owners) => launch.owners.extend(owners),
-            Err(unknown) => launch.object(unknown),
-        }
-    }
-    launch.cause = Reason::OwnerDead.because(format!("its owner (pid {owner}) is dead"));
-    launch.ports.push(port);
-    launch.files.push(entry);
-    Ok(())
+    let words = ["serve", "--host", "127.0.0.1", "--port", &port.to_string()].map(str::to_owned);
+    Ok((Main { pid, start, command: Command::Words(words.into()) }, port, owner))
+}
+
+fn describe(view: &View, label: Label, file: Entry, (server, port, owner): (Main, u16, Pid)) -> Launch {
+    let (label, here) = (Label { pid: Some(server.pid), ..label }, owners::bare(view, owner, &file, server.start));
+    let log = file.path().with_extension("log");
+    let log = log.file_name().and_then(|name| view.child(file.root(), name, machine::Kind::RegularFile).ok()?);
+    let files = log.map(Entry::growing).into_iter().chain([file.clone()]).collect();
+    let parts = Parts { main: Some(server), ports: vec![port], files, ..Parts::default() };
+    let is_gone = parts.named_processes().all(|server| view.find(server) == Ok(None));
+    let elsewhere = if is_gone { owners::in_containers(view, owner, &file) } else { Ok(Vec::new()) };
+    let terms = Terms {
+        doubt: elsewhere.clone().err().map(Into::into),
+        owners: [here].into_iter().chain(elsewhere.unwrap_or_default()).collect(),
+        ..Terms::of(Cause::OwnerDead.because(format!("its owner (pid {owner}) is dead")))
+    };
+    Launch { label, terms, parts }
 }

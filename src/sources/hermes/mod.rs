@@ -1,25 +1,22 @@
 //! Hermes: its homes and their profiles, and the state of the browser profiles that they share.
 
-mod bare_owner;
-pub mod ephemeral;
 mod leases;
 mod lightpanda;
+mod owners;
 mod records;
 mod sessions;
-pub mod staged;
+pub mod unrecorded;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
+use super::survey::{Place, unsafe_dir};
 use super::{Context, Survey};
 use crate::config::Settings;
-use crate::launch::Reason;
-use crate::os::fs::{Dir, Meta, Root, real_path};
+use crate::machine::{Kind, Trust, Unknown, View};
+use crate::tools::{HERMES_PROFILES, HERMES_RECORDS};
 
 pub const NAME: &str = "hermes";
 
-const RECORDS: &str = "cache/browser/chromium-records";
-const EPHEMERAL_ROOT: &str = "cache/browser/chromium";
 const LOCKS_IN_STATE: &str = "hermes/gateway-locks";
 const SHARED_PROFILES: &str = "browser-shared-profiles";
 
@@ -27,8 +24,8 @@ pub fn survey(context: &Context, survey: &mut Survey) {
     let settings = &context.settings;
     let named = settings.homes.is_some();
     for home in homes(settings) {
-        survey.visit(NAME, home, named, move |context, home, survey| {
-            read_root(home, named && !context.settings.is_worker, survey)
+        survey.visit(NAME, Place::Records { path: home, named }, move |context, home, survey| {
+            read_root(&context.view, home, named && !context.settings.is_worker, survey)
         });
     }
     sessions::survey(context, survey);
@@ -62,27 +59,26 @@ fn lock_dir(settings: &Settings) -> PathBuf {
 }
 
 /// Finds a home's profiles. Each is read apart, since any of them may be a symlink to a mount that hangs.
-fn read_root(home: &Path, named: bool, survey: &mut Survey) {
+fn read_root(view: &View, home: &Path, named: bool, survey: &mut Survey) {
     let profiles = home.join("profiles");
     survey.looked.push(home.to_owned());
     survey.watch(&profiles, "");
     if let Some((parent, name)) = home.parent().zip(home.file_name()) {
         survey.watch(parent, &name.to_string_lossy());
     }
-    let is_missing = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
-    let unreadable = |error: io::Error| Reason::Unknown.because(format!("it could not be read: {error}"));
-    match Dir::open(home) {
-        Err(error) if is_missing(&error) && !named => return survey.watch(home.join(RECORDS), ""),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !named && Meta::of(home).is_err() => return,
-        Err(error) => return survey.problem(home, unreadable(error)),
-        Ok(_) => {}
+    match view.meta(home) {
+        Ok(None) if named => {
+            return survey.problem(home, Unknown("it could not be read: there is no such folder".to_owned()));
+        }
+        Ok(None) => return survey.watch(home.join(HERMES_RECORDS), ""),
+        // Many a system account may not enter its own home.
+        Err(_) if !named && home.parent().is_some_and(|above| view.names(above).is_err()) => return,
+        _ if survey.names(view, home).is_none() => return,
+        _ => {}
     }
-    let names = match Dir::open(&profiles).and_then(|dir| dir.names_where(is_profile_name)) {
-        Err(error) if is_missing(&error) => Vec::new(),
-        names => names.map_err(|error| survey.problem(&profiles, unreadable(error))).unwrap_or_default(),
-    };
-    for home in [home.to_owned()].into_iter().chain(names.iter().map(|name| profiles.join(name))) {
-        survey.visit(NAME, home, named, read_home);
+    let names = survey.names(view, &profiles).into_iter().flatten().filter(|name| is_profile_name(name));
+    for path in [home.to_owned()].into_iter().chain(names.map(|name| profiles.join(name))) {
+        survey.visit(NAME, Place::Records { path, named }, read_home);
     }
 }
 
@@ -92,25 +88,23 @@ fn is_profile_name(name: &str) -> bool {
 }
 
 fn read_home(context: &Context, home: &Path, survey: &mut Survey) {
-    let (records, root) = (home.join(RECORDS), home.join(EPHEMERAL_ROOT));
+    let (view, records, profiles) = (&context.view, home.join(HERMES_RECORDS), home.join(HERMES_PROFILES));
     survey.looked.push(home.to_owned());
     survey.watch(&records, "");
-    survey.watch(&root, "");
-    let state = survey.trusted(&records, Root::private(&records));
-    let root = ephemeral::EphemeralRoot { path: real_path(&root), opened: survey.trusted(&root, Root::private(&root)) };
-    let open_to_view =
-        [&state, &root.opened].into_iter().flatten().flatten().filter(|root| root.meta().mode & 0o077 != 0);
+    survey.watch(&profiles, "");
+    let (state, root) = (survey.root(view, &records, Trust::Private), survey.root(view, &profiles, Trust::Private));
+    let open_to_view = [&state, &root].into_iter().flatten().flatten().filter(|root| root.meta().mode & 0o077 != 0);
     survey.loose.extend(open_to_view.map(|root| root.path().to_owned()));
     // Without its records, no folder of this home can be called unrecorded.
     let recorded = match &state {
-        Ok(Some(state)) => records::read_folder(context, state, &records::Place::Home(home, &root), survey),
+        Ok(Some(state)) => records::read_folder(view, state, records::Whose::Home(home), survey),
         Ok(None) => Some(records::Recorded::default()),
         Err(_) => None,
     };
-    if let (Some(recorded), Ok(Some(root))) = (recorded, &root.opened) {
-        ephemeral::read_unrecorded(context, home, root, state.ok().flatten().as_ref(), &recorded, survey);
+    if let (Some(recorded), Ok(Some(root))) = (recorded, &root) {
+        unrecorded::read(view, home, root, state.ok().flatten().as_ref(), &recorded, survey);
     }
-    lightpanda::read(context, home, survey);
+    lightpanda::read(view, home, survey);
     sessions::read_root(context, &home.join(sessions::IN_HOME), Some(home), survey);
     visit_shared(&home.join("home/.local/state").join(LOCKS_IN_STATE), None, survey);
     if context.settings.homes.is_some() {
@@ -120,15 +114,23 @@ fn read_home(context: &Context, home: &Path, survey: &mut Survey) {
 
 /// With `only`, serves just the launches that this home made.
 fn visit_shared(lock_dir: &Path, only: Option<PathBuf>, survey: &mut Survey) {
-    survey.visit(NAME, lock_dir.join(SHARED_PROFILES), false, move |context, path, survey| {
+    let place = Place::Records { path: lock_dir.join(SHARED_PROFILES), named: false };
+    survey.visit(NAME, place, move |Context { view, .. }, path, survey| {
         survey.watch(path, "");
-        let Ok(Some(shared)) = survey.trusted(path, Root::private(path)) else { return };
+        let Ok(Some(shared)) = survey.root(view, path, Trust::Private) else { return };
         survey.looked.push(path.to_owned());
-        for name in survey.names(&shared, |name| !name.starts_with('.')).unwrap_or_default() {
-            let opened = shared.folder(&name).and_then(|entry| entry.map(|entry| entry.as_root()).transpose());
-            if let Ok(Some(state)) = survey.trusted(&path.join(&name), opened) {
-                survey.watch(path.join(&name), "");
-                records::read_folder(context, &state, &records::Place::Shared(only.as_deref()), survey);
+        for name in survey.names(view, shared.way()).into_iter().flatten().filter(|name| !name.starts_with('.')) {
+            let path = path.join(&name);
+            match view
+                .child(&shared, &name, Kind::Directory)
+                .and_then(|entry| entry.map(|entry| view.as_root(&entry)).transpose())
+            {
+                Ok(Some(state)) => {
+                    survey.watch(path, "");
+                    records::read_folder(view, &state, records::Whose::Shared(only.as_deref()), survey);
+                }
+                Ok(None) => {}
+                Err(rejection) => survey.problem(&path, unsafe_dir(&path, &rejection)),
             }
         }
     });

@@ -1,24 +1,22 @@
-//! A folder of Chromium launch records: a home's own, or a shared profile's.
+//! A folder of launch records: a home's own, or a shared profile's.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::ephemeral::EphemeralRoot;
-use super::{NAME, leases};
-use crate::launch::{Command, Folder, Launch, Owner, Reason, Role, Start};
-use crate::os::fs::{Root, real_path};
-use crate::os::host::Origin;
-use crate::os::process::{Pid, Ticks};
-use crate::sources::record_file::{self, Fields, Flaw, Record};
-use crate::sources::{Context, Survey};
+use super::{NAME, leases, owners};
+use crate::launch::{Cause, Command, Doubt, Finding, Folder, Kind, Label, Launch, Main, Owner, Parts, Role, Terms};
+use crate::machine::{self, Entry, NamedFolder, Origin, Pid, Rejection, Root, Ticks, Trust, View};
+use crate::sources::Survey;
+use crate::sources::record_file::{self, Fields};
+use crate::sources::survey::unsafe_dir;
 use crate::text;
+use crate::tools::HERMES_PROFILES;
 
-pub const LOCK: &str = ".holders.lock";
-
-pub enum Place<'a> {
-    Home(&'a Path, &'a EphemeralRoot),
+#[derive(Clone, Copy)]
+pub enum Whose<'a> {
+    Home(&'a Path),
     /// With a home, only that home's launches are served.
     Shared(Option<&'a Path>),
 }
@@ -49,105 +47,129 @@ struct BrowserRecord {
 }
 
 /// `None` when the folder cannot be listed.
-pub fn read_folder(context: &Context, state: &Root, place: &Place<'_>, survey: &mut Survey) -> Option<Recorded> {
-    let names = survey.names(state, |name| name.ends_with(".json") || name.ends_with(leases::SUFFIX))?;
+pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Survey) -> Option<Recorded> {
+    let names = survey.names(view, state.way())?;
     let mut leases = leases::by_record(&names);
-    let mut recorded = Recorded::default();
+    let (mut recorded, mut launches): (Recorded, Vec<Launch>) = Default::default();
+    let label =
+        |kind: Kind, name: &str, home: Option<&Path>| Label::of_record(NAME, kind, state.path().join(name), home);
     for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".json")?))) {
-        let lease_names = leases.remove(stem).unwrap_or_default();
-        let Some(read) = record_file::read(state, name) else { continue };
-        let field = |key: &str| read.as_ref().ok().and_then(|record| record.fields.text(key).ok()?).map(Path::new);
-        recorded.names.extend(field("user_data_dir").and_then(Path::file_name).map(OsString::from));
+        let (lease_names, mut home) = (leases.remove(stem).unwrap_or_default(), None);
+        let read = record_file::read(view, state, name, |fields| {
+            let path = |key: &str| fields.text(key).ok().flatten().map(Path::new);
+            recorded.names.extend(path("user_data_dir").and_then(Path::file_name).map(OsString::from));
+            home = path("home_key").map(Path::to_owned);
+            parse(&fields, home.clone())
+        });
         recorded.digests.extend(name.get(..16).map(str::to_owned));
-        let home = match *place {
-            Place::Home(home, _) => Some(home),
-            Place::Shared(None) => field("home_key"),
-            Place::Shared(Some(only)) if field("home_key").is_some_and(|home| real_path(home) == real_path(only)) => {
+        let home = match whose {
+            Whose::Home(home) => Some(home),
+            Whose::Shared(None) => home.as_deref(),
+            Whose::Shared(Some(only)) if home.is_some_and(|home| view.real_path(&home) == view.real_path(only)) => {
                 Some(only)
             }
-            Place::Shared(Some(_)) => continue,
+            Whose::Shared(Some(_)) => continue,
         };
-        let mut launch = in_folder(state, name, "browser", home);
-        let parsed = read.and_then(|record| {
-            let browser = parse(&record.fields).map_err(|why| Flaw::Refused(record_file::bad_record(name, why)))?;
-            Ok((record, browser))
-        });
-        match parsed {
-            Ok((record, browser)) => describe(&mut launch, context, record, browser, place, &lease_names),
-            Err(flaw) => flaw.apply(&mut launch),
-        }
-        survey.launches.push(launch);
+        launches.extend(read.map(|read| match read {
+            Ok((file, record)) => describe(view, label(Kind::Browser, name, home), &file, &record, whose, &lease_names),
+            Err(flaw) => flaw.launch(label(Kind::Browser, name, home)),
+        }));
     }
-    let home = match *place {
-        Place::Home(home, _) => Some(home),
-        Place::Shared(None) => None,
-        Place::Shared(Some(_)) => return Some(recorded),
-    };
     for name in leases.into_values().flatten() {
-        survey.launches.extend(leases::without_record(context, state, name, in_folder(state, name, "lease", home)));
+        launches.extend(match whose {
+            Whose::Home(home) => leases::without_record(view, state, name, label(Kind::Lease, name, Some(home))),
+            Whose::Shared(None) => leases::without_record(view, state, name, label(Kind::Lease, name, None)),
+            Whose::Shared(Some(_)) => None,
+        });
     }
+    let locked = |launch: Launch| Launch {
+        terms: Terms { lock: Some((state.clone(), owners::LOCK)), ..launch.terms },
+        ..launch
+    };
+    survey.launches.extend(launches.into_iter().map(locked));
     Some(recorded)
 }
 
-fn in_folder(state: &Root, name: &str, noun: &'static str, home: Option<&Path>) -> Launch {
-    let path = state.path().join(name);
-    let launch = Launch::new(NAME, noun, &path, Reason::OwnerDead.because("its owner is dead"));
-    Launch { home: home.map(Path::to_owned), record: Some(path), lock: Some((state.clone(), LOCK)), ..launch }
-}
-
-fn parse(fields: &Fields) -> Result<BrowserRecord, String> {
+fn parse(fields: &Fields, home: Option<PathBuf>) -> Result<BrowserRecord, String> {
     let profile = fields.text("user_data_dir")?.map(PathBuf::from).filter(|path| path.is_absolute());
     Ok(BrowserRecord {
         pid: fields.target("pid")?,
         start: fields.start("start_time")?,
-        owner: owner(Role::Owner, fields.owner("owner_pid")?, fields.start("owner_start_time")?),
+        owner: owners::recorded(Role::Owner, fields.owner("owner_pid")?, fields.start("owner_start_time")?),
         profile: profile.ok_or("`user_data_dir` is not an absolute path")?,
-        home: fields.text("home_key").ok().flatten().map(PathBuf::from),
+        home,
         ephemeral: fields.flag("ephemeral")?,
         scope: fields.text("ns")?.map(str::to_owned),
     })
 }
 
-pub fn owner(role: Role, pid: Pid, start: Option<Ticks>) -> Owner {
-    Owner { role, pid, start: start.map_or(Start::Unrecorded, Start::MaybeMisread) }
+fn describe(
+    view: &View,
+    label: Label,
+    file: &Entry,
+    record: &BrowserRecord,
+    whose: Whose<'_>,
+    leases: &[&str],
+) -> Launch {
+    let label = Label { pid: Some(record.pid), ..label };
+    let origin = match &view.host.scope {
+        Ok(scope) => scope.origin_of(record.scope.as_deref()),
+        Err(unknown) => {
+            return Launch { label, terms: Terms::doubtful(unknown.clone().into()), parts: Parts::default() };
+        }
+    };
+    let leases = leases::of_record(view, file.root(), leases, origin);
+    let lasting =
+        || Folder::Lasting(NamedFolder { path: view.real_path(&record.profile), id: view.id_of(&record.profile) });
+    let folder = match whose {
+        _ if !record.ephemeral => Ok(lasting()),
+        // A container knows the same home by another path.
+        Whose::Home(home) => match record.home.iter().find_map(|theirs| record.profile.strip_prefix(theirs).ok()) {
+            Some(inside) if origin != Origin::Here => ephemeral(view, home, &home.join(inside)),
+            _ => ephemeral(view, home, &record.profile),
+        },
+        Whose::Shared(_) => Err(Doubt::OutsideRoot.because("it says ephemeral, but a shared profile never is")),
+    };
+    let terms = Terms {
+        owners: [record.owner].into_iter().chain(leases.holders.iter().copied()).collect(),
+        doubt: leases.doubt.or(folder.clone().err()),
+        ..Terms::of(Cause::OwnerDead.because(format!("its owner (pid {}) is dead", record.owner.pid)))
+    };
+    let folder = folder.unwrap_or_else(|_| lasting());
+    let parts = Parts {
+        main: Some(Main { pid: record.pid, start: record.start, command: Command::Profile(folder.named()) }),
+        folders: vec![folder],
+        files: leases.files.into_iter().chain([file.clone()]).collect(),
+        ..Parts::default()
+    };
+    let launch = record_file::from_origin(view, origin, file, Launch { label, terms, parts });
+    // A holder in this namespace keeps even a foreign record.
+    if origin == Origin::Here {
+        launch
+    } else {
+        Launch { terms: Terms { owners: leases.holders, ..launch.terms }, ..launch }
+    }
 }
 
-fn describe(
-    launch: &mut Launch,
-    context: &Context,
-    record: Record,
-    browser: BrowserRecord,
-    place: &Place<'_>,
-    leases: &[&str],
-) {
-    launch.set_main(browser.pid, browser.start, Command::Profile);
-    launch.cause = Reason::OwnerDead.because(format!("its owner (pid {}) is dead", browser.owner.pid));
-    let origin = match &context.scope {
-        Ok(scope) => scope.origin_of(browser.scope.as_deref()),
-        Err(unknown) => return launch.object(unknown.clone()),
+/// The folder at `path`, if that is a direct child of the home's ephemeral root.
+fn ephemeral(view: &View, home: &Path, path: &Path) -> Result<Folder, Finding<Doubt>> {
+    let (spelled, real) = (home.join(HERMES_PROFILES), view.real_path(&home.join(HERMES_PROFILES)));
+    let outside = || {
+        Doubt::OutsideRoot.because(format!(
+            "it says ephemeral, but {} is no folder directly in {}",
+            path.display(),
+            real.display()
+        ))
     };
-    if origin == Origin::Here {
-        launch.owners.push(browser.owner);
+    let (_, name) =
+        path.parent().zip(path.file_name()).filter(|(parent, _)| view.real_path(parent) == real).ok_or_else(outside)?;
+    let root = view.root(&spelled, Trust::Private).map_err(|rejection| {
+        let doubt = unsafe_dir(&spelled, &rejection);
+        Finding { message: format!("{}: {}", real.display(), doubt.message), ..doubt }
+    })?;
+    match root.map_or(Ok(None), |root| view.child(&root, name, machine::Kind::Directory)) {
+        Ok(entry) => Ok(entry.map_or_else(|| Folder::Absent(real.join(name)), Folder::SingleUse)),
+        Err(Rejection::Symlink | Rejection::NotA(_)) => Err(outside()),
+        Err(rejection) => Err(unsafe_dir(path, &rejection)),
     }
-    for name in leases {
-        leases::add(launch, context, record.entry.root(), name, origin);
-    }
-    let folder = match place {
-        _ if !browser.ephemeral => Ok(Folder::persistent(&browser.profile)),
-        // A container knows the same home by another path.
-        Place::Home(home, root) => {
-            match browser.home.iter().find_map(|theirs| browser.profile.strip_prefix(theirs).ok()) {
-                Some(inside) if origin != Origin::Here => root.child(&home.join(inside)),
-                _ => root.child(&browser.profile),
-            }
-        }
-        Place::Shared(_) => Err(Reason::OutsideRoot.because("it says ephemeral, but a shared profile never is")),
-    };
-    let folder = folder.unwrap_or_else(|finding| {
-        launch.object(finding);
-        Folder::persistent(&browser.profile)
-    });
-    launch.folders.push(folder);
-    record_file::treat_as_foreign(launch, origin, &record.entry);
-    launch.files.push(record.entry);
 }

@@ -4,42 +4,54 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{NAME, bare_owner};
-use crate::chromium::command;
-use crate::launch::{Evidence, Finding, Folder, Launch, Measure, Reason};
-use crate::os::fs::{Entry, Root, real_path};
-use crate::os::process::{self, Fingerprint, Stat};
-use crate::sources::agent_browser::{self, Daemon};
+use super::{NAME, owners};
+use crate::engines;
+use crate::launch::{
+    Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Parts, Stop, Terms, Wait,
+};
+use crate::machine::{Date, Entry, Fact, Pid, Stat, Trust, View};
+use crate::sources::agent_browser::{self, Daemon, Identified};
 use crate::sources::daemons::{self, Session};
-use crate::sources::{Context, PROCESSES, Survey, record_file, unsafe_dir};
+use crate::sources::survey::{Place, unsafe_dir};
+use crate::sources::{Context, Survey, browsers, record_file};
 
 pub const IN_HOME: &str = "cache/scratch";
 
 const PREFIX: &str = "agent-browser-";
-/// What Hermes itself allows a folder that names no owner.
+/// What Hermes itself allows a folder that names no owner, by the date of its last write.
 const UNCLAIMED_AGE: Duration = Duration::from_secs(3600);
 const DAEMON_START: Duration = Duration::from_secs(60);
 
+/// What a session's browser is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Target {
     Local,
     Cloud,
     UsersBrowser,
     RealProfile,
 }
 
-impl Kind {
+impl Target {
     fn of(folder: &str) -> Option<(Self, &str)> {
         let session = folder.strip_prefix(PREFIX)?;
-        let kinds = [
+        let targets = [
             ("h_", Self::Local),
             ("hermes_", Self::Cloud),
             ("cdp_", Self::UsersBrowser),
             ("rp_", Self::RealProfile),
             ("hermes-real-profile", Self::RealProfile),
         ];
-        kinds.into_iter().find(|(start, _)| session.starts_with(start)).map(|(_, kind)| (kind, session))
+        targets.into_iter().find(|(start, _)| session.starts_with(start)).map(|(_, target)| (target, session))
     }
+}
+
+/// One session's folder, and what is in it.
+struct SessionFolder<'a> {
+    entry: &'a Entry,
+    target: Target,
+    names: Vec<String>,
+    session: Session,
+    owner_file: String,
 }
 
 /// The temp roots, and those in which a running daemon says that its session is.
@@ -49,170 +61,156 @@ pub fn survey(context: &Context, survey: &mut Survey) {
         return;
     }
     let visit = |root: PathBuf, survey: &mut Survey| {
-        survey.visit(NAME, root, false, |context, root, survey| read_root(context, root, None, survey));
+        survey.visit(NAME, Place::Folder(root), |context, root, survey| read_root(context, root, None, survey));
     };
     usual.iter().for_each(|root| visit(root.clone(), survey));
-    survey.visit(NAME, PROCESSES.into(), false, move |context, _, survey| {
-        let running = agent_browser::running_daemons(context).unwrap_or_default();
+    survey.visit(NAME, Place::Processes, move |context, _, survey| {
+        let running = agent_browser::running_daemons(&context.view).unwrap_or_default();
         let is_session =
-            |folder: &&Path| folder.file_name().is_some_and(|name| Kind::of(&name.to_string_lossy()).is_some());
-        let theirs = running
-            .iter()
-            .map(|daemon| daemon.folder.as_path())
-            .filter(is_session)
-            .filter_map(Path::parent)
-            .filter(|root| !root.ends_with(IN_HOME));
-        let roots: BTreeSet<PathBuf> = theirs.map(Path::to_owned).filter(|root| !usual.contains(root)).collect();
+            |folder: &&Path| folder.file_name().is_some_and(|name| Target::of(&name.to_string_lossy()).is_some());
+        let theirs = running.iter().map(|daemon| daemon.folder.as_path()).filter(is_session).filter_map(Path::parent);
+        let roots: BTreeSet<PathBuf> =
+            theirs.map(Path::to_owned).filter(|root| !root.ends_with(IN_HOME) && !usual.contains(root)).collect();
         roots.into_iter().for_each(|root| visit(root, survey));
     });
 }
 
 pub fn read_root(context: &Context, path: &Path, home: Option<&Path>, survey: &mut Survey) {
+    let view = &context.view;
     survey.watch(path, PREFIX);
-    let Ok(Some(root)) = survey.trusted(path, Root::temp(path)) else { return };
-    let folders = survey.own_entries(&root, |name| Kind::of(name).is_some());
-    let running = if folders.is_empty() { Ok(Vec::new()) } else { agent_browser::running_daemons(context) };
-    let Some(running) = survey.known(running) else { return };
-    for (name, folder) in folders.iter().filter(|(_, entry)| entry.meta().is_dir()) {
-        let Some((kind, name)) = Kind::of(name) else { continue };
-        let inside = match folder.as_root() {
-            Ok(inside) => inside,
-            Err(rejection) => {
-                survey.problem(&folder.path(), unsafe_dir(&folder.path(), &rejection));
-                continue;
-            }
-        };
+    let Ok(Some(root)) = survey.root(view, path, Trust::Temp) else { return };
+    for (name, entry) in survey.own_entries(view, &root, &[PREFIX]).iter().filter(|(_, entry)| entry.meta().is_dir()) {
+        let Some((target, name)) = Target::of(name) else { continue };
+        let Some(running) = survey.known(agent_browser::running_daemons(view)) else { return };
+        let refused = |rejection| survey.problem(&entry.path(), unsafe_dir(&entry.path(), &rejection));
+        let Ok(inside) = view.as_root(entry).map_err(refused) else { continue };
+        let Some(names) = survey.names(view, inside.way()) else { continue };
         // Hermes writes the owner's file a moment after it has made the folder, and again for each command.
-        survey.watch(folder.path(), name);
-        let named = Session::read(&inside, name);
-        let mut launch = Launch {
-            evidence: Evidence::Record,
-            home: home.map(Path::to_owned),
-            record: Some(named.path("owner_pid")),
-            ..named.launch(NAME)
-        };
+        survey.watch(entry.path(), name);
+        let named = Session::read(view, &inside, name);
+        let (home, record) = (home.map(Path::to_owned), Some(named.path("owner_pid")));
+        let label = Label { home, record, ..Label::new(NAME, Evidence::Record, Kind::Session, &named.path("sock")) };
         // With `--cdp`, Hermes tells agent-browser the folder, but not the session's name.
-        let session = if named.has_files() { named } else { any_session(&inside).unwrap_or(named) };
-        match describe(&mut launch, &session, (kind, name), folder, &running, context) {
-            Ok(Served::No) => continue,
-            Ok(Served::Yes) => {}
-            Err(finding) => launch.object(finding),
-        }
-        survey.launches.push(launch);
+        let other = names.iter().find_map(|file| Session::name_in(file)).filter(|_| !named.has_files());
+        let session = other.map_or(named, |other| Session::read(view, &inside, other));
+        let folder = SessionFolder { entry, target, names, session, owner_file: format!("{name}.owner_pid") };
+        survey.launches.extend(describe(context, label, &folder, &running));
     }
 }
 
-fn any_session(folder: &Root) -> Option<Session> {
-    let files = folder.dir().names_where(|name| Session::name_in(name).is_some()).ok()?;
-    Some(Session::read(folder, Session::name_in(files.iter().min()?)?))
-}
-
-enum Served {
-    Yes,
-    No,
-}
-
-fn describe(
-    launch: &mut Launch,
-    session: &Session,
-    (kind, name): (Kind, &str),
-    folder: &Entry,
-    running: &[Daemon],
-    context: &Context,
-) -> Result<Served, Finding> {
-    let name = format!("{name}.owner_pid");
-    launch.stop.alone = matches!(kind, Kind::UsersBrowser | Kind::RealProfile);
-    if kind == Kind::RealProfile {
-        launch.files = session
-            .files(&agent_browser::EXTENSIONS)
+/// `None` for a session that is not this sweep's to serve.
+fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running: &[Daemon]) -> Option<Launch> {
+    let (view, session) = (&*context.view, &folder.session);
+    let identified = agent_browser::identify(context, session, running);
+    let (daemon, processes) = match &identified {
+        Identified::Daemon(daemon) if !is_of_a_served_home(context, daemon) => return None,
+        Identified::Daemon(daemon) => {
+            (Some(daemon), processes(context, folder, Some(daemon), running).map_err(Into::into))
+        }
+        Identified::Gone(_) => (None, processes(context, folder, None, running).map_err(Into::into)),
+        Identified::Doubtful(doubt, _) => (None, Err(doubt.clone())),
+    };
+    let doubt: Option<Finding<Doubt>> = processes.as_ref().err().cloned();
+    let mut parts = processes.unwrap_or_else(|_| Parts { main: daemon.and_then(Main::exactly), ..Parts::default() });
+    if folder.target == Target::RealProfile {
+        let owner_file = view.entry(&session.root, folder.owner_file.as_ref()).ok().flatten();
+        parts.files = session
+            .files(view, &agent_browser::EXTENSIONS)
             .into_iter()
-            .chain(session.root.entry(&name).ok().flatten())
-            .chain([folder.clone()])
+            .chain(owner_file)
+            .chain([folder.entry.clone()])
             .collect();
     } else {
-        launch.folders.push(Folder::reusable(folder.clone()));
+        parts.folders.insert(0, Folder::Reusable(folder.entry.clone()));
     }
-    let file = session.root.record(&name, 64).map_err(|rejection| record_file::unsafe_record(&name, &rejection))?;
-    let owner = file
-        .as_ref()
-        .and_then(|(file, bytes)| Some(bare_owner::here(daemons::parse_pid_file(bytes)?, file.meta(), None)));
-    launch.owners.extend(owner);
+    let terms = match terms(view, folder, daemon, &parts) {
+        Ok(terms) => terms.or(doubt.clone().map(Terms::doubtful))?,
+        Err(doubt) => Terms::doubtful(doubt),
+    };
+    let (kind, pid) = match (identified.process(), parts.companions.first()) {
+        (Some(daemon), _) => (Kind::Daemon, Some(daemon.pid)),
+        (None, Some(browser)) => (Kind::Browser, Some(browser.pid)),
+        (None, None) => (Kind::Session, None),
+    };
+    Some(Launch { label: Label { kind, pid, ..label }, terms: Terms { doubt: doubt.or(terms.doubt), ..terms }, parts })
+}
 
-    let daemon = agent_browser::identify(launch, session, running, context)?;
-    match &daemon {
-        Some(daemon) if !is_of_a_served_home(daemon, context) => return Ok(Served::No),
-        Some(daemon) => agent_browser::adopt(launch, daemon, session, context)?,
-        None if kind == Kind::Local => adopt_abandoned_browsers(launch, session, context)?,
-        None => {}
+/// Every daemon in the folder, with its browser. One that was killed leaves a browser with the folder in its environment.
+fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat>, running: &[Daemon]) -> Fact<Parts> {
+    let (view, session) = (&context.view, &folder.session);
+    let alone = matches!(folder.target, Target::UsersBrowser | Target::RealProfile);
+    let is_here = |path: &Path| view.real_path(path) == session.root.path();
+    let mut parts = match daemon {
+        Some(daemon) => agent_browser::parts_of(context, daemon, session, alone)?,
+        None => Parts { stop: Stop { alone, ..Stop::default() }, ..Parts::default() },
+    };
+    for browser in browsers::running(context)?.iter().filter(|_| daemon.is_none() && folder.target == Target::Local) {
+        let is_automated =
+            matches!(browser.profile, Some(Folder::SingleUse(_))) && engines::is_debuggable(&browser.argv);
+        if is_automated && agent_browser::socket_folder(&browser.environment).is_some_and(|path| is_here(&path)) {
+            parts.companions.push(browser.process.fingerprint());
+            parts.folders.extend(browser.profile.clone());
+        }
     }
     let is_further = |other: &&Daemon| {
-        launch.pid != Some(other.process.pid)
-            && real_path(&other.folder) == session.root.path()
-            && !agent_browser::has_owner(&session.root, &other.session)
+        daemon.is_none_or(|first| first.pid != other.process.pid)
+            && is_here(&other.folder)
+            && !agent_browser::has_owner(view, &session.root, &other.session)
     };
-    let further: Vec<Fingerprint> =
-        running.iter().filter(is_further).map(|other| other.process.fingerprint()).collect();
-    launch.companions.extend(further);
-    if kind == Kind::Cloud {
-        launch.stop.patience = agent_browser::CLOUD_PATIENCE;
+    parts.companions.extend(running.iter().filter(is_further).map(|other| other.process.fingerprint()));
+    if folder.target == Target::Cloud {
+        parts.stop.patience = agent_browser::CLOUD_PATIENCE;
     }
-    let first_process = launch.named_processes().map(|process| process.start).min();
-    match (owner.zip(file.as_ref()), first_process) {
-        (Some((owner, (file, _))), _) => {
-            launch.owners = vec![bare_owner::here(owner.pid, file.meta(), first_process)];
-            if first_process.is_none() && process::living(owner.pid)?.is_none_or(|now| !owner.could_be(&now)) {
-                launch.owners.extend(bare_owner::in_containers(owner.pid, file.meta(), context)?);
-                allow_for_a_start(launch, session, folder);
-            }
-            let reason = if first_process.is_some() { Reason::OwnerDead } else { Reason::AlreadyGone };
-            launch.cause = reason.because(format!("its owner (pid {}) is dead", owner.pid));
-        }
-        (None, Some(_)) if file.is_some() => return Err(record_file::bad_record(&name, "it holds no pid")),
-        // With no owner to go by, it is a daemon like any other.
-        (None, Some(_)) => return Ok(Served::No),
-        (None, None) => {
-            launch.cause = Reason::AlreadyGone.because("it names no owner, has no daemon, and has long been unchanged");
-            launch.wait_for(
-                UNCLAIMED_AGE,
-                folder.meta().age(),
-                Measure::FolderChanges,
-                Reason::TooYoung.because("it names no owner yet"),
-            );
-        }
-    }
-    Ok(Served::Yes)
+    Ok(parts)
 }
 
-/// A Hermes in a namespace that we cannot see has a command's output here from before its daemon starts.
-fn allow_for_a_start(launch: &mut Launch, session: &Session, folder: &Entry) {
-    if session.root.dir().names_where(|name| name.starts_with("_stdout_")).is_ok_and(|outputs| !outputs.is_empty()) {
-        let until_then = Reason::TooYoung.because("a command may be starting its daemon");
-        launch.wait_for(DAEMON_START, folder.meta().age(), Measure::Given, until_then);
-    }
+/// `None` without an owner to go by: a daemon is then one like any other, and a folder may be anybody's.
+fn terms(
+    view: &View,
+    folder: &SessionFolder<'_>,
+    daemon: Option<&Stat>,
+    parts: &Parts,
+) -> Result<Option<Terms>, Finding<Doubt>> {
+    let name = &folder.owner_file;
+    let file = view
+        .record(&folder.session.root, name, 64)
+        .map_err(|rejection| record_file::unsafe_record(name, &rejection))?;
+    let owner: Option<(Pid, &Entry)> =
+        file.as_ref().and_then(|(file, bytes)| Some((daemons::parse_pid_file(bytes)?, file)));
+    let (launched, written) =
+        (parts.named_processes().map(|process| process.start).min(), folder.entry.meta().modified);
+    let is_output = |name: &String| name.starts_with("_stdout_") || name.starts_with("_stderr_");
+    let Some((pid, owner_file)) = owner else {
+        if launched.is_some() && file.is_some() {
+            return Err(Doubt::BadRecord.because(format!("{name}: it holds no pid")));
+        }
+        let is_hermes = |file: &String| file == name || is_output(file) || agent_browser::is_a_sessions_file(file);
+        let wait = Wait::new(UNCLAIMED_AGE, Gauge::Folders(written, Date::Written), "it names no owner yet");
+        let cause = Cause::AlreadyGone.because("it names no owner, has no daemon, and has long been unchanged");
+        return Ok(
+            (launched.is_none() && folder.names.iter().all(is_hermes)).then(|| Terms { wait, ..Terms::of(cause) })
+        );
+    };
+    let owner = owners::bare(view, pid, owner_file, launched);
+    let is_dead = view.living(pid)?.is_none_or(|now| !owner.could_be(&now, 0));
+    let others = match daemon {
+        Some(daemon) if is_dead => owners::overwritten(view, pid, daemon)?,
+        None if is_dead && launched.is_none() => owners::in_containers(view, pid, owner_file)?,
+        _ => Vec::new(),
+    };
+    // A Hermes in a namespace that we cannot see has a command's output here from before its daemon starts.
+    let wait = Wait::new(DAEMON_START, Gauge::Since(written), "a command may be starting its daemon");
+    let cause = if launched.is_some() { Cause::OwnerDead } else { Cause::AlreadyGone };
+    Ok(Some(Terms {
+        owners: [owner].into_iter().chain(others).collect(),
+        wait: wait.filter(|_| launched.is_none() && folder.names.iter().any(is_output)),
+        ..Terms::of(cause.because(format!("its owner (pid {pid}) is dead")))
+    }))
 }
 
-fn is_of_a_served_home(daemon: &Stat, context: &Context) -> bool {
-    let Some(homes) = &context.settings.homes else { return true };
-    let theirs = process::environment(daemon.pid).ok().and_then(|environment| environment.path("HERMES_HOME"));
-    theirs.is_none_or(|theirs| {
-        homes.iter().any(|home| theirs.starts_with(home) || real_path(&theirs).starts_with(real_path(home)))
+fn is_of_a_served_home(Context { settings, view }: &Context, daemon: &Stat) -> bool {
+    let theirs = view.environment(daemon.pid).ok().and_then(|environment| environment.path("HERMES_HOME"));
+    settings.homes.as_ref().zip(theirs).is_none_or(|(homes, theirs)| {
+        homes.iter().any(|home| theirs.starts_with(home) || view.real_path(&theirs).starts_with(view.real_path(home)))
     })
-}
-
-/// A daemon that was killed leaves its Chromium, which still has the session's folder in its environment.
-fn adopt_abandoned_browsers(launch: &mut Launch, session: &Session, context: &Context) -> Result<(), Finding> {
-    for browser in context
-        .browsers()?
-        .iter()
-        .filter(|browser| browser.temp_root.is_some() && command::is_debuggable(&browser.argv))
-    {
-        if agent_browser::socket_folder(&browser.environment)
-            .is_some_and(|folder| real_path(&folder) == session.root.path())
-        {
-            (launch.noun, launch.pid) = ("browser", Some(browser.process.pid));
-            launch.companions.push(browser.process.fingerprint());
-            launch.folders.extend(browser.profile.clone());
-        }
-    }
-    Ok(())
 }

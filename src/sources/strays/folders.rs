@@ -1,109 +1,110 @@
 //! What is left in one temp root: profiles that no process uses, and what the tools make beside them.
 
-use std::collections::HashSet;
+use std::path::PathBuf;
 
 use super::NAME;
-use super::sides::{self, Side};
-use crate::chromium::profile;
-use crate::launch::{Evidence, Folder, Launch, Measure, Owner, Reason};
-use crate::os::fs::{Dir, Entry, FileId, Kind, Meta, Root};
-use crate::os::unix::{self, Listener};
+use super::sides::{self, Temp};
+use crate::engines;
+use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms, Wait};
+use crate::machine::{Date, Entry, Fact, Root, Stat};
 use crate::sources::{Context, Survey, browsers};
+use crate::tools::{self, Purpose, Shape};
 
-/// This user's folders with a known name, by kind.
+/// This user's folders with a known tool's shape and contents, by kind.
 #[derive(Default)]
 struct Listing<'a> {
-    /// Each with the tool that made it.
-    profiles: Vec<(Entry, &'a str)>,
+    profiles: Vec<Temp<'a>>,
+    sides: Vec<Temp<'a>>,
     socket_folders: Vec<Entry>,
-    sides: Vec<Side>,
 }
 
 /// `launches` are the running browsers whose profiles are in `root`.
 pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &mut Survey) {
     survey.looked.push(root.path().to_owned());
-    browsers::prefixes(&context.settings).for_each(|(_, prefix)| survey.watch(root.path(), prefix));
-    let running = launches.iter().flat_map(|launch| &launch.folders).filter_map(|folder| folder.id).collect();
-    let Listing { profiles, socket_folders, sides } = list(context, root, &running, survey);
-    for (entry, tool) in profiles {
-        launches.push(of_folder(entry, &format!("{tool} left this profile"), context));
-    }
-    let pairs = sides::pair(&sides, launches.iter().map(|launch| launch.folders.first()?.entry.as_ref()));
-    for (side, profile) in sides.into_iter().zip(pairs) {
-        match profile {
-            Some(index) => launches[index].folders.push(Folder::ephemeral(side.entry)),
-            None => launches.push(of_lone_side(side, context)),
+    tools::shapes(&context.settings).for_each(|shape| survey.watch(root.path(), shape.prefix));
+    let Listing { profiles, sides, socket_folders } = list(context, root, survey);
+    let running: Vec<_> =
+        launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect::<Vec<_>>()).collect();
+    let mut launch_of = |profile: &Temp<'_>| {
+        running.iter().position(|folders| folders.contains(&profile.entry.path())).unwrap_or_else(|| {
+            launches.push(of_folder(context, &profile.entry, &format!("{} left this profile", profile.shape.tool)));
+            launches.len() - 1
+        })
+    };
+    let indices: Vec<usize> = profiles.iter().map(&mut launch_of).collect();
+    for (side, made_with) in sides.iter().zip(sides::pair(&context.view, &sides, &profiles)) {
+        match made_with[..] {
+            [profile] => launches[indices[profile]].parts.folders.push(Folder::SingleUse(side.entry.clone())),
+            _ => launches.push(of_lone_side(context, side)),
         }
     }
-    for entry in socket_folders.into_iter().filter(|entry| is_dead_socket_folder(entry, context)) {
-        launches.push(of_folder(entry, "a browser left its socket's folder", context));
-    }
+    let dead = socket_folders.iter().filter(|entry| is_dead_socket_folder(context, entry));
+    launches.extend(dead.map(|entry| of_folder(context, entry, "a browser left its socket's folder")));
     survey.launches.append(&mut launches);
 }
 
-/// The folder that the tool made beside `profile`, if one can be told.
-pub fn beside(profile: &Entry, context: &Context) -> Option<Entry> {
-    let listing = list(context, profile.root(), &[profile.meta().id].into(), &mut Survey::default());
-    let profiles = [profile].into_iter().chain(listing.profiles.iter().map(|(entry, _)| entry));
-    let position = sides::pair(&listing.sides, profiles.map(Some)).iter().position(|index| *index == Some(0))?;
-    Some(listing.sides[position].entry.clone())
+/// The temp folders, and the singleton sockets' folders, of the browsers below `ancestor`.
+/// `known` are profiles of earlier ones.
+pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec<Entry>, Vec<PathBuf>)> {
+    let (view, running) = (&context.view, browsers::running(context)?);
+    let own: Vec<&Folder> =
+        browsers::under(&running, ancestor, view).filter_map(|browser| browser.profile.as_ref()).collect();
+    let is_own = |path: PathBuf| known.contains(&path) || own.iter().any(|profile| profile.path() == path);
+    let mut temp: Vec<Entry> = own.iter().filter_map(|profile| profile.entry()).cloned().collect();
+    for root in temp.iter().map(|profile| profile.root().clone()).collect::<std::collections::HashSet<Root>>() {
+        let Listing { profiles, sides, .. } = list(context, &root, &mut Survey::default());
+        for (side, made_with) in sides.iter().zip(sides::pair(view, &sides, &profiles)) {
+            if !made_with.is_empty() && made_with.iter().all(|&profile| is_own(profiles[profile].entry.path())) {
+                temp.push(side.entry.clone());
+            }
+        }
+    }
+    Ok((temp, own.iter().filter_map(|profile| view.profile(&profile.way()).ok()?.socket_folder).collect()))
 }
 
-fn list<'a>(context: &'a Context, root: &Root, except: &HashSet<FileId>, survey: &mut Survey) -> Listing<'a> {
-    let tool_of = |name: &str| browsers::tool_of(&context.settings, name);
-    let is_known =
-        |name: &str| name.starts_with(sides::ARTIFACTS) || profile::is_temp_name(name) || tool_of(name).is_some();
+fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut Survey) -> Listing<'a> {
+    let shapes: Vec<Shape<'_>> = tools::shapes(settings).collect();
     let mut listing = Listing::default();
-    for (name, entry) in survey.own_entries(root, is_known) {
-        let Some(dir) = entry.open().ok().filter(|_| !except.contains(&entry.meta().id)) else { continue };
-        if singleton_socket(&dir).is_some() {
-            listing.socket_folders.push(entry);
-        } else if let Some(side) = Side::of(&name, &entry, &dir) {
-            listing.sides.push(side);
-        } else if let Some(tool) = tool_of(&name) {
-            listing.profiles.push((entry, tool));
+    for (name, entry) in survey.own_entries(view, root, &shapes.iter().map(|shape| shape.prefix).collect::<Vec<_>>()) {
+        let Some(&shape) = shapes.iter().find(|shape| shape.fits(&name) && entry.meta().is_dir()) else { continue };
+        let Some(names) = view.names(&entry.way()).ok().flatten().filter(|names| shape.explains(names)) else {
+            continue;
+        };
+        match shape.purpose {
+            Purpose::EngineTemp if tools::is_profile(&names) => listing.profiles.push(Temp { entry, shape }),
+            Purpose::EngineTemp if names.iter().any(|name| name == engines::SOCKET) => {
+                listing.socket_folders.push(entry)
+            }
+            Purpose::EngineTemp | Purpose::Artifacts => listing.sides.push(Temp { entry, shape }),
+            Purpose::Profile => listing.profiles.push(Temp { entry, shape }),
         }
     }
     listing
 }
 
-fn of_lone_side(side: Side, context: &Context) -> Launch {
-    let makers = sides::makers(&side, context);
-    let mut launch = of_folder(side.entry, "a browser or its tool left this folder", context);
-    match makers {
-        Ok(makers) => launch.owners = makers.iter().map(|maker| Owner::exactly(maker.fingerprint())).collect(),
-        Err(unknown) => launch.object(unknown),
-    }
-    launch
+fn of_lone_side(context: &Context, side: &Temp<'_>) -> Launch {
+    let (launch, makers) =
+        (of_folder(context, &side.entry, "a browser or its tool left this folder"), sides::makers(&context.view, side));
+    let owners = makers.iter().flatten().map(|maker| Owner::exactly(maker.fingerprint())).collect();
+    Launch { terms: Terms { owners, doubt: makers.err().map(Into::into), ..launch.terms }, ..launch }
 }
 
-fn of_folder(entry: Entry, origin: &str, context: &Context) -> Launch {
-    let cause = Reason::StrayDir.because(format!("{origin}, and nothing uses it"));
-    let mut launch = Launch { evidence: Evidence::Guess, ..Launch::new(NAME, "folder", &entry.path(), cause) };
-    launch.wait_for(
+fn of_folder(context: &Context, entry: &Entry, origin: &str) -> Launch {
+    let wait = Wait::new(
         context.settings.min_age,
-        entry.meta().age(),
-        Measure::FolderChanges,
-        Reason::TooYoung.because("it has changed too recently"),
+        Gauge::Folders(entry.meta().changed, Date::Touched),
+        "it has changed too recently",
     );
-    launch.folders.push(Folder::ephemeral(entry));
-    launch
+    Launch {
+        label: Label::new(NAME, Evidence::Guess, Kind::Folder, &entry.path()),
+        terms: Terms { wait, ..Terms::of(Cause::StrayDir.because(format!("{origin}, and nothing uses it"))) },
+        parts: Parts { folders: vec![Folder::SingleUse(entry.clone())], ..Parts::default() },
+    }
 }
 
-/// Every Chromium has such a folder, the user's own too, so one that is young or listened in is not even listed.
-fn is_dead_socket_folder(entry: &Entry, context: &Context) -> bool {
-    let (Ok(dir), Ok(browsers)) = (entry.open(), context.browsers()) else { return false };
-    let Some(socket) = singleton_socket(&dir) else { return false };
-    entry.meta().age() >= context.settings.min_age
-        && context.settings.protect.covering(&entry.path()).is_none()
-        && dir
-            .names_where(|name| name != profile::SOCKET && name != profile::COOKIE)
-            .is_ok_and(|others| others.is_empty())
-        && unix::listener_among(&socket, browsers.iter().map(|browser| browser.process.pid)).is_none()
-        && Meta::of(&entry.path()).is_ok_and(|reachable| reachable.id == entry.meta().id)
-        && unix::listener(&entry.path().join(profile::SOCKET)).is_ok_and(|listener| listener == Listener::Nobody)
-}
-
-fn singleton_socket(dir: &Dir) -> Option<Meta> {
-    dir.meta(profile::SOCKET).ok()?.filter(|socket| socket.kind == Kind::Socket)
+/// Every browser has such a folder, the user's own too, so one that is young or listened in is not even listed.
+fn is_dead_socket_folder(Context { settings, view }: &Context, entry: &Entry) -> bool {
+    view.age(entry.meta().changed) >= settings.min_age
+        && settings.protect.covering(&entry.path()).is_none()
+        && view.held_in(entry) == Ok(None)
 }

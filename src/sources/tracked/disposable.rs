@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::chromium::profile;
 use crate::config::Places;
-use crate::os::fs::{Entry, Rejection, Root, real_path};
+use crate::machine::{Entry, Kind, Rejection, Trust, View};
+use crate::tools;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Objection {
+pub enum Unfit {
     #[error("{0}")]
     Precious(&'static str),
     /// Whatever has that name is no folder of this user.
@@ -18,10 +18,11 @@ pub enum Objection {
 }
 
 /// The folder at `path`, if it is clearly disposable. `tmpdir` is one more temp root. `None` when it does not exist.
-pub fn check(path: &Path, tmpdir: Option<&Path>, places: &Places) -> Result<Option<Entry>, Objection> {
-    const NOT_IN_TEMP: Objection = Objection::Precious("it is not directly in /tmp, /var/tmp or $TMPDIR");
+pub fn check(view: &View, path: &Path, tmpdir: Option<&Path>, places: &Places) -> Result<Option<Entry>, Unfit> {
+    const NOT_IN_TEMP: Unfit = Unfit::Precious("it is not directly in /tmp, /var/tmp or $TMPDIR");
+    let real_path = |path: &Path| view.real_path(path);
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(NOT_IN_TEMP)?;
-    let (parent, settings) = (real_path(parent), settings_folders(places));
+    let (parent, settings) = (real_path(parent), settings_folders(view, places));
     let roots: Vec<PathBuf> = places.temp_roots().iter().map(PathBuf::as_path).chain(tmpdir).map(real_path).collect();
     let home = real_path(&places.home);
     let is_system_temp = ["/tmp", "/var/tmp"].iter().any(|root| real_path(Path::new(root)) == parent);
@@ -34,35 +35,25 @@ pub fn check(path: &Path, tmpdir: Option<&Path>, places: &Places) -> Result<Opti
     }
     let folder = parent.join(name);
     if roots.iter().chain(&settings).chain([&home]).any(|precious| precious.starts_with(&folder)) {
-        return Err(Objection::Precious("it is, or holds, a home, a settings folder or a temp root"));
+        return Err(Unfit::Precious("it is, or holds, a home, a settings folder or a temp root"));
     }
-    if is_a_programs_own(&name.to_string_lossy()) {
-        return Err(Objection::Precious("its name is that of a browser's or another program's own folder"));
+    if tools::is_a_programs_own(&name.to_string_lossy()) {
+        return Err(Unfit::Precious("its name is that of a browser's or another program's own folder"));
     }
-    let Some(root) = Root::temp(&parent).map_err(Objection::Unreadable)? else { return Ok(None) };
-    root.folder(name).map_err(|rejection| {
+    let Some(root) = view.root(&parent, Trust::Temp).map_err(Unfit::Unreadable)? else { return Ok(None) };
+    view.child(&root, name, Kind::Directory).map_err(|rejection| {
         if matches!(rejection, Rejection::Unreadable(_)) {
-            Objection::Unreadable(rejection)
+            Unfit::Unreadable(rejection)
         } else {
-            Objection::NoFolder(rejection)
+            Unfit::NoFolder(rejection)
         }
     })
 }
 
-fn settings_folders(places: &Places) -> Vec<PathBuf> {
-    let usual =
-        [".config", ".local", ".hermes", ".mozilla", ".ssh", "Library", "snap"].map(|folder| places.home.join(folder));
+fn settings_folders(view: &View, places: &Places) -> Vec<PathBuf> {
+    let usual = tools::SETTINGS_FOLDERS.map(|folder| places.home.join(folder));
     let chosen = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "HERMES_HOME"]
         .into_iter()
         .filter_map(|name| places.variable(name));
-    usual.into_iter().chain(chosen).chain([places.state_dir()]).map(|folder| real_path(&folder)).collect()
-}
-
-fn is_a_programs_own(name: &str) -> bool {
-    const BROWSERS: [&str; 6] =
-        ["chromium", "google-chrome", "microsoft-edge", "BraveSoftware", "firefox", "snap-private-tmp"];
-    let is_hidden = name.starts_with('.') && !profile::is_temp_name(name) && !name.starts_with(".tmp");
-    is_hidden
-        || BROWSERS.contains(&name)
-        || ["tmux-", "ssh-", "systemd-private-"].iter().any(|prefix| name.starts_with(prefix))
+    usual.into_iter().chain(chosen).chain([places.state_dir()]).map(|folder| view.real_path(&folder)).collect()
 }

@@ -4,16 +4,14 @@ pub mod disposable;
 pub mod record;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::record_file::{self, Flaw};
-use super::{Context, Survey, agent_browser, strays};
+use super::survey::Place;
+use super::{Context, Survey, agent_browser, record_file};
 use crate::cloud::Remote;
-use crate::config::{Places, Settings};
-use crate::launch::{Clients, Command, Folder, Launch, Lineage, Owner, Reason};
-use crate::os::fs::{Entry, Root, real_path};
-use crate::os::host::Origin;
-use crate::os::process::Stat;
+use crate::config::Places;
+use crate::launch::{Cause, Command, Doubt, Finding, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Terms};
+use crate::machine::{Entry, Rejection, Trust};
+use disposable::Unfit;
 use record::{Record, TrackedDir};
 
 pub const NAME: &str = "tracked";
@@ -23,112 +21,100 @@ pub fn records_dir(places: &Places) -> PathBuf {
 }
 
 pub fn survey(context: &Context, survey: &mut Survey) {
-    survey.visit(NAME, records_dir(&context.settings.places), false, |context, path, survey| {
+    let place = Place::Records { path: records_dir(&context.settings.places), named: false };
+    survey.visit(NAME, place, |context, path, survey| {
+        let view = &context.view;
         survey.watch(path, "");
-        let Ok(Some(folder)) = survey.trusted(path, Root::private(path)) else { return };
+        let Ok(Some(folder)) = survey.root(view, path, Trust::Private) else { return };
         survey.looked.push(path.to_owned());
-        for name in survey.names(&folder, |name| name.ends_with(".json")).unwrap_or_default() {
-            let Some(read) = record_file::read(&folder, &name) else { continue };
-            let mut launch = blank(&folder.path().join(&name));
-            let parsed = read.and_then(|file| {
-                Ok((
-                    Record::parse(file.fields).map_err(|why| Flaw::Refused(record_file::bad_record(&name, why)))?,
-                    file.entry,
-                ))
+        for name in survey.names(view, folder.way()).into_iter().flatten().filter(|name| name.ends_with(".json")) {
+            survey.launches.extend(match record_file::read(view, &folder, &name, Record::parse) {
+                Some(Ok((entry, record))) => Some(of_file(context, &entry, &record)),
+                flawed => flawed.and_then(Result::err).map(|flaw| flaw.launch(label(&folder.path().join(&name)))),
             });
-            match parsed {
-                Ok((record, _)) if !is_served(&record, &context.settings) => continue,
-                Ok((record, entry)) => {
-                    describe(&mut launch, &record, &context.settings);
-                    match context.scope.as_ref().map(|scope| scope.origin_of(record.ns.as_deref())) {
-                        Ok(Origin::Here) => launch.owners = record.owners.iter().copied().map(Owner::exactly).collect(),
-                        Ok(origin) => record_file::treat_as_foreign(&mut launch, origin, &entry),
-                        Err(unknown) => launch.object(unknown.clone()),
-                    }
-                    launch.files.push(entry);
-                }
-                Err(flaw) => flaw.apply(&mut launch),
-            }
-            survey.launches.push(launch);
         }
     });
 }
 
-/// The launch of the record at this real path, with nothing in it yet.
-pub fn blank(record: &Path) -> Launch {
-    let launch = Launch::new(NAME, "launch", record, Reason::OwnerDead.because("its last owner is dead"));
-    Launch { record: Some(record.to_owned()), clients: Clients::DevTools, ..launch }
+/// Of the record at this real path.
+pub fn label(record: &Path) -> Label {
+    Label::of_record(NAME, Kind::Tracked, record.to_owned(), None)
 }
 
 /// `--home` narrows a sweep to some homes. `homes` in the config only says where Hermes's are.
-fn is_served(record: &Record, settings: &Settings) -> bool {
+fn is_served(Context { settings, view }: &Context, record: &Record) -> bool {
     let only = settings.homes.as_ref().filter(|_| settings.only_these_homes);
     record
         .home
         .as_ref()
         .zip(only)
-        .is_none_or(|(home, only)| only.iter().any(|named| real_path(home).starts_with(real_path(named))))
+        .is_none_or(|(home, only)| only.iter().any(|named| view.real_path(home).starts_with(view.real_path(named))))
 }
 
-/// All that the record says, apart from its owners.
-pub fn describe(launch: &mut Launch, record: &Record, settings: &Settings) {
-    launch.home.clone_from(&record.home);
-    if let Some((first, rest)) = record.processes.split_first() {
-        launch.set_main(first.pid, Some(first.start), Command::Any);
-        launch.companions = rest.to_vec();
+fn of_file(context: &Context, file: &Entry, record: &Record) -> Launch {
+    let launch = describe(context, &file.path(), Some(file), record);
+    let launch = Launch { label: Label { is_served: is_served(context, record), ..launch.label }, ..launch };
+    match &context.view.host.scope {
+        Ok(scope) => record_file::from_origin(&context.view, scope.origin_of(record.ns.as_deref()), file, launch),
+        Err(unknown) => Launch { terms: Terms::doubtful(unknown.clone().into()), ..launch },
     }
-    let as_folder = if record.run.is_some() { Folder::ephemeral } else { Folder::reusable };
-    for dir in &record.dirs {
-        match disposable::check(&dir.path, record.tmpdir.as_deref(), &settings.places) {
-            Ok(entry) => launch.folders.extend(entry.filter(|entry| dir.is(entry)).map(as_folder)),
-            Err(disposable::Objection::NoFolder(_)) => {}
-            Err(disposable::Objection::Precious(why)) => {
-                launch.object(Reason::OutsideRoot.because(format!("{}: {why}", dir.path.display())))
-            }
-            Err(disposable::Objection::Unreadable(why)) => {
-                launch.object(Reason::Unknown.because(format!("{}: {why}", dir.path.display())))
-            }
+}
+
+/// All that the record says.
+pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &Record) -> Launch {
+    let run = record.run.as_ref();
+    let entries: Vec<_> = record.dirs.iter().map(|dir| folder(context, dir, record)).collect();
+    let as_folder = if run.is_some() { Folder::SingleUse } else { Folder::Reusable };
+    let secrets = secrets_file(record.home.as_deref(), &context.settings.places);
+    let leftovers = run.and_then(|run| agent_browser::namespace_leftovers(&context.view, run.namespace.as_ref()?));
+    let parts = Parts {
+        main: record.processes.first().map(|first| Main {
+            pid: first.pid,
+            start: Some(first.start),
+            command: Command::Any,
+        }),
+        companions: record.processes.iter().skip(1).copied().collect(),
+        lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
+        folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
+        socket_folders: run.map(|run| run.socket_folders.clone()).unwrap_or_default(),
+        remotes: record
+            .remotes
+            .iter()
+            .map(|session| Remote { session: session.clone(), secrets: secrets.clone() })
+            .collect(),
+        files: leftovers.into_iter().flatten().chain(file.cloned()).collect(),
+        ..Parts::default()
+    };
+    let terms = Terms {
+        owners: record.owners.iter().copied().map(Owner::exactly).collect(),
+        doubt: entries.into_iter().find_map(Result::err),
+        ..Terms::of(Cause::OwnerDead.because("its last owner is dead"))
+    };
+    let kind = if run.is_some() { Kind::Run } else { Kind::Tracked };
+    let label = Label { kind, home: record.home.clone(), pid: parts.main.as_ref().map(|main| main.pid), ..label(path) };
+    Launch { label, terms, parts }
+}
+
+/// `None` only when the recorded folder is provably no longer there.
+fn folder(
+    Context { settings, view }: &Context,
+    dir: &TrackedDir,
+    record: &Record,
+) -> Result<Option<Entry>, Finding<Doubt>> {
+    let doubt = |doubt: Doubt, why: &Unfit| Err(doubt.because(format!("{}: {why}", dir.path.display())));
+    match disposable::check(view, &dir.path, record.tmpdir.as_deref(), &settings.places) {
+        Ok(Some(entry)) => Ok(dir.is(view, &entry)?.then_some(entry)),
+        Err(why @ Unfit::NoFolder(Rejection::Owner(_)))
+            if view.id_of(&dir.path).is_some_and(|id| id.inode == dir.inode) =>
+        {
+            doubt(Doubt::UnsafeDir, &why)
         }
-    }
-    let secrets = secrets_file(record.home.as_deref(), &settings.places);
-    launch.remotes =
-        record.remotes.iter().map(|session| Remote { session: session.clone(), secrets: secrets.clone() }).collect();
-    if let Some(run) = &record.run {
-        (launch.noun, launch.clients) = ("run", Clients::Ignored);
-        launch.lineage = Some(Lineage { mark: run.mark, since: run.since, adopter: None });
-        launch.socket_folders.clone_from(&run.socket_folders);
-        launch.files.extend(run.namespace.iter().flat_map(|folder| agent_browser::namespace_leftovers(folder)));
+        Ok(None) | Err(Unfit::NoFolder(_)) => Ok(None),
+        Err(why @ Unfit::Precious(_)) => doubt(Doubt::OutsideRoot, &why),
+        Err(why @ Unfit::Unreadable(_)) => doubt(Doubt::Unknown, &why),
     }
 }
 
 pub fn secrets_file(home: Option<&Path>, places: &Places) -> PathBuf {
     home.map_or_else(|| places.config_file().with_file_name("secrets.env"), |home| home.join(".env"))
-}
-
-/// Adds to a run's record the temp folders of the browsers that now run under `keeper`. Says whether any is new.
-///
-/// A tool that is killed leaves them, and by then nothing ties them to the run any more.
-pub fn note_browsers(record: &mut Record, keeper: &Stat, settings: &Arc<Settings>) -> bool {
-    let Some(run) = &mut record.run else { return false };
-    let before = (record.dirs.len(), run.socket_folders.len());
-    let (folders, socket_folders): (Vec<Entry>, Vec<PathBuf>) = strays::folders_under(keeper, &Context::new(settings));
-    let is_the_runs = |entry: &&Entry| {
-        entry.open().ok().and_then(|dir| dir.born()?.elapsed().ok()).is_some_and(|age| age <= run.since.elapsed())
-    };
-    let is_disposable =
-        |dir: &TrackedDir| disposable::check(&dir.path, record.tmpdir.as_deref(), &settings.places).is_ok();
-    let new: Vec<TrackedDir> = folders
-        .iter()
-        .filter(is_the_runs)
-        .map(TrackedDir::of)
-        .filter(|dir| is_disposable(dir) && !record.dirs.contains(dir))
-        .collect();
-    record.dirs.extend(new);
-    run.socket_folders.extend(
-        socket_folders.into_iter().filter(|folder| !run.socket_folders.contains(folder)).collect::<Vec<PathBuf>>(),
-    );
-    let grew = before != (record.dirs.len(), run.socket_folders.len());
-    record.dirs.retain(|dir| crate::os::fs::Meta::of(&dir.path).is_ok());
-    run.socket_folders.retain(|folder| crate::os::fs::Meta::of(folder).is_ok());
-    grew
 }

@@ -1,17 +1,13 @@
 //! The tracked record's format, version 1.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::records_dir;
 use crate::cloud::Session;
 use crate::config::Places;
-use crate::os::fs::{self, Entry, Root};
-use crate::os::host;
-use crate::os::process::{Fingerprint, Ticks};
+use crate::machine::{Birth, Entry, Fact, Fingerprint, Ticks, Unknown, View};
 use crate::sources::record_file::Fields;
 
 const VERSION: u64 = 1;
@@ -39,7 +35,7 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrackedDir {
     pub path: PathBuf,
-    inode: u64,
+    pub inode: u64,
     /// Seconds since the epoch, by which it existed.
     born_by: f64,
     generation: Option<u64>,
@@ -57,8 +53,8 @@ pub struct Run {
 }
 
 impl Record {
-    pub fn new(owners: Vec<Fingerprint>, places: &Places) -> io::Result<Self> {
-        let ns = host::scope().map_err(io::Error::other)?.label();
+    pub fn new(view: &View, owners: Vec<Fingerprint>, places: &Places) -> Fact<Self> {
+        let ns = view.host.scope.clone()?.label();
         let tmpdir = places.variable("TMPDIR");
         Ok(Self {
             version: VERSION,
@@ -91,42 +87,26 @@ impl Record {
         ];
         faults.into_iter().find(|(found, _)| *found).map_or(Ok(record), |(_, fault)| Err(fault.to_owned()))
     }
-
-    /// The real path for a new record. Makes its folder if need be.
-    pub fn new_path(places: &Places) -> io::Result<PathBuf> {
-        let dir = records_dir(places);
-        let checked = fs::make_private_dir(&dir)
-            .and_then(|()| Root::private(&dir).map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound.into()));
-        let root = checked.map_err(|error| io::Error::other(format!("{}: {error}", dir.display())))?;
-        Ok(root.path().join(format!("{:016x}.json", host::random())))
-    }
-
-    pub fn save(&self, path: &Path) -> io::Result<()> {
-        let content = serde_json::to_vec(self)?;
-        Fields::parse(&content).map_err(|_| io::Error::other("the record would be larger than 64 KiB"))?;
-        fs::write_atomically(path, &content, 0o600)
-            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
-    }
 }
 
 impl TrackedDir {
-    pub fn of(entry: &Entry) -> Self {
-        let dir = entry.open().ok();
+    pub fn of(view: &View, entry: &Entry) -> Self {
+        let Birth { time, generation } = view.birth(entry).unwrap_or_default();
         // A microsecond more outlasts the rounding in JSON.
-        let born_by = seconds(dir.as_ref().and_then(fs::Dir::born).unwrap_or_else(SystemTime::now)) + 1e-6;
-        Self {
-            path: entry.path(),
-            inode: entry.meta().id.inode,
-            born_by,
-            generation: dir.and_then(|dir| dir.generation()),
-        }
+        let born_by = seconds(time.unwrap_or(view.host.time)) + 1e-6;
+        Self { path: entry.path(), inode: entry.meta().id.inode, born_by, generation }
     }
 
-    pub fn is(&self, entry: &Entry) -> bool {
-        let Ok(dir) = entry.open() else { return false };
-        entry.meta().id.inode == self.inode
-            && dir.born().is_none_or(|born| seconds(born) <= self.born_by)
-            && self.generation.is_none_or(|generation| dir.generation() == Some(generation))
+    /// A folder that cannot be opened shows no generation; its birth must then tell.
+    pub fn is(&self, view: &View, entry: &Entry) -> Fact<bool> {
+        let Birth { time, generation } = view.birth(entry)?;
+        let is_same = entry.meta().id.inode == self.inode
+            && time.is_none_or(|born| seconds(born) <= self.born_by)
+            && self.generation.zip(generation).is_none_or(|(then, now)| then == now);
+        if is_same && self.generation.is_some() && generation.is_none() && time.is_none() {
+            return Err(Unknown(format!("{} cannot be opened", self.path.display())));
+        }
+        Ok(is_same)
     }
 }
 

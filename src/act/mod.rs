@@ -1,0 +1,153 @@
+//! Ends condemned launches, all at once, and proves that they are gone.
+
+mod locks;
+mod prove;
+mod release;
+mod remove;
+mod size;
+mod stop;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+pub use locks::lock_producers;
+pub use release::Releases;
+pub use size::Size;
+
+use crate::cloud::Trouble;
+use crate::decide::Condemned;
+use crate::launch::{Kind, Launch};
+use crate::machine::View;
+use crate::os::{fs, host, patience};
+use prove::{FRESH, Views};
+use stop::Stopping;
+
+/// A teardown that makes no progress for this long is stuck in the kernel.
+const STALL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Proof {
+    pub proved: bool,
+    /// Processes that ended when asked.
+    pub asked: usize,
+    /// Processes that took SIGKILL.
+    pub forced: usize,
+    /// How many of those two kinds were found outside the tree.
+    pub strays: usize,
+    pub ms: u64,
+    pub left_behind: Vec<String>,
+    /// Cloud sessions that their provider has confirmed closed.
+    pub released: usize,
+    #[serde(skip)]
+    pub freed: Size,
+    #[serde(skip)]
+    pub delay: Option<Delay>,
+}
+
+/// Why a teardown that is not proved does not count as a failure yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    /// It was not begun, or all that is left is a release that is under way.
+    Postponed,
+    /// All that is left is a cloud session whose provider cannot be reached.
+    Outage,
+}
+
+/// One proof for each launch. All are asked before any is waited for, so stubborn ones share one `grace`.
+/// `view` is the one that condemned them.
+pub fn execute(condemned: Vec<Condemned>, view: &View, grace: Duration, releases: &Releases) -> Vec<Proof> {
+    let began = Instant::now();
+    let launches: Vec<Arc<Launch>> = condemned.iter().map(|one| Arc::clone(one.launch())).collect();
+    let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
+    let views = Views::default();
+    let ask = |(one, objection): (Condemned, Option<String>)| {
+        let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, grace)), Err);
+        one.launch().parts.remotes.iter().filter(|_| stopping.is_ok()).for_each(|remote| releases.begin(remote));
+        (one.launch().label.id.clone(), (one, stopping))
+    };
+    let asked = check_again(condemned, view).into_iter().map(ask).collect();
+    let proofs = patience::map(asked, workers(living), STALL, move |(one, stopping)| match stopping {
+        Ok(stopping) => {
+            let proof = finish(&one, stopping, &views);
+            Proof { ms: began.elapsed().as_millis() as u64, ..proof }
+        }
+        Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
+    });
+    let stuck = || Proof {
+        left_behind: vec!["the teardown got stuck; is its file system hanging?".to_owned()],
+        ..Proof::default()
+    };
+    let mut proofs: Vec<Proof> = proofs.into_iter().map(|proof| proof.unwrap_or_else(stuck)).collect();
+    let mut answered: Vec<&Launch> = Vec::new();
+    for (launch, proof) in launches
+        .iter()
+        .zip(&mut proofs)
+        .filter(|(launch, proof)| !launch.parts.remotes.is_empty() && proof.delay.is_none())
+    {
+        let troubles = releases.await_all(&launch.parts.remotes, began);
+        answered.extend(troubles.as_ref().map(|_| &**launch));
+        add_releases(launch, troubles, proof);
+        proof.ms = began.elapsed().as_millis() as u64;
+    }
+    answered.iter().for_each(|launch| releases.forget(&launch.parts.remotes));
+    proofs
+}
+
+/// A slow sweep may have let a client connect since the verdict. Identity is checked at each signal, a folder's use
+/// before its removal.
+fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
+    let later = (view.taken.elapsed() >= FRESH).then(View::live);
+    let check = |one: Condemned| {
+        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later));
+        (one, client.map_or_else(|unknown| Some(unknown.0), |client| client.map(|client| client.doing)))
+    };
+    condemned.into_iter().map(check).collect()
+}
+
+fn finish(condemned: &Condemned, stopping: Stopping, views: &Views) -> Proof {
+    let launch = condemned.launch();
+    // A daemon or a driver removes its browser's profile as it stops, which leaves nothing to count later.
+    let is_served = launch.label.kind == Kind::Daemon || !launch.parts.companions.is_empty();
+    let before = if is_served { Size::of_folders(launch, fs::MEASURED_IN_PASSING) } else { Size::default() };
+    let mut proof = stopping.finish(condemned, views);
+    if proof.left_behind.is_empty() {
+        remove::folders(condemned, views, &mut proof);
+    }
+    if proof.left_behind.is_empty() && before.disk > proof.freed.disk {
+        (proof.freed.disk, proof.freed.disk_is_partial) = (before.disk, before.disk_is_partial);
+    }
+    if proof.left_behind.is_empty() && launch.parts.remotes.is_empty() {
+        remove::files(launch, &mut proof);
+    }
+    Proof { proved: proof.left_behind.is_empty(), ..proof }
+}
+
+/// `troubles` is `None` while a provider has yet to answer.
+fn add_releases(launch: &Launch, troubles: Option<Vec<Trouble>>, proof: &mut Proof) {
+    let is_done_locally = proof.left_behind.is_empty();
+    match troubles {
+        None => {
+            proof.delay = is_done_locally.then_some(Delay::Postponed);
+            proof.left_behind.push("its cloud session is still being released".to_owned());
+        }
+        Some(troubles) => {
+            proof.released = launch.parts.remotes.len() - troubles.len();
+            proof.freed.sessions = proof.released;
+            proof.delay =
+                (is_done_locally && troubles.iter().any(|trouble| trouble.is_outage)).then_some(Delay::Outage);
+            proof.left_behind.extend(troubles.into_iter().map(|trouble| trouble.message));
+        }
+    }
+    if proof.left_behind.is_empty() {
+        remove::files(launch, proof);
+    }
+    proof.proved = proof.left_behind.is_empty();
+}
+
+/// One for each launch that may have to be waited for, as far as the descriptors go.
+fn workers(living: usize) -> usize {
+    const DESCRIPTORS_EACH: usize = 64;
+    (living + host::cores()).min(host::descriptor_limit() / DESCRIPTORS_EACH).clamp(1, 64)
+}

@@ -1,0 +1,54 @@
+//! The checks that show that a launch's processes are gone.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::decide::Condemned;
+use crate::machine::{Channel, Stat, TcpState, View};
+use crate::os::signal::Verified;
+use crate::os::{net, patience};
+
+/// The oldest look at the machine on which a signal or a delete may begin to rest.
+pub const FRESH: Duration = Duration::from_millis(250);
+
+/// Hands out looks at the machine, so that launches that end together share one.
+#[derive(Default)]
+pub struct Views(Mutex<Option<Arc<View>>>);
+
+impl Views {
+    /// One that began no earlier than `moment`.
+    pub fn since(&self, moment: Instant) -> Arc<View> {
+        let mut latest = patience::lock(&self.0);
+        latest.take_if(|view| view.taken < moment);
+        Arc::clone(latest.get_or_insert_with(View::live))
+    }
+}
+
+/// What is left of the launch's processes and listening sockets, in words.
+pub fn processes_gone(condemned: &Condemned, members: &[Stat], view: &View) -> Vec<String> {
+    let survivor = |member: &Stat| match Verified::new(member.fingerprint()) {
+        Ok(None) => None,
+        Ok(Some(_)) => Some(format!("{} (pid {}) is still there after SIGKILL", member.name, member.pid)),
+        Err(why) => Some(format!("{} was not signalled: {why}", member.name)),
+    };
+    let mut left: Vec<String> = members.iter().filter_map(survivor).collect();
+    if !left.is_empty() || condemned.listeners.is_empty() {
+        return left;
+    }
+    // The same socket, not the same port: somebody else may have taken the port since.
+    match net::tcp_listeners() {
+        Ok(sockets) => {
+            let open = sockets
+                .iter()
+                .filter(|socket| socket.state == TcpState::Listening && condemned.listeners.contains(&socket.inode));
+            left.extend(open.map(|socket| {
+                let holder =
+                    view.holders(Channel::Socket(socket.inode)).ok().and_then(|holders| holders.first().copied());
+                let by = holder.map_or_else(String::new, |pid| format!(", by pid {pid}"));
+                format!("its port {} is still listened on{by}", socket.local.port())
+            }));
+        }
+        Err(error) => left.push(format!("its ports could not be checked: {error}")),
+    }
+    left
+}

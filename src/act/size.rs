@@ -1,0 +1,44 @@
+//! What a launch takes up, and so what its teardown frees.
+
+use crate::launch::Launch;
+use crate::os::{fs, process};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub processes: usize,
+    pub memory: u64,
+    pub disk: u64,
+    /// `disk` is a lower bound.
+    pub disk_is_partial: bool,
+    pub sessions: usize,
+}
+
+impl Size {
+    pub fn of_processes(members: &[process::Stat]) -> Self {
+        Self {
+            processes: members.len(),
+            memory: members.iter().filter_map(|member| process::memory(member.pid).ok()).sum(),
+            ..Self::default()
+        }
+    }
+
+    /// Of the folders that go with `launch`, looking at no more than `entries` in each.
+    pub fn of_folders(launch: &Launch, entries: u64) -> Self {
+        let mut size = Self::default();
+        for dir in launch.parts.folders.iter().filter_map(|folder| folder.entry()?.open().ok()) {
+            let (disk, disk_is_partial) = fs::disk_usage(&dir, entries);
+            size += Self { disk, disk_is_partial, ..Self::default() };
+        }
+        size
+    }
+}
+
+impl std::ops::AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.processes += other.processes;
+        self.memory += other.memory;
+        self.disk += other.disk;
+        self.disk_is_partial |= other.disk_is_partial;
+        self.sessions += other.sessions;
+    }
+}

@@ -1,0 +1,225 @@
+//! Stops a launch's processes: ask, wait, force, then collect what was born meanwhile.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use super::prove::{self, Views};
+use super::{Proof, Size};
+use crate::decide::Condemned;
+use crate::machine::View;
+use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
+use crate::os::signal::{self, Signal, Verified};
+use crate::os::{Fact, Unknown, unix};
+
+/// How long SIGKILL may take. A process in uninterruptible sleep outlasts it.
+const KILL_WAIT: Duration = Duration::from_secs(3);
+/// Rounds of looking for new children before a launch counts as multiplying faster than it can be ended.
+const ROUNDS: usize = 16;
+
+pub struct Stopping {
+    members: Vec<Stat>,
+    strays: usize,
+    asked: HashSet<Fingerprint>,
+    forced: HashSet<Fingerprint>,
+    asked_at: Ticks,
+    /// When a member was last known to be alive.
+    last_seen: Ticks,
+    deadline: Instant,
+    size: Size,
+    /// The connection on which the main process was asked in its own way.
+    request: Option<io::Result<UnixStream>>,
+    grace: Duration,
+}
+
+impl Stopping {
+    /// Asks the main process alone, if there is one: a browser ends its own helpers, and takes their death for a crash.
+    pub fn begin(condemned: &Condemned, grace: Duration) -> Self {
+        let members = condemned.family().members.clone();
+        let mut stopping = Self {
+            strays: condemned.family().strays,
+            asked: HashSet::new(),
+            forced: HashSet::new(),
+            asked_at: process::now(),
+            last_seen: process::now(),
+            deadline: Instant::now() + grace.max(condemned.launch().parts.stop.patience),
+            request: None,
+            grace,
+            size: Size::of_processes(&members),
+            members,
+        };
+        let (stop, named) = (&condemned.launch().parts.stop, stopping.living_named(condemned));
+        match stop.request.as_ref().zip(named.first()) {
+            Some((request, main)) => stopping.request = Some(unix::send_line(&request.socket, main.pid, request.line)),
+            None if stop.never_signal => {}
+            None => named.into_iter().for_each(|member| stopping.ask(member)),
+        }
+        stopping
+    }
+
+    pub fn finish(mut self, condemned: &Condemned, views: &Views) -> Proof {
+        let mut left_behind: Vec<String> = Vec::new();
+        if !self.members.is_empty() || condemned.launch().parts.lineage.is_some() {
+            match self.end_all(condemned, views) {
+                Ok(view) => left_behind = prove::processes_gone(condemned, &self.members, &view),
+                Err(unknown) => left_behind.push(unknown.to_string()),
+            }
+        }
+        let ended = self.members.iter().map(Stat::fingerprint).filter(|member| member.living() == Ok(None));
+        let (forced, asked): (Vec<Fingerprint>, Vec<Fingerprint>) =
+            ended.partition(|member| self.forced.contains(member));
+        let freed = Size { processes: asked.len() + forced.len(), ..self.size };
+        Proof { asked: asked.len(), forced: forced.len(), strays: self.strays, left_behind, freed, ..Proof::default() }
+    }
+
+    /// Returns the look at the machine that found nothing more of the launch.
+    fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
+        self.see_request_through(condemned)?;
+        if condemned.launch().parts.lineage.is_some() {
+            self.let_drain(&condemned.family().draining);
+            self.ask_from_the_top(&HashSet::new());
+        }
+        let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
+        let mut in_time = self.await_exits(&first, self.deadline);
+        for _ in 0..ROUNDS {
+            if in_time {
+                let rest = self.living();
+                rest.iter().for_each(|&member| self.ask(member));
+                in_time = self.await_exits(&rest, self.deadline);
+            }
+            let all_died = in_time || self.force(condemned);
+            let view = views.since(Instant::now());
+            if !all_died || self.adopt_newcomers(condemned, &view)? == 0 {
+                return Ok(view);
+            }
+        }
+        self.force(condemned);
+        Err(Unknown("it keeps starting new processes".to_owned()))
+    }
+
+    /// Waits for the process, not for its socket: that goes first, long before a cloud browser is released.
+    fn see_request_through(&mut self, condemned: &Condemned) -> Fact<()> {
+        let stop = &condemned.launch().parts.stop;
+        if let Some((sent, request)) = self.request.take().zip(stop.request.as_ref()) {
+            if let Ok(stream) = sent {
+                if let Ok(Err(objection)) =
+                    unix::read_line(&stream, self.deadline).map(|answer| (request.read_answer)(&answer))
+                {
+                    return Err(Unknown(format!("it refused to stop: {objection}")));
+                }
+                self.await_exits(&self.living_named(condemned), self.deadline);
+            }
+            self.deadline = Instant::now() + self.grace;
+        }
+        if stop.never_signal && !self.living().is_empty() {
+            return Err(Unknown(
+                "it did not stop when asked, and is not identified well enough for a signal".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
+    fn let_drain(&mut self, filters: &HashSet<Fingerprint>) {
+        const LAST_WORDS: Duration = Duration::from_secs(1);
+        if filters.is_empty() {
+            return;
+        }
+        self.ask_from_the_top(filters);
+        let filters: Vec<Fingerprint> = filters.iter().copied().collect();
+        if !self.await_exits(&filters, self.deadline) {
+            let writers: Vec<Fingerprint> =
+                self.living().into_iter().filter(|member| !filters.contains(member)).collect();
+            self.kill(&writers);
+            self.await_exits(&filters, Instant::now() + if writers.is_empty() { Duration::ZERO } else { LAST_WORDS });
+            self.deadline = Instant::now() + self.grace;
+        }
+    }
+
+    /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.
+    fn ask_from_the_top(&mut self, except: &HashSet<Fingerprint>) {
+        const GLANCE: Duration = Duration::from_millis(10);
+        loop {
+            let living: Vec<Stat> = self
+                .members
+                .iter()
+                .map(Stat::fingerprint)
+                .filter(|member| !except.contains(member))
+                .filter_map(|member| member.living().ok()?)
+                .collect();
+            let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
+            let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
+            let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
+            tops.iter().for_each(|&top| self.ask(top));
+            if tops.len() == living.len() || Instant::now() >= self.deadline {
+                return;
+            }
+            self.await_exits(&tops, self.deadline.min(Instant::now() + GLANCE));
+        }
+    }
+
+    fn living_named(&self, condemned: &Condemned) -> Vec<Fingerprint> {
+        let is_member = |named: &Fingerprint| self.members.iter().any(|member| member.fingerprint() == *named);
+        condemned
+            .launch()
+            .parts
+            .named_processes()
+            .filter(|named| is_member(named) && named.living() != Ok(None))
+            .collect()
+    }
+
+    /// Freezes the family until it has stopped growing, then kills it. Says whether all of it died.
+    fn force(&mut self, condemned: &Condemned) -> bool {
+        for _ in 0..ROUNDS {
+            self.living().into_iter().for_each(|member| send(member, &[Signal::SIGSTOP]));
+            self.last_seen = process::now();
+            if !matches!(self.adopt_newcomers(condemned, &View::live()), Ok(1..)) {
+                break;
+            }
+        }
+        self.kill(&self.living())
+    }
+
+    fn kill(&mut self, members: &[Fingerprint]) -> bool {
+        members.iter().for_each(|&member| send(member, &[Signal::SIGKILL]));
+        self.forced.extend(members);
+        self.await_exits(members, Instant::now() + KILL_WAIT)
+    }
+
+    fn adopt_newcomers(&mut self, condemned: &Condemned, view: &View) -> Fact<usize> {
+        let newcomers = condemned.newcomers(view, &self.members, self.asked_at..=self.last_seen)?;
+        self.strays += newcomers.len();
+        self.members.extend_from_slice(&newcomers);
+        Ok(newcomers.len())
+    }
+
+    fn ask(&mut self, member: Fingerprint) {
+        if self.asked.insert(member) {
+            // A stopped process cannot act on SIGTERM.
+            send(member, &[Signal::SIGTERM, Signal::SIGCONT]);
+        }
+    }
+
+    fn await_exits(&mut self, processes: &[Fingerprint], deadline: Instant) -> bool {
+        let waiting: Vec<Fingerprint> =
+            processes.iter().copied().filter(|process| process.living() != Ok(None)).collect();
+        let all_died = waiting.iter().all(|&process| signal::await_exit(process, deadline));
+        if !waiting.is_empty() {
+            self.last_seen = process::now();
+        }
+        all_died
+    }
+
+    /// The members that are not known to be dead.
+    fn living(&self) -> Vec<Fingerprint> {
+        self.members.iter().map(Stat::fingerprint).filter(|member| member.living() != Ok(None)).collect()
+    }
+}
+
+/// A signal that may not or cannot be sent leaves a survivor, and the proof says so.
+fn send(process: Fingerprint, signals: &[Signal]) {
+    if let Ok(Some(verified)) = Verified::new(process) {
+        let _ = signals.iter().try_for_each(|&signal| verified.send(signal));
+    }
+}

@@ -1,0 +1,57 @@
+//! `reaper doctor --capture`: all that a dry run's verdicts rest on, in a file from which they can be worked out again.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Exit, Stop};
+use crate::config::Settings;
+use crate::machine::View;
+use crate::os::fs;
+use crate::report::{json, terminal};
+use crate::sources::Context;
+use crate::state::{Ledger, Store};
+use crate::{sweep, tools};
+
+const VERSION: u32 = 1;
+const LARGEST: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Capture {
+    version: u32,
+    settings: Arc<Settings>,
+    ledger: Ledger,
+    view: Arc<View>,
+}
+
+/// `context` is that of a dry run that has ended.
+pub fn write(path: &Path, Context { settings, view }: &Context) -> io::Result<()> {
+    view.forget_secrets();
+    let settings = Arc::new(settings.with_variables(tools::is_known_variable));
+    let capture = Capture {
+        version: VERSION,
+        ledger: Store::peek(&settings.places.state_dir()).ledger,
+        settings,
+        view: Arc::clone(view),
+    };
+    fs::write_atomically(path, &serde_json::to_vec(&capture)?, 0o600)
+}
+
+/// Prints the dry run of a capture. Nothing of this machine is read, and nothing is changed.
+pub fn replay(path: &Path) -> Exit {
+    let read = || {
+        let (bytes, _) = fs::read_bounded(path, LARGEST)?;
+        let whole: serde_json::Value =
+            serde_json::from_str(&crate::text::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?)?;
+        if whole["version"] != VERSION {
+            return Err(io::Error::other(format!("it is no capture of version {VERSION}")));
+        }
+        Ok(serde_json::from_value(whole)?)
+    };
+    let Capture { settings, ledger, view, .. } =
+        read().map_err(|error| Stop::usage(format!("{}: {error}", path.display())))?;
+    terminal::print(json::render(&json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger))));
+    Ok(0)
+}

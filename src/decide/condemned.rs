@@ -1,0 +1,67 @@
+//! The permission to tear a launch down. Only a verdict of `reap` under the policy `reap` yields one.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::facts::Outsider;
+use super::family::Family;
+use super::{Decision, clients, folder_use, late, ports, run_end};
+use crate::launch::Launch;
+use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
+
+/// A launch, and what was noted about it before anything was touched.
+pub struct Condemned {
+    launch: Arc<Launch>,
+    family: Family,
+    /// Its own processes, and those of all that are condemned with it.
+    doomed: Arc<HashSet<Fingerprint>>,
+    /// The inodes of the sockets that it listens on.
+    pub listeners: Vec<u64>,
+    /// A browser that exits cleanly removes the link to its socket folder, but not the folder.
+    pub socket_folders: Vec<PathBuf>,
+}
+
+impl Condemned {
+    /// One for each decision that is planned, in their order.
+    pub fn among(decisions: &[Decision]) -> Vec<Self> {
+        let doomed = Arc::new(super::doomed(decisions));
+        let condemn = |Decision { launch, facts, .. }: &Decision| Self {
+            launch: Arc::clone(launch),
+            family: facts.family.clone().unwrap_or_default(),
+            doomed: Arc::clone(&doomed),
+            listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
+            socket_folders: facts.socket_folders.clone(),
+        };
+        decisions.iter().filter(|decision| decision.is_planned()).map(condemn).collect()
+    }
+
+    pub fn launch(&self) -> &Arc<Launch> {
+        &self.launch
+    }
+
+    pub fn family(&self) -> &Family {
+        &self.family
+    }
+
+    pub fn is_doomed(&self, process: Fingerprint) -> bool {
+        self.doomed.contains(&process)
+    }
+
+    /// By a later view: somebody who has connected since the verdict.
+    pub fn new_client(&self, view: &View) -> Fact<Option<Outsider>> {
+        let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &self.family.members)?)?;
+        Ok(clients.into_iter().find(|client| client.stays(&self.doomed)))
+    }
+
+    pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {
+        let mut users = folder_use::of(view, &self.launch)?;
+        users.extend(run_end::at_home(view, &self.launch, &self.family.left_running));
+        Ok(users)
+    }
+
+    /// What it has started since it was asked to stop. `members` are all that are known, `during` is when they lived.
+    pub fn newcomers(&self, view: &View, members: &[Stat], during: std::ops::RangeInclusive<Ticks>) -> Fact<Vec<Stat>> {
+        late::newcomers(view, &self.launch, &self.family, members, during)
+    }
+}

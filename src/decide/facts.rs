@@ -1,0 +1,131 @@
+//! What the machine says about a launch: the judge's only window on it.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use super::family::Family;
+use super::identity::{self, Identity, Presence};
+use super::idle::{self, Idleness};
+use super::ports::{self, Port};
+use super::{History, clients, folder_use};
+use crate::launch::{Cause, Launch, Owner};
+use crate::machine::{Fact, Fingerprint, Pid, Stat, Unknown, View};
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// Those that it names, then those that its record named before.
+    pub owners: Vec<(Owner, Fact<Presence>)>,
+    pub identity: Fact<Identity>,
+    pub family: Fact<Family>,
+    pub ports: Fact<Vec<Port>>,
+    /// The profiles that its browsers run on, whether or not its source knows of them.
+    pub profiles: Fact<Vec<PathBuf>>,
+    /// The producer, or another sweep, holds the lock.
+    pub busy: Fact<bool>,
+    pub clients: Fact<Vec<Outsider>>,
+    /// Who uses its folders. Asked only of a launch that is nothing but files; teardown asks again in any case.
+    pub users: Fact<Vec<Outsider>>,
+    pub idle: Fact<Idleness>,
+    pub socket_folders: Vec<PathBuf>,
+}
+
+/// Somebody outside the launch who uses it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outsider {
+    /// `None` when they cannot be identified.
+    pub process: Option<Fingerprint>,
+    /// A sentence that says who does what.
+    pub doing: String,
+}
+
+impl Outsider {
+    /// `None` for a process that has exited since it was seen.
+    pub(super) fn named(view: &View, pid: Pid, does: impl Display) -> Option<Self> {
+        match view.living(pid) {
+            Ok(living) => living.map(|user| Self {
+                process: Some(user.fingerprint()),
+                doing: format!("{} (pid {pid}) {does}", user.name),
+            }),
+            Err(_) => Some(Self::unnamed(does)),
+        }
+    }
+
+    pub(super) fn unnamed(does: impl Display) -> Self {
+        Self { process: None, doing: format!("a process that cannot be identified {does}") }
+    }
+
+    /// One that cannot be named still counts; one that is part of the leak does not.
+    pub(super) fn stays(&self, doomed: &HashSet<Fingerprint>) -> bool {
+        self.process.is_none_or(|process| !doomed.contains(&process))
+    }
+}
+
+impl Facts {
+    /// Nothing but the owners, which is all that a healthy launch costs.
+    pub(super) fn of_owners(view: &View, launch: &Launch, history: &History) -> Self {
+        let named = &launch.terms.owners;
+        let earlier = history.owners.iter().filter(|earlier| named.iter().all(|owner| owner.pid != earlier.pid));
+        let owners = named.iter().copied().chain(earlier.copied().map(Owner::exactly));
+        Self::unknown(owners.map(|owner| (owner, identity::presence(view, &owner))).collect(), "it was not looked at")
+    }
+
+    pub(super) fn unknown(owners: Vec<(Owner, Fact<Presence>)>, why: &str) -> Self {
+        let unknown = || Unknown(why.to_owned());
+        Self {
+            owners,
+            identity: Err(unknown()),
+            family: Err(unknown()),
+            ports: Err(unknown()),
+            profiles: Err(unknown()),
+            busy: Err(unknown()),
+            clients: Err(unknown()),
+            users: Err(unknown()),
+            idle: Err(unknown()),
+            socket_folders: Vec::new(),
+        }
+    }
+
+    /// Adds the rest, apart from `busy`.
+    pub(super) fn deepen(mut self, view: &View, launch: &Launch, history: &History) -> Self {
+        self.socket_folders = socket_folders(view, launch, history);
+        self.identity = identity::of(view, launch);
+        let main = match &self.identity {
+            Ok(Identity::Verified(main)) => Some(main),
+            Ok(Identity::Absent | Identity::Gone) => None,
+            _ => return self,
+        };
+        self.family = Family::of(view, launch, main, &history.processes);
+        let Ok(family) = &self.family else { return self };
+        let servers = match ports::servers(view, &family.members) {
+            Ok(servers) => servers,
+            Err(unknown) => return Self { ports: Err(unknown), ..self },
+        };
+        let ports: Vec<Port> = servers.iter().flat_map(|server| &server.ports).copied().collect();
+        self.clients = clients::of(view, launch, family, &servers);
+        self.profiles =
+            Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
+        let has_only_files = family.members.is_empty() && launch.parts.remotes.is_empty();
+        self.users = if has_only_files { folder_use::of(view, launch) } else { Ok(Vec::new()) };
+        self.idle = idle::of(view, launch, &ports, history.seen);
+        Self { ports: Ok(ports), ..self }
+    }
+
+    pub fn members(&self) -> &[Stat] {
+        self.family.as_ref().map_or(&[], |family| &family.members)
+    }
+
+    pub fn live_owners(&self) -> impl Iterator<Item = &Stat> {
+        self.owners
+            .iter()
+            .filter_map(|(_, presence)| if let Ok(Presence::Alive(owner)) = presence { Some(owner) } else { None })
+    }
+}
+
+fn socket_folders(view: &View, launch: &Launch, history: &History) -> Vec<PathBuf> {
+    let own = launch.parts.folders.iter().filter(|_| launch.terms.cause.reason != Cause::Foreign);
+    let linked = own.filter_map(|folder| view.profile(&folder.way()).ok()?.socket_folder);
+    let all: std::collections::BTreeSet<PathBuf> =
+        history.socket_folders.iter().chain(&launch.parts.socket_folders).cloned().chain(linked).collect();
+    all.into_iter().collect()
+}

@@ -1,0 +1,200 @@
+//! Which processes belong to a launch. Each is tied to it by the kernel; none by its name alone.
+
+use std::collections::HashSet;
+
+use super::{identity, run_end};
+use crate::engines;
+use crate::launch::{Command, Launch, Lineage, Main};
+use crate::machine::{Channel, Fact, Fingerprint, NamedFolder, Pid, Stat, View};
+
+#[derive(Clone, Debug, Default)]
+pub struct Family {
+    /// Parents come before their children.
+    pub members: Vec<Stat>,
+    /// How many of the members had left the tree.
+    pub strays: usize,
+    /// `reaper` itself runs inside it.
+    pub holds_reaper: bool,
+    /// The process groups that a member leads and an outsider is in, as in a shell's pipeline.
+    pub shared_groups: Vec<Pid>,
+    /// The members that still work through a run's output.
+    pub draining: HashSet<Fingerprint>,
+    /// Servers that a run started and others use, each with the words for that. They are no members.
+    pub left_running: Vec<(Stat, String)>,
+}
+
+impl Family {
+    /// `noted` are the processes that an unfinished teardown left.
+    pub(super) fn of(view: &View, launch: &Launch, main: Option<&Stat>, noted: &[Fingerprint]) -> Fact<Self> {
+        let mut roots: Vec<Stat> = main.into_iter().cloned().collect();
+        for process in &launch.parts.companions {
+            roots.extend(identity::living(view, *process)?);
+        }
+        for process in noted {
+            roots.extend(view.find(*process)?);
+        }
+        roots.extend(bearers(view, launch)?);
+        if main.is_none() {
+            roots.extend(surviving_helpers(view, launch)?);
+        }
+        let callers = view.callers()?;
+        let is_off_limits =
+            |member: &Stat| member.pid.is_init() || callers.iter().any(|caller| caller.pid == member.pid);
+        if roots.is_empty() || launch.parts.stop.alone {
+            let mut seen: HashSet<Pid> = HashSet::new();
+            roots.retain(|root| seen.insert(root.pid));
+            return Ok(Self { holds_reaper: roots.iter().any(is_off_limits), members: roots, ..Self::default() });
+        }
+        let in_tree = with_descendants(view, roots)?;
+        let mut members = with_helpers(view, launch, in_tree.clone())?;
+        let (strays, left_running) = (members.len() - in_tree.len(), run_end::shared_servers(view, launch, &members)?);
+        let spared = run_end::all_that_they_need(view, launch, &left_running, &members)?;
+        members.retain(|member| !spared.contains(&member.pid));
+        let (tree, pids) = (view.tree()?, pids(&members));
+        let is_shared = |leader: &Pid| tree.followers(*leader).any(|follower| !pids.contains(&follower.pid));
+        Ok(Self {
+            strays,
+            holds_reaper: members.iter().any(is_off_limits),
+            shared_groups: pids.iter().copied().filter(is_shared).collect(),
+            draining: run_end::draining(view, launch, &members)?,
+            left_running,
+            members,
+        })
+    }
+}
+
+pub(super) fn pids(processes: &[Stat]) -> HashSet<Pid> {
+    processes.iter().map(|process| process.pid).collect()
+}
+
+/// The processes that bear a run's mark, or that its keeper has adopted.
+pub(super) fn bearers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
+    let Some(Lineage { mark, since, adopter }) = launch.parts.lineage else { return Ok(Vec::new()) };
+    let bears_it = |process: &&Stat| {
+        (adopter.is_some() && process.parent == adopter)
+            || (view.mark(process.pid) == Ok(Some(mark)) && view.has_kept_its_pid(process) == Ok(true))
+    };
+    let mut bearers: Vec<Stat> =
+        view.tree()?.all().filter(|process| process.start >= since).filter(bears_it).cloned().collect();
+    bearers.sort_by_key(|process| (process.start, process.pid));
+    Ok(bearers)
+}
+
+/// `roots`, then all that is below them, each once.
+pub fn with_descendants(view: &View, roots: Vec<Stat>) -> Fact<Vec<Stat>> {
+    let (tree, mut seen) = (view.tree()?, HashSet::<Pid>::new());
+    let mut members: Vec<Stat> = roots.into_iter().filter(|root| seen.insert(root.pid)).collect();
+    let mut next = 0;
+    while let Some(parent) = members.get(next) {
+        next += 1;
+        let children: Vec<&Stat> = tree.children(parent.pid).filter(|child| child.start >= parent.start).collect();
+        if !children.is_empty() && view.has_kept_its_pid(parent)? {
+            members.extend(children.into_iter().filter(|child| seen.insert(child.pid)).cloned());
+        }
+    }
+    Ok(members)
+}
+
+/// With what has left the tree: those in a session that a member leads, a browser's helpers, and its crash handlers.
+pub(super) fn with_helpers(view: &View, launch: &Launch, mut members: Vec<Stat>) -> Fact<Vec<Stat>> {
+    let tree = view.tree()?;
+    let handlers = view.once("crash handlers", || view.named(engines::is_crash_handler))?;
+    // One crash handler watches another, so it takes two rounds to find both.
+    loop {
+        let (pids, oldest) = (pids(&members), members.iter().map(|member| member.start).min());
+        let is_outside =
+            |process: &Stat| oldest.is_some_and(|oldest| process.start >= oldest) && !pids.contains(&process.pid);
+        let mut tied = detached_helpers(view, launch, &members)?;
+        for leader in &members {
+            let is_in_its_session =
+                |other: &&Stat| other.session == Some(leader.pid) && other.start >= leader.start && is_outside(other);
+            tied.extend(
+                tree.followers(leader.pid)
+                    .filter(is_in_its_session)
+                    .filter(|_| view.has_kept_its_pid(leader) == Ok(true))
+                    .cloned(),
+            );
+        }
+        tied.extend(
+            handlers
+                .iter()
+                .filter(|handler| is_outside(handler) && handles_crashes_of(view, handler, launch, &members))
+                .cloned(),
+        );
+        tied.retain(|helper| is_outside(helper) && view.has_kept_its_pid(helper) == Ok(true));
+        if tied.is_empty() {
+            return Ok(members);
+        }
+        members = with_descendants(view, [members, tied].concat())?;
+    }
+}
+
+/// A helper has its browser's name. Finding none without a parent of that name is the usual case, and a cheap one.
+fn detached_helpers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Vec<Stat>> {
+    let browsers = members.iter().take(1).chain(members.iter().filter(|member| engines::is_browser_name(&member.name)));
+    let mut helpers: Vec<Stat> = Vec::new();
+    for name in browsers.map(|browser| &browser.name).collect::<HashSet<&String>>() {
+        let detached = view.once(&format!("detached helpers named {name}"), || {
+            let namesakes = view.named(|other| other == name)?;
+            let pids = pids(&namesakes);
+            let is_detached = |process: &Stat| {
+                process.parent.is_none_or(|parent| !pids.contains(&parent)) && is_helper(view, process.pid)
+            };
+            Ok(namesakes.iter().filter(|process| is_detached(process)).cloned().collect::<Vec<Stat>>())
+        })?;
+        for profile in launch.parts.folders.iter().map(|folder| folder.named()) {
+            if detached.iter().any(|helper| runs_on(view, helper.pid, &profile) && !members.contains(helper)) {
+                helpers.extend(helpers_on(view, &profile, &pids(members))?);
+            }
+        }
+    }
+    Ok(helpers)
+}
+
+/// Helpers normally exit with their browser. Hung ones still have its profile, and the session or group that it led.
+fn surviving_helpers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
+    let Some(Main { pid, start: Some(start), command: Command::Profile(profile) }) = &launch.parts.main else {
+        return Ok(Vec::new());
+    };
+    let helpers = helpers_on(view, profile, &HashSet::new())?.into_iter();
+    Ok(helpers
+        .filter(|helper| helper.start >= *start && [helper.session, helper.group].contains(&Some(*pid)))
+        .collect())
+}
+
+/// There are none if a browser that is no member runs on the profile too: a helper could then be either's.
+fn helpers_on(view: &View, profile: &NamedFolder, members: &HashSet<Pid>) -> Fact<Vec<Stat>> {
+    let referrers: std::collections::BTreeSet<Pid> =
+        view.references()?.within(&profile.path).map(|(pid, _)| pid).collect();
+    let outside: Vec<Pid> =
+        referrers.into_iter().filter(|pid| !members.contains(pid) && runs_on(view, *pid, profile)).collect();
+    if !outside.iter().all(|pid| is_helper(view, *pid)) {
+        return Ok(Vec::new());
+    }
+    outside.into_iter().filter_map(|pid| view.living(pid).transpose()).collect()
+}
+
+pub(super) fn runs_on(view: &View, pid: Pid, profile: &NamedFolder) -> bool {
+    view.profiles_of(pid).is_ok_and(|named| named.iter().any(|named| named.is(profile)))
+}
+
+fn is_helper(view: &View, pid: Pid) -> bool {
+    view.argv(pid).is_ok_and(|argv| engines::is_helper(&argv))
+}
+
+/// A crash handler's parent is init even while its browser is healthy. What ties the two is the socket it was given.
+fn handles_crashes_of(view: &View, handler: &Stat, launch: &Launch, members: &[Stat]) -> bool {
+    let argv = view.argv(handler.pid).unwrap_or_default();
+    let (folders, socket) = engines::crash_handler_ties(&argv);
+    if launch.parts.single_use_folders().any(|own| folders.iter().any(|folder| folder.starts_with(own.path()))) {
+        return true;
+    }
+    let Some(Ok(Some(Channel::Socket(far)))) = socket.map(|number| view.far_end(handler.pid, number)) else {
+        return false;
+    };
+    // Its browser's helpers have that socket too, so the first member will do for them all.
+    let mut could_hold_it = members.iter().take(1).chain(members.iter().filter(|member| !is_helper(view, member.pid)));
+    could_hold_it.any(|member| {
+        view.descriptors(member.pid).ok().flatten().is_some_and(|open| open.contains(&Channel::Socket(far)))
+    })
+}

@@ -1,0 +1,67 @@
+//! The rule for a folder: it is in use when any process refers to it or to anything in it, in any way.
+
+use std::path::Path;
+
+use super::exceptions::{self, Use};
+use super::facts::Outsider;
+use crate::launch::{Cause, Folder, Launch};
+use crate::machine::{Fact, Sight, View, Way};
+
+/// Who uses the folders of a launch whose own processes are gone.
+pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
+    let mut users: Vec<Outsider> = Vec::new();
+    for folder in &launch.parts.folders {
+        let mut paths = vec![folder.path()];
+        for sight in view.mounts()?.showing(&folder.path()) {
+            match sight {
+                Sight::At(alias) if paths.contains(&alias) => {}
+                Sight::At(alias) => paths.push(alias),
+                Sight::Mounted(viewer, place) => {
+                    let does = format!("has the folder mounted at {}", place.display());
+                    users.push(
+                        viewer
+                            .and_then(|pid| Outsider::named(view, pid, &does))
+                            .unwrap_or_else(|| Outsider::unnamed(&does)),
+                    );
+                }
+            }
+        }
+        for path in paths {
+            users.extend(referrers(view, launch, &path)?);
+        }
+        let held = folder.entry().map(|entry| view.held_in(entry)).transpose()?.flatten();
+        users.extend(held.map(|file| Outsider::unnamed(format_args!("has {} open", file.display()))));
+        users.extend(locker(view, launch, folder)?);
+    }
+    Ok(users)
+}
+
+fn referrers(view: &View, launch: &Launch, folder: &Path) -> Fact<Vec<Outsider>> {
+    let does = |way: Way| match way {
+        Way::WorkingDirectory => "has its working directory in the folder",
+        Way::Descriptor | Way::Mapping => "runs or has open a file in the folder",
+        Way::Argument | Way::Word => "has the folder in its command line",
+    };
+    let references = view.references()?;
+    let counted = references
+        .within(folder)
+        .filter(|&(pid, way)| !exceptions::apply(view, launch, Use::Reference { pid, way, folder }));
+    Ok(counted.filter_map(|(pid, way)| Outsider::named(view, pid, does(way))).collect())
+}
+
+/// Whoever a browser's lock in the folder names. The host and the pid in a foreign one mean nothing here.
+fn locker(view: &View, launch: &Launch, folder: &Folder) -> Fact<Option<Outsider>> {
+    let lock = view.profile(&folder.way())?.lock.filter(|_| launch.terms.cause.reason != Cause::Foreign);
+    let Some((host, pid, written)) = lock else { return Ok(None) };
+    if host != view.host.name {
+        return Ok(Some(Outsider {
+            process: None,
+            doing: format!("the profile is locked by pid {pid} on the host {host}"),
+        }));
+    }
+    // The launch's own lock stays its own, whatever has that pid now; so does one that is older than the process.
+    let is_its_own = launch.parts.main.as_ref().is_some_and(|main| main.pid == pid);
+    let could_have_written =
+        !is_its_own && view.living(pid)?.is_some_and(|named| named.start <= view.latest_writer(written));
+    Ok(Outsider::named(view, pid, "is named by the profile's lock").filter(|_| could_have_written))
+}

@@ -1,0 +1,190 @@
+//! From claims, a view and history to verdicts. Use, overlap, idleness and protection are decided here and nowhere else.
+
+mod clients;
+mod condemned;
+mod exceptions;
+mod facts;
+mod family;
+mod folder_use;
+mod identity;
+mod idle;
+mod judge;
+mod late;
+mod overlap;
+mod ports;
+mod run_end;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use condemned::Condemned;
+pub use facts::Facts;
+pub use family::with_descendants;
+pub use idle::Seen;
+pub use judge::Ruling;
+
+use crate::config::{Policy, Settings};
+use crate::launch::{Finding, Kind, Launch, Reason, Verdict};
+use crate::machine::{Fact, FileId, Fingerprint, Stat, Unknown, View, patience};
+use judge::Circumstances;
+
+/// All that bears on the verdicts of one sweep, besides the claims.
+pub struct Decider<'a> {
+    pub view: &'a Arc<View>,
+    pub settings: &'a Settings,
+    pub history: &'a dyn Fn(&Launch) -> History,
+    pub locks: Locks,
+}
+
+/// What earlier sweeps know of a launch.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// Why it is not to be tried now.
+    pub hold: Option<Finding>,
+    /// Every owner that its record has been seen to name.
+    pub owners: Vec<Fingerprint>,
+    pub seen: Option<Seen>,
+    /// What an unfinished teardown has left.
+    pub processes: Vec<Fingerprint>,
+    pub socket_folders: Vec<PathBuf>,
+}
+
+/// The producers' locks.
+#[derive(Clone)]
+pub enum Locks {
+    /// None is held, and each is looked at.
+    Probing,
+    /// Another sweep is at work, so nothing may be touched.
+    Denied,
+    /// Whether each is ours, by the folder that its file is in. One that was not asked for counts as busy.
+    Held(Arc<HashMap<FileId, Fact<bool>>>),
+}
+
+/// One launch and its verdict.
+pub struct Decision {
+    pub launch: Arc<Launch>,
+    pub facts: Facts,
+    pub policy: Policy,
+    ruling: Ruling,
+}
+
+impl Decider<'_> {
+    /// The launches that a closer look may condemn. It costs a look at their owners, and nothing more.
+    pub fn suspects<'l>(&self, launches: &'l [Launch]) -> Vec<&'l Launch> {
+        let is_suspect = |launch: &&Launch| {
+            let history = (self.history)(launch);
+            self.policy(launch) == Policy::Reap
+                && self.is_open(launch, &Facts::of_owners(self.view, launch, &history), &history)
+        };
+        launches.iter().filter(is_suspect).collect()
+    }
+
+    /// `unread` is a place with records in it that could not be read.
+    pub fn decide(&self, launches: Vec<Launch>, unread: Option<Unknown>) -> Vec<Decision> {
+        let flawed = launches.iter().find(|launch| launch.label.kind == Kind::FlawedRecord).and_then(Launch::anchor);
+        let unread = unread.or(flawed.map(|record| Unknown(format!("{} cannot be read", record.display()))));
+        let launches: Vec<Arc<Launch>> =
+            overlap::drop_outranked(self.view, launches).into_iter().map(Arc::new).collect();
+        let histories: Vec<History> = launches.iter().map(|launch| (self.history)(launch)).collect();
+        let open = |(launch, facts): (&Arc<Launch>, Facts)| Decision {
+            launch: Arc::clone(launch),
+            facts,
+            policy: self.policy(launch),
+            ruling: Ruling::presumed(),
+        };
+        let mut decisions: Vec<Decision> = launches.iter().zip(self.gather(&launches, &histories)).map(open).collect();
+        let mut shared: HashMap<usize, Finding> = HashMap::new();
+        // An orphan owns nothing, so all begin as doomed. Each that turns out to stay may keep others in turn.
+        loop {
+            let doomed = doomed(&decisions);
+            for (index, (decision, history)) in decisions.iter_mut().zip(&histories).enumerate() {
+                let (shared, unread) = (shared.get(&index), unread.as_ref());
+                let circumstances = Circumstances {
+                    shared,
+                    unread,
+                    doomed: &doomed,
+                    ..Circumstances::alone(&self.settings.protect, history)
+                };
+                decision.ruling = judge::judge(&decision.launch, &decision.facts, &circumstances);
+            }
+            let newly_shared = overlap::kept_by_others(&decisions);
+            if newly_shared.is_empty() && self::doomed(&decisions) == doomed {
+                break;
+            }
+            shared.extend(newly_shared);
+        }
+        overlap::drop_socket_folders(&mut decisions);
+        decisions.retain(|decision| decision.policy != Policy::Off);
+        decisions
+    }
+
+    fn policy(&self, launch: &Launch) -> Policy {
+        if launch.label.is_served { self.settings.policy(launch.label.source) } else { Policy::Off }
+    }
+
+    fn is_open(&self, launch: &Launch, facts: &Facts, history: &History) -> bool {
+        !judge::is_settled(launch, facts, &Circumstances::alone(&self.settings.protect, history))
+    }
+
+    /// A healthy or protected launch gets no closer look.
+    fn gather(&self, launches: &[Arc<Launch>], histories: &[History]) -> Vec<Facts> {
+        let mut all: Vec<Facts> = launches
+            .iter()
+            .zip(histories)
+            .map(|(launch, history)| Facts::of_owners(self.view, launch, history))
+            .collect();
+        let open: Vec<usize> =
+            (0..all.len()).filter(|&index| self.is_open(&launches[index], &all[index], &histories[index])).collect();
+        let item = |&index: &usize| {
+            (
+                launches[index].label.id.clone(),
+                (Arc::clone(&launches[index]), all[index].clone(), histories[index].clone()),
+            )
+        };
+        let (view, locks) = (Arc::clone(self.view), self.locks.clone());
+        let seen =
+            patience::map(open.iter().map(item).collect(), 1, patience::READING, move |(launch, facts, history)| {
+                Facts { busy: locks.is_busy(&view, &launch), ..facts.deepen(&view, &launch, &history) }
+            });
+        for (index, seen) in open.into_iter().zip(seen) {
+            all[index] = seen
+                .unwrap_or_else(|| Facts::unknown(all[index].owners.clone(), "its process or folder does not answer"));
+        }
+        all
+    }
+}
+
+/// The processes that this sweep will end.
+fn doomed<'a>(decisions: impl IntoIterator<Item = &'a Decision>) -> HashSet<Fingerprint> {
+    let planned = decisions.into_iter().filter(|decision| decision.is_planned());
+    planned.flat_map(|decision| decision.facts.members()).map(Stat::fingerprint).collect()
+}
+
+impl Locks {
+    fn is_busy(&self, view: &View, launch: &Launch) -> Fact<bool> {
+        match (self, &launch.terms.lock) {
+            (Self::Denied, _) => Ok(true),
+            (_, None) => Ok(false),
+            (Self::Probing, Some((root, name))) => view.is_locked(root, name),
+            (Self::Held(held), Some((root, _))) => Ok(!held.get(&root.meta().id).cloned().unwrap_or(Ok(false))?),
+        }
+    }
+}
+
+impl Decision {
+    pub fn ruling(&self) -> &Ruling {
+        &self.ruling
+    }
+
+    pub fn is_planned(&self) -> bool {
+        (self.ruling.verdict, self.policy) == (Verdict::Reap, Policy::Reap)
+    }
+
+    /// Left to the next sweep.
+    pub fn postponed(self, why: &str) -> Self {
+        Self { ruling: Ruling::against(Reason::Busy.because(why), Vec::new()), ..self }
+    }
+}

@@ -1,0 +1,145 @@
+//! Two launches that speak of one thing: the better evidence is listed, and whatever keeps it wins.
+
+use std::cmp::Ordering;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::Decision;
+use crate::cloud::Session;
+use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
+use crate::machine::{FileId, Fingerprint, Pid, Stat, View};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Claim {
+    Process(Fingerprint),
+    /// A record that is refused for want of a start time still speaks of whatever has its pid.
+    AnyWithPid(Pid),
+    Folder(FileId),
+    /// Something inside this folder.
+    PartOf(PathBuf),
+    Mark(u64),
+    Session(Session),
+}
+
+/// Drops each launch that better evidence names too, or whose processes descend from one that it names.
+pub fn drop_outranked(view: &View, mut launches: Vec<Launch>) -> Vec<Launch> {
+    launches.sort_by_key(|launch| launch.label.evidence);
+    if launches.last().is_none_or(|launch| launch.label.evidence == Evidence::Record) {
+        return launches;
+    }
+    let mut best: HashMap<Claim, Evidence> = HashMap::new();
+    launches.retain(|launch| {
+        let outranked = launch.label.evidence > Evidence::Record && {
+            let living = launch.parts.named_processes().filter_map(|process| view.find(process).ok()?);
+            let lineage = living.flat_map(|process| view.ancestors(&process).chain([process]));
+            let mut claims = lineage
+                .flat_map(|process| {
+                    claims_on(&process).into_iter().chain(view.mark(process.pid).ok().flatten().map(Claim::Mark))
+                })
+                .chain(named(launch));
+            claims.any(|claim| best.get(&claim).is_some_and(|evidence| *evidence < launch.label.evidence))
+        };
+        for claim in named(launch).filter(|_| !outranked) {
+            best.entry(claim).or_insert(launch.label.evidence);
+        }
+        !outranked
+    });
+    launches
+}
+
+/// The condemned launches that have a process or a folder in common with one that stays, each with what keeps that.
+pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
+    let is_condemned = |decision: &Decision| decision.ruling.verdict == Verdict::Reap;
+    if !decisions.iter().any(is_condemned) {
+        return Vec::new();
+    }
+    let mut claimed: HashMap<Claim, Vec<&Decision>> = HashMap::new();
+    for staying in decisions.iter().filter(|decision| !is_condemned(decision) && !is_spent(decision)) {
+        named(&staying.launch)
+            .chain(surroundings(&staying.launch))
+            .for_each(|claim| claimed.entry(claim).or_default().push(staying));
+    }
+    let keeper = |(index, condemned): (usize, &Decision)| {
+        let doomed = doomed_with(condemned);
+        let others = doomed.iter().filter_map(|claim| claimed.get(claim)).flatten();
+        let other =
+            others.filter(|other| has_a_say(other, condemned, &doomed)).min_by_key(|other| &other.launch.label.id)?;
+        let finding = other.ruling.finding.clone();
+        Some((
+            index,
+            Finding { message: format!("{} has it too: {}", other.launch.label.id, finding.message), ..finding },
+        ))
+    };
+    decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
+}
+
+fn doomed_with(decision: &Decision) -> HashSet<Claim> {
+    let folders = decision.launch.parts.folders.iter().filter(|folder| folder.is_disposable()).map(Folder::named);
+    let folders =
+        folders.flat_map(|folder| folder.id.map(Claim::Folder).into_iter().chain([Claim::PartOf(folder.path)]));
+    decision.facts.members().iter().flat_map(claims_on).chain(folders).chain(sessions(&decision.launch)).collect()
+}
+
+/// A guess has no say over a record; nor has a launch inside the tree that stays only for owners who go with the tree.
+fn has_a_say(staying: &Decision, condemned: &Decision, doomed: &HashSet<Claim>) -> bool {
+    let is_doomed = |owner: &Stat| doomed.contains(&Claim::Process(owner.fingerprint()));
+    let goes_with_its_owners = staying.ruling.finding.reason != Reason::Protected
+        && staying.facts.live_owners().next().is_some()
+        && staying.facts.live_owners().all(is_doomed);
+    match staying.launch.label.evidence.cmp(&condemned.launch.label.evidence) {
+        Ordering::Less => true,
+        Ordering::Equal => {
+            !goes_with_its_owners
+                || named(&staying.launch).any(|claim| named(&condemned.launch).any(|own| own == claim))
+        }
+        Ordering::Greater => false,
+    }
+}
+
+/// Drops a guess at a singleton socket's folder that goes with another launch anyway.
+pub fn drop_socket_folders(decisions: &mut Vec<Decision>) {
+    let linked: HashSet<PathBuf> =
+        decisions.iter().flat_map(|decision| &decision.facts.socket_folders).cloned().collect();
+    decisions.retain(|decision| {
+        decision.launch.label.evidence != Evidence::Guess
+            || decision.launch.dir().is_none_or(|dir| !linked.contains(&dir))
+    });
+}
+
+/// A stale record that stays only because the folder has a new user has no claim against that user.
+fn is_spent(decision: &Decision) -> bool {
+    decision.ruling.finding.reason == Reason::DirInUse
+        && decision.facts.users.as_ref().is_ok_and(|users| !users.is_empty())
+}
+
+fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
+    let parts = &launch.parts;
+    let unfingerprinted = parts.main.iter().filter(|main| main.start.is_none()).map(|main| Claim::AnyWithPid(main.pid));
+    let folders = parts.folders.iter().filter_map(|folder| folder.named().id).map(Claim::Folder);
+    let mark = parts.lineage.map(|lineage| Claim::Mark(lineage.mark));
+    parts
+        .named_processes()
+        .map(Claim::Process)
+        .chain(unfingerprinted)
+        .chain(folders)
+        .chain(mark)
+        .chain(sessions(launch))
+}
+
+fn surroundings(launch: &Launch) -> Vec<Claim> {
+    let existing: Vec<_> =
+        launch.parts.folders.iter().map(Folder::named).filter(|folder| folder.id.is_some()).collect();
+    existing
+        .iter()
+        .flat_map(|folder| folder.path.ancestors().skip(1))
+        .map(|above| Claim::PartOf(above.to_owned()))
+        .collect()
+}
+
+fn sessions(launch: &Launch) -> impl Iterator<Item = Claim> {
+    launch.parts.remotes.iter().map(|remote| Claim::Session(remote.session.clone()))
+}
+
+fn claims_on(process: &Stat) -> [Claim; 2] {
+    [Claim::Process(process.fingerprint()), Claim::AnyWithPid(process.pid)]
+}

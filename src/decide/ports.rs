@@ -1,0 +1,92 @@
+//! The TCP ports that a launch's processes listen on. It is all read from the kernel's tables: no port is probed.
+
+use std::net::IpAddr;
+
+use crate::engines;
+use crate::machine::{Argv, Channel, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, seen_by};
+
+const FIRST_EPHEMERAL: u16 = 32_768;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub number: u16,
+    /// `None` for every address.
+    pub host: Option<IpAddr>,
+    /// The inode of the socket that listens on it, where that was seen.
+    pub socket: Option<u64>,
+    /// Otherwise it may be another's whose descriptors are hidden too.
+    pub is_sure: bool,
+}
+
+/// A member that could listen: any but a browser's helpers and crash handlers.
+pub struct Server<'a> {
+    pub process: &'a Stat,
+    pub argv: Argv,
+    pub profiles: Vec<NamedFolder>,
+    pub ports: Vec<Port>,
+}
+
+impl Port {
+    fn of(listener: &TcpSocket) -> Self {
+        let host = Some(listener.local.ip()).filter(|host| !host.is_unspecified());
+        Self { number: listener.local.port(), host, socket: Some(listener.inode), is_sure: true }
+    }
+
+    pub fn is_at(&self, address: std::net::SocketAddr) -> bool {
+        address.port() == self.number && self.host.is_none_or(|host| host == address.ip())
+    }
+}
+
+pub fn servers<'a>(view: &View, members: &'a [Stat]) -> Fact<Vec<Server<'a>>> {
+    let mut servers: Vec<Server<'_>> = Vec::new();
+    for process in members.iter().filter(|member| !engines::is_crash_handler(&member.name)) {
+        let argv = view.argv(process.pid)?;
+        if !engines::is_helper(&argv) {
+            let profiles = view.profiles_of(process.pid)?;
+            servers.push(Server { process, ports: ports_of(view, process, &argv, &profiles)?, argv, profiles });
+        }
+    }
+    Ok(servers)
+}
+
+fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -> Fact<Vec<Port>> {
+    let is_listening = |socket: &&TcpSocket| socket.state == TcpState::Listening;
+    if let Some(sockets) = view.tcp_sockets_of(member.pid)? {
+        // A relay may have closed its listener behind its one client. No connection that it made has so low a port.
+        let was_accepted = |socket: &&TcpSocket| {
+            socket.local.port() < FIRST_EPHEMERAL
+                && !engines::is_any_browser(&member.name, argv)
+                && sockets.iter().filter(is_listening).all(|listener| listener.local.port() != socket.local.port())
+        };
+        return Ok(sockets
+            .iter()
+            .filter(|socket| is_listening(socket) || was_accepted(socket))
+            .map(Port::of)
+            .collect());
+    }
+    let announced = |profile: &NamedFolder| {
+        [seen_by(member.pid, &profile.path), profile.path.clone()].iter().find_map(|way| view.profile(way).ok()?.port)
+    };
+    if let Some(number) = engines::fixed_port(argv).or_else(|| profiles.iter().find_map(announced)) {
+        return Ok(vec![Port { number, host: None, socket: None, is_sure: true }]);
+    }
+    if engines::has_debugging_port(argv) {
+        return Err(Unknown(format!(
+            "the descriptors of process {} are closed to reaper, so its ports are unknown",
+            member.pid
+        )));
+    }
+    if engines::is_debuggable(argv) || view.is_exiting(member.pid)? {
+        return Ok(Vec::new());
+    }
+    // A program with capabilities hides its descriptors. Any of this user's listeners that nobody shows may be its.
+    let mut ports: Vec<Port> = Vec::new();
+    for listener in
+        view.tcp_sockets(member.pid)?.iter().filter(is_listening).filter(|socket| socket.user == view.host.uid)
+    {
+        if view.holders(Channel::Socket(listener.inode))?.is_empty() {
+            ports.push(Port { socket: None, is_sure: false, ..Port::of(listener) });
+        }
+    }
+    Ok(ports)
+}

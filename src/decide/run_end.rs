@@ -1,0 +1,116 @@
+//! What the end of a run leaves running, and what it lets finish.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::facts::Outsider;
+use super::{clients, family, ports};
+use crate::engines;
+use crate::launch::Launch;
+use crate::machine::{Fact, Fingerprint, Kind, Pid, Role, Stat, TcpState, View};
+use crate::tools::{self, Pane};
+
+/// The servers that have detached themselves and that an outsider uses, or may: tmux, a key agent, a shared browser.
+pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Vec<(Stat, String)>> {
+    let Some(lineage) = launch.parts.lineage else { return Ok(Vec::new()) };
+    let pids = family::pids(members);
+    let is_the_jobs = |leader: Pid| {
+        !pids.contains(&leader)
+            && view.living(leader).is_ok_and(|leader| leader.is_some_and(|leader| leader.start <= lineage.since))
+    };
+    let is_detached =
+        |process: &Stat| pids.contains(&process.pid) && process.session.is_some_and(|leader| !is_the_jobs(leader));
+    let mut servers: Vec<(Stat, String)> = Vec::new();
+    for member in members.iter().filter(|member| is_detached(member)) {
+        let Some(why) = outside_use(view, launch, member, &pids).unwrap_or_else(|unknown| Some(unknown.0)) else {
+            continue;
+        };
+        // A worker may hold the connection for its master.
+        let master = view.ancestors(member).take_while(is_detached).last().unwrap_or_else(|| member.clone());
+        if servers.iter().all(|(known, _)| known.pid != master.pid) {
+            servers.push((master, why));
+        }
+    }
+    Ok(servers)
+}
+
+/// A dev server's TCP clients do not keep it; a browser's do.
+fn outside_use(view: &View, launch: &Launch, member: &Stat, members: &HashSet<Pid>) -> Fact<Option<String>> {
+    let argv = view.argv(member.pid)?;
+    let mut clients = clients::on_unix_sockets(view, launch, member, &argv, members)?;
+    if engines::is_any_browser(&member.name, &argv) {
+        for browser in ports::servers(view, std::slice::from_ref(member))? {
+            clients.extend(clients::on_ports(view, launch, &browser, members)?);
+        }
+    }
+    // The run has started tmux for its first session. Nothing shows who asked for a later one.
+    let is_a_later_pane =
+        |child: &Stat| view.environment(child.pid).is_ok_and(|its| tools::is_in_a_later_session(&its, member.pid));
+    let session = view
+        .tree()?
+        .children(member.pid)
+        .any(is_a_later_pane)
+        .then(|| "it has a session that may be another's".to_owned());
+    Ok(clients.into_iter().next().map(|client| client.doing).or(session))
+}
+
+/// Those of them whose home is the run's own folder, or may be.
+pub fn at_home(view: &View, launch: &Launch, servers: &[(Stat, String)]) -> Vec<Outsider> {
+    let is_the_runs = |home: PathBuf| launch.parts.folders.iter().any(|folder| home.starts_with(folder.path()));
+    let lives_there =
+        |server: &&Stat| view.environment(server.pid).map_or(true, |its| its.path("HOME").is_some_and(is_the_runs));
+    let residents = servers.iter().map(|(server, _)| server).filter(lives_there);
+    residents.filter_map(|server| Outsider::named(view, server.pid, "has its home in the folder")).collect()
+}
+
+/// Those servers with their own families, what was started from their panes, and what reads from them.
+pub fn all_that_they_need(
+    view: &View,
+    launch: &Launch,
+    servers: &[(Stat, String)],
+    members: &[Stat],
+) -> Fact<HashSet<Pid>> {
+    if servers.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let servers: Vec<Stat> = servers.iter().map(|(server, _)| server.clone()).collect();
+    let pids = family::pids(&servers);
+    let is_needed = |member: &&Stat| {
+        view.environment(member.pid).ok().as_ref().and_then(Pane::of).is_some_and(|pane| pids.contains(&pane.server))
+            || view
+                .other_end(member.pid, 0)
+                .ok()
+                .flatten()
+                .is_some_and(|writers| writers.iter().any(|writer| pids.contains(writer)))
+    };
+    let roots = servers.iter().chain(members.iter().filter(is_needed)).cloned().collect();
+    Ok(family::pids(&family::with_helpers(view, launch, family::with_descendants(view, roots)?)?))
+}
+
+/// The filters that the command wrote to, as in `exec > >(gzip >log)`, with their children. Each ends with its input.
+pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<Fingerprint>> {
+    let command = launch.parts.main.as_ref().map(|main| main.pid);
+    let is_a_filter =
+        |member: &&Stat| Some(member.pid) != command && reads_a_pipe(view, member.pid) && !listens(view, member.pid);
+    let filters = members.iter().filter(|_| launch.parts.lineage.is_some()).filter(is_a_filter).cloned().collect();
+    Ok(family::with_descendants(view, filters)?.iter().map(Stat::fingerprint).collect())
+}
+
+/// Or a socket pair, which is what Node.js makes. The run's own input is not the command's output.
+fn reads_a_pipe(view: &View, pid: Pid) -> bool {
+    let input = view.descriptor(pid, 0);
+    let is_a_fifo = |file: &PathBuf| view.meta(file).ok().flatten().is_some_and(|file| file.kind == Kind::Fifo);
+    (matches!(input, Ok(Some(_))) && input != view.descriptor(view.host.reaper, 0))
+        || view.read_files(pid).is_ok_and(|files| files.iter().any(is_a_fifo))
+}
+
+fn listens(view: &View, pid: Pid) -> bool {
+    view.tcp_sockets_of(pid).ok().flatten().iter().flatten().any(|socket| socket.state == TcpState::Listening)
+        || view
+            .unix_sockets(pid)
+            .ok()
+            .flatten()
+            .iter()
+            .flatten()
+            .any(|socket| matches!(socket.role, Role::Listening(_)))
+}

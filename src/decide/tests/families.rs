@@ -1,0 +1,174 @@
+//! Which processes go with a launch: at its verdict, at the end of a run, and during its teardown.
+
+use super::*;
+use crate::machine::tests::{Process, REAPER};
+use crate::machine::{Channel, Role, Way};
+
+const HELPER: &str = "chromium --type=renderer --user-data-dir=/tmp/p";
+
+fn sorted(processes: impl IntoIterator<Item = Fingerprint>) -> Vec<i32> {
+    let mut pids: Vec<i32> = processes.into_iter().map(|process| process.pid.raw()).collect();
+    pids.sort_unstable();
+    pids
+}
+
+fn members(scene: &Scene) -> Vec<i32> {
+    sorted(scene.decide()[0].facts.members().iter().map(Stat::fingerprint))
+}
+
+/// A crash handler whose socket leads to `browser`.
+fn handler(scene: &mut Scene, raw: i32, browser: i32) {
+    let far = scene.machine.unix(browser, Role::Unnamed, &[]).inode;
+    scene.machine.start(raw, 1, "chrome_crashpad_handler --initial-client-fd=5");
+    let near = scene.machine.unix(raw, Role::Unnamed, &[far]).inode;
+    scene.machine.at(raw).descriptors.insert(5, Channel::Socket(near));
+}
+
+/// A process of the run that has lost its parent.
+fn left<'a>(scene: &'a mut Scene, raw: i32, line: &str) -> &'a mut Process {
+    scene.as_a_run().start(raw, 1, line).mark = Some(MARK);
+    scene.machine.at(raw)
+}
+
+#[test]
+fn a_process_is_a_member_only_if_the_kernel_ties_it() {
+    let leads = |s: &mut Scene| _ = s.machine.at(BROWSER).leads_a_session();
+    table! { members;
+        |s| { s.machine.start(600, 1, "chromium") } => [500],
+        |s| { s.machine.start(501, 500, "a"); s.machine.start(502, 501, "b").leads_a_session() } => [500, 501, 502],
+        |s| { s.machine.start(501, 500, "a").stat.start = Ticks(500) } => [500, 501],
+        |s| { s.machine.start(400, 500, "child of an earlier 500") } => [500],
+        |s| { s.machine.start(501, 500, "a").is_replaced = true; s.machine.start(502, 501, "b") } => [500, 501],
+        |s| { s.machine.start(501, 500, "a"); s.launch().parts.stop.alone = true; s.history.processes = vec![process(500)] } => [500],
+        |s| { s.machine.start(600, 1, "a"); s.machine.start(601, 1, "b"); s.launch().parts.companions = vec![process(600)]; s.history.processes = vec![process(601)] } => [500, 600, 601],
+        |s| { s.machine.start(600, 1, "a").stat.start = Ticks(601); s.launch().parts.companions = vec![process(600)] } => [500],
+        // Sessions and groups
+        |s| { leads(&mut s); s.machine.start(600, 1, "a").stat.session = Some(pid(500)) } => [500, 600],
+        |s| { leads(&mut s); s.machine.start(600, 1, "a").stat.group = Some(pid(500)) } => [500],
+        |s| { leads(&mut s); s.machine.start(600, 1, "a").stat.session = Some(pid(500)); s.machine.at(500).is_replaced = true } => [500],
+        |s| { leads(&mut s); s.machine.start(600, 1, "a").stat.session = Some(pid(500)); s.machine.at(600).is_replaced = true } => [500],
+        |s| { s.machine.start(700, 500, "a").leads_a_session(); s.machine.start(600, 1, "b").stat.session = Some(pid(700)) } => [500, 700],
+        // Helpers
+        |s| { s.machine.start(600, 1, HELPER) } => [500, 600],
+        |s| { s.machine.start(400, 1, HELPER) } => [500],
+        |s| { s.machine.start(600, 1, HELPER); s.machine.start(700, 1, "other --user-data-dir=/tmp/p") } => [500],
+        |s| { s.machine.start(600, 1, HELPER); s.machine.start(700, 1, "vim").refers(PROFILE, Way::Argument) } => [500, 600],
+        |s| { s.machine.start(600, 1, "chromium --type=renderer --user-data-dir=/tmp/p/other") } => [500],
+        |s| { s.machine.start(600, 1, "other --type=renderer --user-data-dir=/tmp/p") } => [500],
+        |s| { s.gone().start(600, 1, HELPER).stat.group = Some(pid(500)) } => [600],
+        |s| { s.gone().start(400, 1, HELPER).stat.group = Some(pid(500)) } => [0; 0],
+        |s| { s.gone().start(600, 1, HELPER) } => [0; 0],
+        |s| { s.gone().start(600, 1, ON_PROFILE).stat.group = Some(pid(500)) } => [0; 0],
+        // Crash handlers
+        |s| { handler(&mut s, 600, 500); handler(&mut s, 601, 600) } => [500, 600, 601],
+        |s| { s.machine.start(700, 1, "chromium"); handler(&mut s, 600, 700) } => [500],
+        |s| { s.machine.start(501, 500, "chromium"); handler(&mut s, 600, 501) } => [500, 501, 600],
+        |s| { s.machine.start(600, 1, "chrome_crashpad_handler --database=/tmp/p/crashes") } => [500, 600],
+        |s| { s.machine.start(600, 1, "chrome_crashpad_handler --database=/tmp/p/crashes"); s.launch().parts.folders = vec![Folder::Reusable(s.machine.entry(PROFILE))] } => [500],
+        // Runs
+        |s| { left(&mut s, 600, "a"); left(&mut s, 400, "b"); left(&mut s, 399, "older") } => [400, 500, 600],
+        |s| { left(&mut s, 600, "a").mark = Some(MARK + 1); left(&mut s, 601, "b").is_replaced = true } => [500],
+        |s| { s.as_a_run().start(600, 1, "a").stat.parent = None } => [500],
+        |s| { s.as_a_run().start(450, 1, "keeper"); s.machine.start(600, 450, "a"); s.launch().parts.lineage.as_mut().unwrap().adopter = Some(pid(450)) } => [500, 600],
+    }
+    let mut scene = Scene::orphan();
+    scene.machine.start(501, BROWSER, "a");
+    scene.machine.start(600, 1, HELPER);
+    assert_eq!(scene.decide()[0].facts.family.as_ref().unwrap().strays, 1);
+}
+
+#[test]
+fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
+    let server = |s: &mut Scene, client: i32| {
+        left(s, 600, "tmux").leads_a_session();
+        s.machine.start(601, 600, "editor");
+        s.machine.start(700, 1, "outsider");
+        s.machine.connect_unix(client, 600, "/tmp/tmux");
+    };
+    table! { members;
+        |s| { server(&mut s, 700) } => [500],
+        |s| { server(&mut s, 0) } => [500],
+        |s| { server(&mut s, 500) } => [500, 600, 601],
+        |s| { server(&mut s, 500); s.machine.blind.push("peers") } => [500],
+        |s| { server(&mut s, 500); s.machine.connect_unix(700, 601, "/tmp/worker") } => [500],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.parent = Some(pid(500)) } => [500],
+        |s| { server(&mut s, 500); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500, 600, 601],
+        |s| { server(&mut s, 500); s.machine.at(600).stat.name = "firefox".into(); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
+        |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,1 TMUX_PANE=%1".into() } => [500],
+        |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500, 600, 601],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(1)) } => [500, 600, 601],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(77)) } => [500],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(700)) } => [500],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.start = Ticks(400) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,99,0 TMUX_PANE=%1".into() } => [500, 650],
+        |s| { server(&mut s, 700); left(&mut s, 650, "proxy"); s.machine.pipe((600, 1), (650, 0)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "filter"); s.machine.pipe((500, 1), (650, 0)) } => [500, 650],
+    }
+}
+
+#[test]
+fn a_server_that_is_left_running_keeps_its_home() {
+    let users = |s: &Scene| Condemned::among(&s.decide())[0].folder_users(&s.clone().gone().view()).unwrap().len();
+    let server = |s: &mut Scene, home: &str| {
+        left(s, 600, "tmux").leads_a_session().environment = format!("HOME={home}");
+        s.machine.connect_unix(0, 600, "/tmp/tmux");
+        s.machine.start(601, 600, "worker");
+        s.machine.connect_unix(0, 601, "/tmp/tmux");
+    };
+    table! { users;
+        |s| { server(&mut s, "/tmp/p/home") } => 1,
+        |s| { server(&mut s, "/home/ada") } => 0,
+        |s| { server(&mut s, "/home/ada"); s.machine.blind.push("environment") } => 1,
+    }
+}
+
+#[test]
+fn the_end_of_a_run_lets_its_filters_drain() {
+    let draining = |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining);
+    let filter = |s: &mut Scene| (left(s, 600, "gzip").user, s.machine.pipe((0, 1), (600, 0)));
+    table! { draining;
+        |s| { filter(&mut s); s.machine.start(601, 600, "date"); left(&mut s, 650, "sleep") } => [600, 601],
+        |s| { left(&mut s, 600, "cat").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [600],
+        |s| { left(&mut s, 600, "cat").refers("/tmp/file", Way::Descriptor) } => [0; 0],
+        |s| { left(&mut s, 600, "gzip").descriptors.insert(0, Channel::Socket(9)) } => [600],
+        |s| { filter(&mut s); s.machine.listen(600, 80) } => [0; 0],
+        |s| { filter(&mut s); s.machine.connect(600, 0, 80) } => [600],
+        |s| { filter(&mut s); s.machine.unix(600, Role::Listening("@a".into()), &[]) } => [0; 0],
+        |s| { filter(&mut s); s.machine.at(REAPER).descriptors = s.machine.processes[&600].descriptors.clone() } => [0; 0],
+        |s| { s.as_a_run().tcp.clear(); s.machine.pipe((0, 1), (BROWSER, 0)) } => [0; 0],
+        |s| { s.machine.start(600, BROWSER, "gzip"); s.machine.pipe((BROWSER, 1), (600, 0)) } => [0; 0],
+    }
+}
+
+#[test]
+fn a_late_child_has_inherited_something_that_only_a_member_had() {
+    /// The browser leads a session, and is asked at tick 1000. What has a later pid is not there at the verdict.
+    fn newcomers(scene: &Scene) -> Vec<i32> {
+        let mut before = scene.clone();
+        before.machine.processes.retain(|&raw, _| raw < 990 || raw == REAPER);
+        before.machine.start(BROWSER, 1, ON_PROFILE).leads_a_session();
+        let condemned = Condemned::among(&before.decide()).remove(0);
+        let found = condemned.newcomers(&scene.machine.view(), &condemned.family().members, Ticks(1000)..=Ticks(1100));
+        sorted(found.unwrap().iter().map(Stat::fingerprint))
+    }
+    let in_group = |s: &mut Scene, raw: i32| s.machine.start(raw, 1, "a").stat.group = Some(pid(BROWSER));
+    let logs = |s: &mut Scene, path: &str| s.gone().start(1001, 1, "a").stderr = Some(path.into());
+    table! { newcomers;
+        |s| { s.machine.start(1001, BROWSER, "a"); s.machine.start(1002, 1, "b") } => [1001],
+        |s| { s.machine.start(1001, BROWSER, "a"); s.launch().parts.stop.alone = true } => [0; 0],
+        |s| { s.gone(); [999, 1000, 1105, 1106].into_iter().for_each(|raw| in_group(&mut s, raw)) } => [1000, 1105],
+        |s| { s.gone(); in_group(&mut s, 1001); s.machine.at(1001).is_replaced = true } => [0; 0],
+        |s| { s.gone(); in_group(&mut s, 600); in_group(&mut s, 1001) } => [0; 0],
+        |s| { in_group(&mut s, 1001) } => [1001],
+        |s| { in_group(&mut s, 1001); s.machine.at(BROWSER).is_replaced = true } => [0; 0],
+        |s| { s.machine.at(BROWSER).stat.start = Ticks(1000); s.machine.start(1001, BROWSER, "a") } => [0; 0],
+        |s| { logs(&mut s, "/tmp/p/log") } => [1001],
+        |s| { logs(&mut s, "/tmp/log") } => [0; 0],
+        |s| { logs(&mut s, "/tmp/p/log"); s.launch().parts.folders = vec![Folder::Reusable(s.machine.entry(PROFILE))] } => [0; 0],
+        |s| { s.gone().start(1001, 1, ON_PROFILE).leads_a_session() } => [0; 0],
+        |s| { s.machine.start(600, BROWSER, "a"); s.machine.start(1001, 1, ON_PROFILE); s.machine.start(1002, 1, "b") } => [1001],
+        |s| { left(&mut s, 2000, "a") } => [2000],
+        |s| { left(&mut s, 600, "tmux").leads_a_session(); s.machine.connect_unix(0, 600, "/tmp/tmux"); s.machine.start(1001, 600, "pane").mark = Some(MARK) } => [0; 0],
+    }
+}

@@ -1,0 +1,95 @@
+//! What follows from a view's answers about processes: the tree, and whose each process is.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Fact, Fingerprint, Pid, Stat, View};
+
+/// Every live process that can be seen.
+#[derive(Default)]
+pub struct Tree {
+    processes: Arc<Vec<(Pid, Stat)>>,
+    children: HashMap<Pid, Vec<usize>>,
+    /// By the leader of their session, and by that of their process group.
+    followers: HashMap<Pid, Vec<usize>>,
+}
+
+impl Tree {
+    pub fn all(&self) -> impl Iterator<Item = &Stat> {
+        self.processes.iter().map(|(_, process)| process)
+    }
+
+    pub fn children(&self, parent: Pid) -> impl Iterator<Item = &Stat> {
+        self.children.get(&parent).into_iter().flatten().map(|&child| &self.processes[child].1)
+    }
+
+    /// The others in the session or the process group that `leader` has begun.
+    pub fn followers(&self, leader: Pid) -> impl Iterator<Item = &Stat> {
+        self.followers.get(&leader).into_iter().flatten().map(|&follower| &self.processes[follower].1)
+    }
+}
+
+impl View {
+    pub fn tree(&self) -> Fact<Arc<Tree>> {
+        self.once("tree", || {
+            let mut tree = Tree { processes: self.processes()?, ..Tree::default() };
+            for (index, (pid, stat)) in tree.processes.iter().enumerate() {
+                stat.parent.into_iter().for_each(|parent| tree.children.entry(parent).or_default().push(index));
+                let leaders = stat.session.into_iter().chain(stat.group.filter(|_| stat.group != stat.session));
+                leaders
+                    .filter(|leader| leader != pid)
+                    .for_each(|leader| tree.followers.entry(leader).or_default().push(index));
+            }
+            Ok(tree)
+        })
+    }
+
+    /// The process with this pid. A zombie is dead.
+    pub fn living(&self, pid: Pid) -> Fact<Option<Stat>> {
+        Ok(self.stat(pid)?.filter(|stat| !stat.zombie))
+    }
+
+    /// `None` once it is dead or its pid is another's.
+    pub fn find(&self, process: Fingerprint) -> Fact<Option<Stat>> {
+        Ok(self.living(process.pid)?.filter(|stat| stat.start == process.start))
+    }
+
+    /// The tree is not read in one instant: a pid in it means a process only if it still does afterwards.
+    pub fn has_kept_its_pid(&self, process: &Stat) -> Fact<bool> {
+        Ok(self.stat_again(process.pid)?.is_some_and(|now| now.start == process.start))
+    }
+
+    /// The parents of `process` that can be seen, nearest first.
+    pub fn ancestors(&self, process: &Stat) -> impl Iterator<Item = Stat> + use<'_> {
+        const DEEPEST: usize = 4096;
+        let parent = |child: &Stat| self.stat(child.parent?).ok()?.filter(|parent| parent.start <= child.start);
+        std::iter::successors(parent(process), parent).take(DEEPEST)
+    }
+
+    /// `reaper` itself, and its ancestors.
+    pub fn callers(&self) -> Fact<Arc<Vec<Stat>>> {
+        self.once("callers", || {
+            Ok(self.stat(self.host.reaper)?.into_iter().flat_map(|own| self.ancestors(&own).chain([own])).collect())
+        })
+    }
+
+    pub fn is_this_users(&self, pid: Pid) -> bool {
+        self.user(pid) == Ok(self.host.uid)
+    }
+
+    /// Of this user, and in this PID namespace: a container's processes are visible from its host, but its files,
+    /// sockets and pids are not the host's.
+    pub fn is_ours(&self, pid: Pid) -> bool {
+        self.is_this_users(pid) && self.inner_pid(pid) == Ok(None)
+    }
+
+    /// This user's processes, in any namespace, whose short name passes `wanted`. A name only says where to look.
+    pub fn named(&self, wanted: impl Fn(&str) -> bool) -> Fact<Vec<Stat>> {
+        Ok(self
+            .tree()?
+            .all()
+            .filter(|process| wanted(&process.name) && self.is_this_users(process.pid))
+            .cloned()
+            .collect())
+    }
+}

@@ -1,0 +1,171 @@
+//! Every question that a sweep can ask the machine, and how the live machine answers it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::memo::Memo;
+use super::*;
+use crate::os::column::column;
+use crate::os::fs::{self, Dir};
+use crate::os::{host, is_exhaustion, net, process, unix, visible};
+use crate::tools;
+
+/// Makes of each line a method of [`Machine`], its body for [`Live`], and a method of [`View`] that asks only once.
+macro_rules! questions {
+    ($($(#[$about:meta])* $name:ident($($argument:ident: $type:ty $(as $key:ty)?),*) -> $answer:ty = $live:expr;)*) => {
+        /// What a view asks. A machine that leaves a question out cannot tell.
+        pub trait Machine: Send + Sync {
+            $(fn $name(&self, $(_: $type),*) -> $answer {
+                Err(Unknown(concat!("the view has no answer to `", stringify!($name), "`").to_owned()).into())
+            })*
+        }
+
+        impl Machine for Live {
+            $(fn $name(&self, $($argument: $type),*) -> $answer { $live })*
+        }
+
+        #[derive(Default, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Answers {
+            $(pub(super) $name: Memo<($(key!($type $(, $key)?),)*), $answer>,)*
+        }
+
+        impl View {
+            $($(#[$about])* pub fn $name(&self, $($argument: $type),*) -> $answer {
+                self.answers.$name.get(($($argument.to_owned(),)*), || self.machine.$name($($argument),*))
+            })*
+        }
+    };
+}
+
+/// The type under which an argument is remembered: its own, unless it is borrowed.
+macro_rules! key {
+    ($type:ty) => {
+        $type
+    };
+    ($type:ty, $key:ty) => {
+        $key
+    };
+}
+
+pub struct Live;
+
+/// One answer for each process that gives one.
+type Column<T> = Fact<Arc<Vec<(Pid, T)>>>;
+type Checked<T> = Result<Option<T>, Rejection>;
+
+questions! {
+    /// Zombies too. `None` only when the kernel confirms that there is no such process.
+    stat(pid: Pid) -> Fact<Option<Stat>> = process::stat(pid);
+    /// A second reading: what was read of a pid in between belongs to the process only if this still shows it.
+    stat_again(pid: Pid) -> Fact<Option<Stat>> = process::stat(pid);
+    processes() -> Column<Stat> = everyone("stat", |pid| Ok(process::visible_stat(pid)?.filter(|stat| !stat.zombie)));
+    /// The real user id.
+    user(pid: Pid) -> Fact<u32> = process::user(pid).map_err(of_process(pid));
+    /// The pid by which a process in a container knows itself.
+    inner_pid(pid: Pid) -> Fact<Option<Pid>> = process::inner_pid(pid).map_err(of_process(pid));
+    inner_pids() -> Column<Pid> = everyone("namespace", process::inner_pid);
+    /// The name of the file that each process runs.
+    programs() -> Column<String> =
+        everyone("program", |pid| Ok(process::program(pid)?.file_name().map(|name| name.to_string_lossy().into())));
+    /// Empty for a process that is exiting.
+    argv(pid: Pid) -> Fact<Argv> = Ok(visible("a command line", process::argv(pid))?.unwrap_or_default());
+    /// Asked of a process that shows no descriptors: one that is exiting has lost its command line too.
+    is_exiting(pid: Pid) -> Fact<bool> = Ok(visible("a command line", process::argv(pid))?.is_none_or(|argv| argv.is_empty()));
+    /// Only the variables in the table of tools.
+    environment(pid: Pid) -> Fact<Environment> = process::environment(pid)
+        .map(|all| all.only(tools::is_known_variable))
+        .map_err(|error| Unknown::reading(format_args!("the environment of process {pid}"), error));
+    /// Empty where it is hidden.
+    pane_variables() -> Column<Environment> = everyone("environment", |pid| {
+        let all = process::environment(pid).or_else(|error| if is_exhaustion(&error) { Err(error) } else { Ok(Default::default()) });
+        Ok(Some(all?.only(|name| tools::PANE_VARIABLES.contains(&name))))
+    });
+    cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
+    stderr(pid: Pid) -> Fact<PathBuf> = process::stderr(pid).map_err(of_process(pid));
+    /// The files that it has open for reading.
+    read_files(pid: Pid) -> Fact<Vec<PathBuf>> = process::read_files(pid).map_err(of_process(pid));
+    /// The mark of the run that it is in.
+    mark(pid: Pid) -> Fact<Option<u64>> = Ok(process::mark_of(pid));
+    /// By how many ticks its time namespace shifts the start times that it reads.
+    clock_offset(pid: Pid) -> Fact<i64> = Ok(visible("a clock", process::clock_offset(pid))?.unwrap_or(0));
+    /// Of the threads on which a browser takes commands.
+    activity(pid: Pid) -> Fact<Activity> = process::activity(pid, engines::COMMAND_THREADS).map_err(of_process(pid));
+    /// The profile that a browser's command line names. There are several only if none exists.
+    profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid);
+    /// The pid that was given out last.
+    last_pid() -> Fact<Pid> = std::fs::read_to_string("/proc/loadavg")
+        .and_then(|load| Ok(load.rsplit(' ').next().and_then(Pid::parse).ok_or(std::io::ErrorKind::InvalidData)?))
+        .map_err(bare);
+    /// Never less than the truth.
+    uptime() -> Fact<Duration> = Ok(host::uptime());
+
+    /// `None` when they are hidden.
+    descriptors(pid: Pid) -> Fact<Option<Arc<[Channel]>>> =
+        Ok(visible("a process's descriptors", process::descriptors(pid))?.map(Arc::from));
+    descriptor(pid: Pid, number: i32) -> Fact<Option<Channel>> = process::descriptor(pid, number).map_err(of_process(pid));
+    all_descriptors() -> Column<Vec<Channel>> =
+        references::probe().and_then(|()| everyone("descriptors", |pid| process::descriptors(pid).map(Some)));
+    /// Whether anybody has the opposite end open.
+    pipe_is_open(pid: Pid, number: i32, writes: bool) -> Fact<bool> =
+        unix::pipe_is_open(pid, number, writes).map_err(of_process(pid));
+    network(pid: Pid) -> Fact<Option<u64>> = Ok(net::network_of(pid));
+    tcp_table(viewer: Pid) -> Fact<Arc<[TcpSocket]>> = net::tcp_sockets(viewer).map(Arc::from).map_err(of("the TCP sockets"));
+    traffic(socket: TcpSocket) -> Fact<Traffic> = net::tcp_traffic(&socket).map_err(of("a connection's traffic"));
+    /// `None` when they are hidden.
+    unix_sockets(pid: Pid) -> Fact<Option<Vec<UnixSocket>>> = visible("the Unix sockets", unix::unix_sockets_of(pid));
+    /// Those of the network that `pid` is on.
+    all_unix_sockets(pid: Pid) -> Fact<Arc<[UnixSocket]>> = unix::all_unix_sockets(pid).map(Arc::from).map_err(of("the Unix sockets"));
+    /// It connects, which moves the file's access time, and sends nothing.
+    listener(socket: &Path as PathBuf) -> Fact<Listener> = unix::listener(socket).map_err(bare);
+    /// Its listener's answer to one line, within a second.
+    ask(socket: &Path as PathBuf, listener: Pid, line: &str as String) -> Fact<Vec<u8>> = unix::send_line(socket, listener, line)
+        .and_then(|stream| unix::read_line(&stream, Instant::now() + Duration::from_secs(1)))
+        .map_err(bare);
+
+    /// Follows symlinks. `None` when there is no such file.
+    meta(path: &Path as PathBuf) -> Fact<Option<Meta>> = files::found(path, Meta::of(path));
+    resolve(path: &Path as PathBuf) -> Fact<PathBuf> = Ok(fs::real_path(path));
+    /// The names that are text, sorted. `None` when there is no such folder.
+    names(folder: &Path as PathBuf) -> Fact<Option<Vec<String>>> =
+        files::found(folder, Dir::open(folder).and_then(|dir| dir.names_where(|_| true)));
+    root(path: &Path as PathBuf, trust: Trust) -> Checked<Root> = Root::open(path, trust);
+    as_root(entry: &Entry as Entry) -> Result<Root, Rejection> = entry.as_root();
+    entry(root: &Root as Root, name: &Path as PathBuf) -> Checked<Entry> = root.entry(name);
+    /// This user's entries whose names start or end so, up to one more than [`MOST_ENTRIES`].
+    entries(root: &Root as Root, affixes: &[String] as Vec<String>) -> Fact<Vec<(String, Entry)>> = files::entries(root, affixes);
+    /// A regular file that no other user can change, and its first `limit` bytes.
+    record(root: &Root as Root, name: &str as String, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
+    is_locked(root: &Root as Root, name: &str as String) -> Fact<bool> =
+        root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path().join(name).display()));
+    file_system(root: &Root as Root) -> Fact<FileSystem> = files::file_system(root);
+    birth(folder: &Entry as Entry) -> Fact<Birth> = Ok(files::birth(folder));
+    /// The latest date of anything in a folder, or the first that is past `enough`. `None` when it is gone.
+    last_change(folder: &Path as PathBuf, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =
+        files::found(folder, Dir::open(folder).and_then(|dir| fs::last_change(&dir, date.reader(), enough)));
+    /// What a browser has noted in this folder.
+    profile(folder: &Path as PathBuf) -> Fact<Profile> = files::profile(folder);
+    /// Something in the folder that is open, is locked or has a socket bound to it, whoever holds it.
+    held_in(folder: &Entry as Entry) -> Fact<Option<PathBuf>> = files::held_in(folder);
+    references() -> Fact<Arc<References>> = references::read().map(Arc::new);
+    mounts() -> Fact<Arc<Mounts>> = Mounts::read().map(Arc::new);
+}
+
+fn everyone<T: Send + 'static>(what: &str, read: fn(Pid) -> std::io::Result<Option<T>>) -> Column<T> {
+    column(what, read).map(Arc::new)
+}
+
+fn of(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Unknown {
+    |error| Unknown::reading(what, error)
+}
+
+fn of_process(pid: Pid) -> impl FnOnce(std::io::Error) -> Unknown {
+    move |error| Unknown::reading(format_args!("process {pid}"), error)
+}
+
+fn bare(error: std::io::Error) -> Unknown {
+    Unknown(error.to_string())
+}

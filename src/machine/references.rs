@@ -1,0 +1,162 @@
+//! Every path that any process visibly refers to, indexed so that ten thousand folders cost one look at each process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::argv::Argv;
+use crate::os::column::column;
+use crate::os::fs::{Meta, real_path};
+use crate::os::process::{self, Pid};
+use crate::os::{Fact, Unknown, patience};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Way {
+    WorkingDirectory,
+    Descriptor,
+    /// Its program is one.
+    Mapping,
+    /// A whole argument, or an option's value.
+    Argument,
+    /// A word in an argument, as in a shell's script.
+    Word,
+}
+
+/// By path. A name that is not UTF-8 may share its key with another, which can only keep too much.
+#[derive(Default, Serialize, Deserialize)]
+pub struct References(BTreeMap<String, Vec<(Pid, Way)>>);
+
+impl References {
+    /// Who refers to `folder` or to anything in it, and how.
+    pub fn within(&self, folder: &Path) -> impl Iterator<Item = (Pid, Way)> {
+        let folder = folder.to_string_lossy();
+        let inside = self.0.range(format!("{folder}/")..format!("{folder}0")).map(|(_, referrers)| referrers);
+        self.0.get(&*folder).into_iter().chain(inside).flatten().copied()
+    }
+
+    pub(super) fn add(&mut self, path: &Path, pid: Pid, way: Way) {
+        self.0.entry(path.to_string_lossy().into_owned()).or_default().push((pid, way));
+    }
+}
+
+/// Each way is a column of its own, so that one that is hidden or stuck does not hide a process from the others.
+pub(super) fn read() -> Fact<References> {
+    probe()?;
+    let all = |paths: Vec<PathBuf>, way: Way| Some(paths.into_iter().map(|path| (path, way)).collect::<BTreeSet<_>>());
+    let folders = |files: Vec<PathBuf>| files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
+    let columns = [
+        column("working directory", move |pid| Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory)))?,
+        column("open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
+        column("mapped files", move |pid| Ok(all(folders(process::mapped_files(pid)?), Way::Mapping)))?,
+        column("arguments", |pid| Ok(Some(arguments(pid, &process::argv(pid)?))))?,
+    ];
+    let mut references = References::default();
+    for (pid, paths) in columns.into_iter().flatten() {
+        paths.iter().for_each(|(path, way)| references.add(path, pid, *way));
+    }
+    Ok(references)
+}
+
+/// Fails where the platform shows nothing of a process's files. Once it has passed, it is not run again.
+pub(super) fn probe() -> Fact<()> {
+    static PASSED: OnceLock<()> = OnceLock::new();
+    if PASSED.get().is_none() {
+        crate::os::probe::processes().map_err(|error| Unknown::reading("what processes have open", error))?;
+    }
+    Ok(*PASSED.get_or_init(|| ()))
+}
+
+/// As much of each path in the command line as exists: a job's output need not yet, and a secret never does.
+fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
+    let cwd = process::cwd(pid).ok();
+    // A program may have left the folder in which its arguments were given.
+    let first_cwd = std::cell::LazyCell::new(|| process::environment(pid).ok()?.path("PWD"));
+    // A sandboxed helper has shut itself into an empty root.
+    let exists = |path: &&Path| Meta::of(path).or_else(|_| Meta::of(&process::seen_by(pid, path))).is_ok();
+    let existing = |start: &Path, path: &Path| {
+        start.join(path).ancestors().take_while(|head| *head != start).find(exists).map(Path::to_owned)
+    };
+    let mut paths: BTreeSet<(PathBuf, Way)> = BTreeSet::new();
+    for (text, way) in candidates(argv).into_iter().take_while(|_| patience::progress().is_ok()) {
+        let path = Path::new(OsStr::from_bytes(text));
+        let starts = match path.is_absolute() {
+            true => [Some(Path::new("/")), None],
+            false => [cwd.as_deref(), text.contains(&b'/').then(|| first_cwd.as_deref()).flatten()],
+        };
+        let heads = starts.into_iter().flatten().filter_map(|start| existing(start, path));
+        paths.extend(heads.flat_map(passed_through).map(|path| (path, way)));
+    }
+    paths
+}
+
+/// Where a path ends and, if symlinks lead there, the folders that they are in: a venv's Python is such a link.
+fn passed_through(path: PathBuf) -> Vec<PathBuf> {
+    const MOST_LINKS: usize = 8;
+    if real_path(&path) == path {
+        return vec![path];
+    }
+    let hops = std::iter::successors(Some(path), |link| Some(link.parent()?.join(link.read_link().ok()?)));
+    hops.take(MOST_LINKS).flat_map(|hop| hop.ancestors().map(real_path).collect::<Vec<PathBuf>>()).collect()
+}
+
+/// The parts of a command line that could be paths.
+fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
+    /// A path in a script or a rewritten command line may have blanks in it. It is tried with this many.
+    const MOST_BLANKS: usize = 4;
+    const LONGEST_PATH: usize = 4096;
+    let mut parts: BTreeSet<(&[u8], Way)> = BTreeSet::new();
+    for word in argv.words().map(OsStr::as_bytes) {
+        let value = word.splitn(2, |&byte| byte == b'=').nth(1);
+        parts.extend([word].into_iter().chain(value).map(|part| (part, Way::Argument)));
+    }
+    for phrase in argv.as_bytes().split(|byte| b"\0\t\n=:,;&|<>()[]{}`'\"".contains(byte)) {
+        let blanks = (0..phrase.len()).filter(|&at| phrase[at] == b' ');
+        let ends: Vec<usize> = blanks.chain([phrase.len()]).collect();
+        for (index, start) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).take(ends.len()).enumerate() {
+            // Nothing shows that a bare word of a script is a path.
+            let Some(slash) = phrase[start..ends[index]].iter().position(|&byte| byte == b'/') else { continue };
+            // As in `-I/path` and `@/path`.
+            let start = if b"-@+".contains(&phrase[start]) { start + slash } else { start };
+            parts.extend(ends[index..].iter().take(1 + MOST_BLANKS).map(|&end| (&phrase[start..end], Way::Word)));
+        }
+    }
+    parts.retain(|(part, _)| (1..LONGEST_PATH).contains(&part.len()) && part[0] != b'-');
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_found_however_a_command_line_spells_it() {
+        for (line, path, way) in [
+            ("python3\0-u\0job/worker.py", "job/worker.py", Way::Argument),
+            ("tool\0--out=/tmp/a b/c,d", "/tmp/a b/c,d", Way::Argument),
+            ("sh\0-c\0sleep 5; cat '/tmp/a b/c' >/tmp/d", "/tmp/a b/c", Way::Word),
+            ("sh\0-c\0sleep 5; cat '/tmp/a b/c' >/tmp/d", "/tmp/d", Way::Word),
+            ("java\0-cp\0/opt/a.jar:/tmp/job/b.jar", "/tmp/job/b.jar", Way::Word),
+            ("curl\0-d\0@/tmp/job/a", "/tmp/job/a", Way::Word),
+            ("cc\0-I/tmp/job", "/tmp/job", Way::Word),
+            ("viewer\0file:///tmp/job/a.html", "///tmp/job/a.html", Way::Word),
+            ("browser --dir=/tmp/a b --next", "/tmp/a b", Way::Word),
+        ] {
+            assert!(candidates(&Argv::new(line.into())).contains(&(path.as_bytes(), way)), "{line:?}");
+        }
+    }
+
+    #[test]
+    fn a_folder_is_not_its_longer_namesake() {
+        let mut references = References::default();
+        for (pid, path) in
+            ["/tmp/job", "/tmp/job/a/b", "/tmp/job-2", "/tmp/job0", "/tmp/job2/a", "/tmp"].iter().enumerate()
+        {
+            references.add(path.as_ref(), Pid::new(pid + 1).unwrap(), Way::Descriptor);
+        }
+        assert_eq!(references.within("/tmp/job".as_ref()).map(|(pid, _)| pid.raw()).collect::<Vec<_>>(), [1, 2]);
+    }
+}

@@ -1,0 +1,105 @@
+//! What follows from a view's answers about sockets and pipes: whose each is, and who is at the other end.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Channel, Entry, Fact, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View};
+
+impl View {
+    /// The processes that visibly have `channel` open.
+    pub fn holders(&self, channel: Channel) -> Fact<Vec<Pid>> {
+        let holders = self.once("holders", || {
+            let mut holders: HashMap<Channel, Vec<Pid>> = HashMap::new();
+            for (pid, channels) in self.all_descriptors()?.iter() {
+                channels.iter().for_each(|channel| holders.entry(*channel).or_default().push(*pid));
+            }
+            Ok(holders)
+        })?;
+        Ok(holders.get(&channel).cloned().unwrap_or_default())
+    }
+
+    /// Who visibly holds the [`Self::far_end`].
+    pub fn other_end(&self, pid: Pid, number: i32) -> Fact<Option<Vec<Pid>>> {
+        self.far_end(pid, number)?.map(|far| self.holders(far)).transpose()
+    }
+
+    /// The other end of a descriptor. `None` when that is closed, or it is no pipe or socket.
+    pub fn far_end(&self, pid: Pid, number: i32) -> Fact<Option<Channel>> {
+        Ok(match self.descriptor(pid, number)? {
+            Some(Channel::Socket(inode)) => {
+                let socket = self.unix_sockets(pid)?.into_iter().flatten().find(|socket| socket.inode == inode);
+                peers(pid, &socket.unwrap_or_default())?.first().copied().map(Channel::Socket)
+            }
+            Some(Channel::Pipe { id, writes }) => {
+                self.pipe_is_open(pid, number, writes)?.then_some(Channel::Pipe { id, writes: !writes })
+            }
+            None => None,
+        })
+    }
+
+    /// The TCP sockets of the network that `pid` is on.
+    pub fn tcp_sockets(&self, pid: Pid) -> Fact<Arc<[TcpSocket]>> {
+        let network = self.network(pid)?;
+        self.tcp_table(if network.is_some() && network == self.network(self.host.reaper)? {
+            self.host.reaper
+        } else {
+            pid
+        })
+    }
+
+    /// Those that it has open. `None` when its descriptors are hidden.
+    pub fn tcp_sockets_of(&self, pid: Pid) -> Fact<Option<Vec<TcpSocket>>> {
+        let Some(open) = self.descriptors(pid)? else { return Ok(None) };
+        if !open.iter().any(|channel| matches!(channel, Channel::Socket(_))) {
+            return Ok(Some(Vec::new()));
+        }
+        Ok(Some(
+            self.tcp_sockets(pid)?
+                .iter()
+                .filter(|socket| open.contains(&Channel::Socket(socket.inode)))
+                .copied()
+                .collect(),
+        ))
+    }
+
+    /// The connections that `pid` has made.
+    pub fn connections(&self, pid: Pid) -> Fact<Vec<TcpSocket>> {
+        let hidden = || Unknown(format!("the descriptors of process {pid} are closed to reaper"));
+        let sockets = self.tcp_sockets_of(pid)?.ok_or_else(hidden)?;
+        let is_served = |socket: &TcpSocket| {
+            sockets.iter().any(|own| own.state == TcpState::Listening && own.local.port() == socket.local.port())
+        };
+        Ok(sockets
+            .iter()
+            .filter(|socket| socket.state == TcpState::Established && !is_served(socket))
+            .copied()
+            .collect())
+    }
+
+    /// For how long nobody has connected: that moves a socket's access time, though usually only once a day.
+    pub fn unvisited_for(&self, socket: &Entry) -> Option<Duration> {
+        // One that has never moved may lie on a layer that does not keep it.
+        let accessed = Some(socket.meta().accessed).filter(|accessed| *accessed > socket.meta().modified)?;
+        self.age(accessed).checked_sub(self.file_system(socket.root()).ok()?.access_time_lag?)
+    }
+
+    /// The first of `likely` that listens on the file. Unlike connecting, this leaves the file's access time alone.
+    pub fn listener_among(&self, file: &Meta, likely: impl IntoIterator<Item = Pid>) -> Option<Stat> {
+        let listens = |socket: &UnixSocket| {
+            matches!(socket.role, Role::Listening(_)) && socket.file == Some(file.id.inode as u32)
+        };
+        likely.into_iter().find_map(|pid| {
+            self.living(pid).ok()?.filter(|_| self.unix_sockets(pid).ok().flatten().iter().flatten().any(listens))
+        })
+    }
+}
+
+/// The open other ends of a socket of `pid`.
+pub fn peers(pid: Pid, socket: &UnixSocket) -> Fact<Vec<u64>> {
+    let why = "it is of another network namespace, or the kernel has no socket diagnostics";
+    socket
+        .peers
+        .clone()
+        .ok_or_else(|| Unknown(format!("who is connected to a socket of process {pid} cannot be told: {why}")))
+}

@@ -1,0 +1,41 @@
+//! Notes the temp folders of a run's browsers in its record. A tool that is killed leaves them, and by then nothing
+//! ties them to the run any more.
+
+use std::path::PathBuf;
+
+use super::Plan;
+use crate::machine::Entry;
+use crate::sources::tracked::disposable;
+use crate::sources::tracked::record::TrackedDir;
+use crate::sources::{Context, strays};
+
+impl Plan {
+    /// An isolated run's browsers keep everything in its own folder.
+    pub(super) fn note_browsers(&mut self) {
+        let (context, record) = (Context::live(&self.settings), &mut self.record);
+        let view = &context.view;
+        let (None, Some(run), Ok(Some(keeper))) = (&self.isolation, &mut record.run, view.stat(view.host.reaper))
+        else {
+            return;
+        };
+        let known: Vec<PathBuf> = record.dirs.iter().map(|dir| dir.path.clone()).collect();
+        let (mut folders, mut socket_folders) = strays::under(&context, &keeper, &known).unwrap_or_default();
+        let is_the_runs = |entry: &Entry| {
+            view.birth(entry)
+                .ok()
+                .and_then(|birth| birth.time)
+                .is_some_and(|born| view.age(born) <= view.since(run.since))
+                && disposable::check(view, &entry.path(), record.tmpdir.as_deref(), &self.settings.places).is_ok()
+        };
+        folders.retain(|entry| is_the_runs(entry) && !record.dirs.contains(&TrackedDir::of(view, entry)));
+        socket_folders.retain(|folder| !run.socket_folders.contains(folder));
+        if folders.is_empty() && socket_folders.is_empty() {
+            return;
+        }
+        record.dirs.extend(folders.iter().map(|entry| TrackedDir::of(view, entry)));
+        record.dirs.retain(|dir| view.meta(&dir.path) != Ok(None));
+        run.socket_folders.append(&mut socket_folders);
+        run.socket_folders.retain(|folder| view.meta(folder) != Ok(None));
+        let _ = self.save_record();
+    }
+}

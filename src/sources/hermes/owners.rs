@@ -1,0 +1,61 @@
+//! The owners that Hermes names, and what can be known of each from what it wrote.
+
+use crate::launch::{Owner, Role, Start};
+use crate::machine::{Entry, Fact, Pid, Stat, Ticks, View};
+use crate::{engines, tools};
+
+/// Hermes holds this file of a records folder while it changes owners or holders.
+pub const LOCK: &str = ".holders.lock";
+
+pub fn recorded(role: Role, pid: Pid, start: Option<Ticks>) -> Owner {
+    Owner { role, pid, start: start.map_or(Start::Unrecorded, Start::MaybeMisread) }
+}
+
+/// Of this one there is nothing but the pid. It is another process only if it started after its file was written.
+/// The wall clock can jump, so it must also have started after what it launched.
+pub fn bare(view: &View, pid: Pid, file: &Entry, launched: Option<Ticks>) -> Owner {
+    let latest = view.latest_writer(file.meta().modified).max(launched.unwrap_or(Ticks(0)));
+    Owner { role: Role::Owner, pid, start: Start::NoLaterThan(latest) }
+}
+
+/// With no process of the launch to show whose pids these are: this user's processes that have it in a container.
+pub fn in_containers(view: &View, pid: Pid, file: &Entry) -> Fact<Vec<Owner>> {
+    // A browser's sandbox makes namespaces too.
+    let could_have_written = |process: &Stat| {
+        process.start <= view.latest_writer(file.meta().modified)
+            && !engines::is_browser_name(&process.name)
+            && view.is_this_users(process.pid)
+    };
+    let inner_pids = view.inner_pids()?;
+    let bearers = inner_pids.iter().filter(|(_, inner)| *inner == pid).map(|(outer, _)| view.living(*outer));
+    let bearers: Vec<Stat> = bearers.filter_map(Result::transpose).collect::<Fact<_>>()?;
+    Ok(bearers
+        .iter()
+        .filter(|bearer| could_have_written(bearer))
+        .map(|bearer| Owner::exactly(bearer.fingerprint()))
+        .collect())
+}
+
+/// A forked worker writes its own pid over its parent's. So an owner that got its pid after the daemon did may not be
+/// the only one: the daemon's starter is among the older Pythons that were started, or work, where it does.
+pub fn overwritten(view: &View, owner: Pid, daemon: &Stat) -> Fact<Vec<Owner>> {
+    // Pids go round.
+    let steps_to = |pid: Pid| pid.raw().wrapping_sub(daemon.pid.raw()) as u32;
+    if view.last_pid().map_or(owner < daemon.pid, |last| steps_to(owner) > steps_to(last)) {
+        return Ok(Vec::new());
+    }
+    let started_in = |pid: Pid| view.environment(pid).ok()?.path("PWD");
+    let is_beside = |pid: Pid| {
+        view.cwd(pid) == view.cwd(daemon.pid)
+            || (started_in(pid).is_some() && started_in(pid) == started_in(daemon.pid))
+    };
+    let programs = view.programs()?;
+    let pythons =
+        programs.iter().filter(|(pid, program)| tools::is_python(program) && view.is_ours(*pid) && is_beside(*pid));
+    let pythons: Vec<Stat> = pythons.filter_map(|(pid, _)| view.living(*pid).transpose()).collect::<Fact<_>>()?;
+    Ok(pythons
+        .iter()
+        .filter(|python| python.start < daemon.start)
+        .map(|python| Owner::exactly(python.fingerprint()))
+        .collect())
+}

@@ -1,0 +1,286 @@
+//! What one sweep leaves for the next: unfinished and failed teardowns, and the launches given up on.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::act::{Delay, Proof};
+use crate::decide::{Condemned, Decision, History, Seen};
+use crate::launch::{Evidence, Finding, Launch, Reason};
+use crate::machine::{Fingerprint, Stat, Ticks, View, patience};
+use crate::text;
+
+/// For this long, a provider that cannot be reached spends none of a launch's failures.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// By launch id.
+    pub launches: BTreeMap<String, Teardown>,
+    pub activity: BTreeMap<String, Activity>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub owners: BTreeMap<String, Owners>,
+    /// The refusals and reports that the journal has been told of, each with the path that it is about.
+    pub announced: BTreeMap<String, Option<String>>,
+    pub totals: Totals,
+    pub last_sweep: Option<LastSweep>,
+}
+
+/// A launch whose teardown has begun, and has not been proved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Teardown {
+    pub failures: u32,
+    pub untracked: bool,
+    pub last_error: Option<String>,
+    /// Seconds since the epoch.
+    pub first_failure: Option<u64>,
+    /// The entry lasts while this file or any of `processes` does.
+    pub witness: Option<String>,
+    /// The PID namespace and boot of `processes`.
+    pub scope: Option<String>,
+    /// Noted before the first signal: once a parent is dead, nothing else ties its children to the launch.
+    pub processes: Vec<Fingerprint>,
+    pub socket_folders: Vec<String>,
+}
+
+/// The live owners that a record has been seen to name: a forked worker may write its own pid over its parent's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owners {
+    record: String,
+    scope: Option<String>,
+    processes: Vec<Fingerprint>,
+}
+
+/// A launch's use counter, and since when it has been unused if that has not moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub process: Fingerprint,
+    pub scope: Option<String>,
+    pub counter: Option<u64>,
+    pub since: Ticks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub sweeps: u64,
+    pub reaped: u64,
+    pub failed: u64,
+    pub processes: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LastSweep {
+    /// Seconds since the epoch.
+    pub at: u64,
+    pub ms: u64,
+    pub summary: Summary,
+}
+
+/// How many launches came to each end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub kept: usize,
+    pub reaped: usize,
+    pub refused: usize,
+    pub failed: usize,
+    pub untracked: usize,
+    pub planned: usize,
+    pub reported: usize,
+}
+
+impl Summary {
+    pub fn by_state(&self) -> [(&'static str, usize); 7] {
+        let Self { kept, reaped, refused, failed, untracked, planned, reported } = *self;
+        [
+            ("kept", kept),
+            ("reaped", reaped),
+            ("refused", refused),
+            ("failed", failed),
+            ("untracked", untracked),
+            ("planned", planned),
+            ("reported", reported),
+        ]
+    }
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// The PID namespace and the boot. Processes that were noted in another are other processes here.
+fn scope(view: &View) -> Option<String> {
+    view.host.scope.as_ref().ok().map(|scope| scope.label().unwrap_or_else(|| scope.boot.clone()))
+}
+
+fn here<'a>(view: &View, noted_in: &Option<String>, processes: &'a [Fingerprint]) -> &'a [Fingerprint] {
+    if noted_in.is_some() && *noted_in == scope(view) { processes } else { &[] }
+}
+
+impl Teardown {
+    /// Why it is failing or untracked, as the end of a sentence.
+    pub fn setback(&self) -> String {
+        match self.failures {
+            0 if self.untracked => "after a teardown that did not finish".to_owned(),
+            0 => "while its provider is out".to_owned(),
+            failures => format!("after {}", text::count(failures as usize, "failed teardown")),
+        }
+    }
+}
+
+impl Ledger {
+    /// `postponed` are the launches whose next attempt is not yet due.
+    pub fn history(&self, view: &View, launch: &Launch, postponed: &HashSet<String>) -> History {
+        let id = &launch.label.id;
+        let teardown = self.launches.get(id);
+        let hold = match teardown {
+            Some(teardown) if teardown.untracked => Some(Finding {
+                fix: Some(format!("reaper retry {id}")),
+                ..Reason::Untracked.because(format!("given up on {}", teardown.setback()))
+            }),
+            // `reaper retry` has cleared its failures.
+            Some(Teardown { first_failure: None, .. }) => None,
+            _ => postponed
+                .contains(id)
+                .then(|| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
+        };
+        let is_its =
+            |seen: &&Activity| launch.parts.named_processes().next() == Some(seen.process) && seen.scope == scope(view);
+        let seen = self.activity.get(id).filter(is_its);
+        History {
+            hold,
+            owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes).to_vec()),
+            seen: seen.and_then(|seen| Some(Seen { counter: seen.counter?, unused_for: view.since(seen.since) })),
+            processes: teardown
+                .map_or(Vec::new(), |teardown| here(view, &teardown.scope, &teardown.processes).to_vec()),
+            socket_folders: teardown.iter().flat_map(|teardown| &teardown.socket_folders).map(PathBuf::from).collect(),
+        }
+    }
+
+    /// Notes a teardown that is about to begin. If it is the last that may fail, the launch is untracked first.
+    pub fn begin(&mut self, view: &View, condemned: &Condemned, max_failures: u32) {
+        let launch = condemned.launch();
+        let has_failed = self.launches.contains_key(&launch.label.id);
+        if condemned.family().members.is_empty() && !has_failed && max_failures > 1 {
+            return;
+        }
+        let entry = self.entry(launch);
+        entry.untracked = entry.failures + 1 >= max_failures;
+        entry.scope = scope(view);
+        entry.processes = condemned.family().members.iter().map(Stat::fingerprint).collect();
+        entry.socket_folders =
+            condemned.socket_folders.iter().filter_map(|path| path.to_str()).map(str::to_owned).collect();
+    }
+
+    /// Notes how a teardown ended, and says whether the launch is now untracked.
+    pub fn end(&mut self, launch: &Launch, proof: &Proof) -> bool {
+        self.totals.processes += proof.freed.processes as u64;
+        self.totals.memory_bytes += proof.freed.memory;
+        self.totals.disk_bytes += proof.freed.disk;
+        if proof.proved {
+            self.totals.reaped += 1;
+            self.launches.remove(&launch.label.id);
+            return false;
+        }
+        if proof.delay == Some(Delay::Postponed) {
+            self.entry(launch).untracked = false;
+            return false;
+        }
+        self.totals.failed += 1;
+        let entry = self.entry(launch);
+        let failing_for = unix_time().saturating_sub(*entry.first_failure.get_or_insert_with(unix_time));
+        if proof.delay == Some(Delay::Outage) && failing_for < LONGEST_OUTAGE.as_secs() {
+            entry.untracked = false;
+        } else {
+            entry.failures += 1;
+        }
+        entry.last_error = Some(proof.left_behind.join("; "));
+        entry.untracked
+    }
+
+    /// Notes the owners and use counters of the launches that remain, and forgets what is gone.
+    /// A sweep may serve only some homes, so not being seen is not being gone.
+    pub fn update<'a>(&mut self, view: &Arc<View>, remaining: impl Iterator<Item = &'a Decision>) {
+        let mut ids: BTreeSet<&str> = BTreeSet::new();
+        for decision in remaining {
+            ids.insert(&decision.launch.label.id);
+            self.note(view, decision);
+        }
+        let is_alive = |process: &Fingerprint| view.find(*process) != Ok(None);
+        self.activity.retain(|_, activity| activity.scope == scope(view) && is_alive(&activity.process));
+        self.owners.retain(|id, seen| {
+            seen.processes.iter().any(is_alive) && (ids.contains(id.as_str()) || may_exist(view, &seen.record))
+        });
+        self.launches.retain(|id, teardown| {
+            ids.contains(id.as_str())
+                || here(view, &teardown.scope, &teardown.processes).iter().any(is_alive)
+                || teardown.witness.as_ref().is_some_and(|witness| may_exist(view, witness))
+        });
+    }
+
+    fn note(&mut self, view: &View, decision: &Decision) {
+        let (Launch { label, parts, .. }, facts) = (&*decision.launch, &decision.facts);
+        let reason = decision.ruling().finding.reason;
+        // A launch that is in use again starts with a clean sheet: only failures in a row count.
+        if let Some(teardown) =
+            self.launches.get_mut(&label.id).filter(|teardown| reason.shows_use() && !teardown.untracked)
+        {
+            (teardown.failures, teardown.first_failure) = (0, None);
+        }
+        if let (Ok(idle), Some(process)) = (&facts.idle, parts.named_processes().next())
+            && idle.counter.is_some()
+        {
+            let since = view.host.ticks.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
+            self.activity
+                .insert(label.id.clone(), Activity { process, scope: scope(view), counter: idle.counter, since });
+        }
+        let processes: Vec<Fingerprint> = facts.live_owners().map(Stat::fingerprint).collect();
+        if let Some(record) =
+            label.record.as_ref().filter(|_| label.evidence == Evidence::Record && !processes.is_empty())
+        {
+            self.owners.insert(
+                label.id.clone(),
+                Owners { record: record.to_string_lossy().into(), scope: scope(view), processes },
+            );
+        }
+    }
+
+    /// Notes what stands now, and returns what is new. What lies outside the places `looked` at may still stand.
+    pub fn announce(
+        &mut self,
+        view: &Arc<View>,
+        standing: impl Iterator<Item = (String, Option<PathBuf>)>,
+        looked: &[PathBuf],
+    ) -> BTreeSet<String> {
+        let standing = standing.map(|(key, path)| (key, path.map(|path| path.to_string_lossy().into_owned())));
+        let before = std::mem::replace(&mut self.announced, standing.collect());
+        let news = self.announced.keys().filter(|key| !before.contains_key(*key)).cloned().collect();
+        let is_elsewhere =
+            |path: &String| looked.iter().all(|place| !Path::new(path).starts_with(place)) && may_exist(view, path);
+        for (key, path) in before {
+            if !self.announced.contains_key(&key) && path.as_ref().is_some_and(is_elsewhere) {
+                self.announced.insert(key, path);
+            }
+        }
+        news
+    }
+
+    fn entry(&mut self, launch: &Launch) -> &mut Teardown {
+        let witness = launch.anchor().map(|path| path.to_string_lossy().into_owned());
+        self.launches.entry(launch.label.id.clone()).or_insert_with(|| Teardown { witness, ..Teardown::default() })
+    }
+}
+
+fn may_exist(view: &Arc<View>, path: &str) -> bool {
+    let (view, owned) = (Arc::clone(view), PathBuf::from(path));
+    patience::one(path.to_owned(), patience::READING, move || view.meta(&owned)) != Some(Ok(None))
+}

@@ -1,0 +1,10 @@
+//! What `reaper` stores: the ledger, and the records that `track` and `run` write.
+
+mod ledger;
+pub mod records;
+mod store;
+
+pub use ledger::{LastSweep, Ledger, Summary, Teardown, Totals, unix_time};
+pub use store::Store;
+#[cfg(fuzzing)]
+pub use store::parse;

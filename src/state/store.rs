@@ -1,0 +1,157 @@
+//! The ledger on disk: versioned, replaced by rename, and changed only under a lock.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Ledger;
+use crate::launch::{Problem, Reason};
+use crate::os::fs::{self, Lock, Rejection, Root, Trust};
+use crate::os::patience;
+use crate::text;
+
+const VERSION: u32 = 1;
+const FILE: &str = "ledger.json";
+const SET_ASIDE: &str = "ledger.json.damaged";
+const LARGEST: u64 = 16 << 20;
+
+/// The ledger, and the right to write it if that could be had. Unloadable never stops a sweep: it becomes a warning.
+pub struct Store {
+    pub ledger: Ledger,
+    pub warnings: Vec<Problem>,
+    /// Another sweep held the lock for all the time that we waited.
+    pub busy: bool,
+    path: PathBuf,
+    lock: Option<Lock>,
+    saved: Ledger,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    version: u32,
+    #[serde(flatten)]
+    ledger: &'a Ledger,
+}
+
+#[derive(Debug)]
+pub enum Unloadable {
+    Damaged(String),
+    /// It may be sound, so it is neither replaced nor moved.
+    Unusable(String),
+}
+
+impl Store {
+    /// Reads the ledger, and touches nothing.
+    pub fn peek(state_dir: &Path) -> Self {
+        Self::guarded(state_dir, |store, dir| {
+            if let Some(root) = Root::open(dir, Trust::Private)? {
+                store.load(&root, false);
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the lock that keeps sweeps apart, waiting up to `wait`, and reads the ledger.
+    pub fn lock(state_dir: &Path, wait: Duration) -> Self {
+        Self::guarded(state_dir, move |store, dir| {
+            let root = Root::make(dir)?;
+            store.lock = Lock::folder(&root, wait)?;
+            store.busy = store.lock.is_none();
+            store.load(&root, store.lock.is_some());
+            Ok(())
+        })
+    }
+
+    /// Writes the ledger if it has changed, and says whether the disk now has it.
+    pub fn save(&mut self) -> bool {
+        if self.lock.is_none() || self.ledger == self.saved {
+            return self.lock.is_some();
+        }
+        let (path, content) =
+            (self.path.clone(), serde_json::to_vec(&Versioned { version: VERSION, ledger: &self.ledger }));
+        let write = move || fs::write_atomically(&path, &content?, 0o600);
+        match patience::one(self.path.display().to_string(), patience::READING, write)
+            .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+        {
+            Ok(()) => self.saved = self.ledger.clone(),
+            Err(error) => self.warn(format!("the ledger could not be written, so failures are not counted: {error}")),
+        }
+        self.ledger == self.saved
+    }
+
+    fn guarded(dir: &Path, open: impl FnOnce(&mut Self, &Path) -> Result<(), Rejection> + Send + 'static) -> Self {
+        let (mut store, owned) = (Self::empty(dir), dir.to_owned());
+        let opened = patience::one(store.path.display().to_string(), patience::READING, move || {
+            if let Err(rejection) = open(&mut store, &owned) {
+                store.warn(format!("going on without the ledger, because of its folder: {rejection}"));
+            }
+            store
+        });
+        opened.unwrap_or_else(|| {
+            let mut store = Self::empty(dir);
+            store.warn("going on without the ledger: its file system does not answer".to_owned());
+            store
+        })
+    }
+
+    fn empty(dir: &Path) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            warnings: Vec::new(),
+            busy: false,
+            path: dir.join(FILE),
+            lock: None,
+            saved: Ledger::default(),
+        }
+    }
+
+    fn load(&mut self, root: &Root, may_repair: bool) {
+        if may_repair {
+            // Only the lock's holder writes, so any draft is a crashed sweep's.
+            let drafts = root
+                .dir()
+                .and_then(|dir| dir.names_where(|name| name.starts_with(".ledger.json.")))
+                .unwrap_or_default();
+            drafts.iter().filter_map(|name| root.entry(name).ok()?).for_each(|draft| drop(draft.unlink()));
+        }
+        let loaded = match root.record(FILE, LARGEST) {
+            Ok(found) => found.map_or(Ok(Ledger::default()), |(_, bytes)| parse(&bytes)),
+            Err(Rejection::Unreadable(error)) => Err(Unloadable::Unusable(error.to_string())),
+            Err(rejection) => Err(Unloadable::Damaged(rejection.to_string())),
+        };
+        match loaded {
+            Ok(ledger) => (self.saved, self.ledger) = (ledger.clone(), ledger),
+            Err(Unloadable::Damaged(why)) if may_repair && fs::set_aside(&self.path, SET_ASIDE).is_ok() => {
+                self.warn(format!("the ledger was damaged ({why}); it is set aside as {SET_ASIDE}"));
+            }
+            Err(Unloadable::Damaged(why)) => self.warn(format!("the ledger is damaged ({why}); going on without it")),
+            Err(Unloadable::Unusable(why)) => {
+                self.lock = None;
+                self.warn(format!("going on without the ledger: {why}"));
+            }
+        }
+    }
+
+    fn warn(&mut self, message: String) {
+        let warning =
+            Problem { path: self.path.clone(), finding: Reason::Unknown.because(message), fails_sweep: false };
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Ledger, Unloadable> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let source = text::decode(bytes).ok_or_else(|| Unloadable::Damaged("it is not text".to_owned()))?;
+    let damaged = |error: serde_json::Error| Unloadable::Damaged(error.to_string());
+    match serde_json::from_str::<Header>(&source).map_err(damaged)?.version {
+        VERSION => serde_json::from_str(&source).map_err(damaged),
+        other => Err(Unloadable::Unusable(format!("it has version {other}, and this reaper reads version {VERSION}"))),
+    }
+}

@@ -1,0 +1,279 @@
+//! The table of tools: the shapes of their folders, the names of their drivers, and the variables that they set.
+
+use std::path::Path;
+
+use crate::config::Settings;
+use crate::engines;
+use crate::os::argv::Argv;
+use crate::os::process::{Environment, Pid};
+
+/// How a tool names a temp folder, and what for.
+#[derive(Clone, Copy)]
+pub struct Shape<'a> {
+    pub tool: &'a str,
+    pub prefix: &'a str,
+    suffix: Suffix,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy)]
+enum Suffix {
+    /// `mkdtemp(3)`, or Python's.
+    Random(usize),
+    Uuid,
+    Number,
+    /// The user's word stands for the shape and for the contents.
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Profile,
+    /// Downloads and videos, made beside a profile by a script's runtime.
+    Artifacts,
+    /// The engine's own name for a socket's folder, a driver's profile, or the folder beside that.
+    EngineTemp,
+}
+
+const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose: Purpose) -> Shape<'static> {
+    Shape { tool, prefix, suffix, purpose }
+}
+
+const SHAPES: [Shape<'static>; 21] = {
+    use Purpose::*;
+    use Suffix::*;
+    [
+        shape("Playwright", "playwright_chromiumdev_profile-", Random(6), Profile),
+        shape("Playwright", "playwright-artifacts-", Random(6), Artifacts),
+        shape("Puppeteer", "puppeteer_dev_chrome_profile-", Random(6), Profile),
+        shape("Puppeteer", "puppeteer_dev_profile-", Random(6), Profile),
+        shape("ChromeDriver", "org.chromium.Chromium.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".org.chromium.Chromium.", Random(6), EngineTemp),
+        shape("ChromeDriver", "org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
+        shape("ChromeDriver", "com.google.Chrome.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".com.google.Chrome.", Random(6), EngineTemp),
+        shape("ChromeDriver", "com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
+        shape("Edge", "com.microsoft.Edge.", Random(6), EngineTemp),
+        shape("Edge", ".com.microsoft.Edge.", Random(6), EngineTemp),
+        shape("Brave", "com.brave.Browser.", Random(6), EngineTemp),
+        shape("Brave", ".com.brave.Browser.", Random(6), EngineTemp),
+        shape("agent-browser", "agent-browser-chrome-", Uuid, Profile),
+        shape("agent-browser", "agent-browser-profile-", Uuid, Profile),
+        shape("browser-use", "browser-use-user-data-dir-", Random(8), Profile),
+        shape("browser-use", "browseruse-tmp-", Random(8), Profile),
+        shape("chromedp", "chromedp-runner", Number, Profile),
+    ]
+};
+
+/// The built-in shapes, after those under `[[tools]]`.
+pub fn shapes(settings: &Settings) -> impl Iterator<Item = Shape<'_>> {
+    let own = settings.tools.iter().flat_map(|tool| tool.prefixes.iter().map(|prefix| (&tool.name, &prefix.0)));
+    own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile }).chain(SHAPES)
+}
+
+pub fn is_engine_temp(name: &str) -> bool {
+    SHAPES.iter().any(|shape| shape.purpose == Purpose::EngineTemp && shape.fits(name))
+}
+
+impl Shape<'_> {
+    pub fn fits(&self, name: &str) -> bool {
+        let Some(suffix) = name.strip_prefix(self.prefix).filter(|suffix| !suffix.is_empty()) else { return false };
+        match self.suffix {
+            Suffix::Random(length) => {
+                suffix.len() == length && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            }
+            Suffix::Uuid => suffix.split('-').map(hex_digits).eq([8, 4, 4, 4, 12]) && suffix.len() == 36,
+            // A random 32-bit number is rarely shorter, and a person's is.
+            Suffix::Number => (5..=10).contains(&suffix.len()) && suffix.bytes().all(|byte| byte.is_ascii_digit()),
+            Suffix::Any => true,
+        }
+    }
+
+    /// Whether a folder with these names in it holds what the tool puts there, or nothing.
+    pub fn explains(&self, names: &[String]) -> bool {
+        let only = |is_known: fn(&str) -> bool| names.iter().all(|name| is_known(name));
+        match (self.suffix, self.purpose) {
+            (Suffix::Any, _) => true,
+            (_, Purpose::Profile) => names.is_empty() || is_profile(names),
+            (_, Purpose::Artifacts) => only(|name| {
+                hex_digits(name.trim_start_matches("page@")) >= 8 || ["resources", "traces"].contains(&name)
+            }),
+            (_, Purpose::EngineTemp) => {
+                is_profile(names) || only(|name| [engines::SOCKET, engines::COOKIE, "internal"].contains(&name))
+            }
+        }
+    }
+
+    /// What the tool makes at the same moment as a profile of this shape.
+    pub fn beside(&self) -> Option<Purpose> {
+        match self.purpose {
+            Purpose::Profile => (self.tool == "Playwright").then_some(Purpose::Artifacts),
+            _ => Some(Purpose::EngineTemp),
+        }
+    }
+}
+
+pub fn is_profile(names: &[String]) -> bool {
+    names.iter().any(|name| engines::PROFILE_ENTRIES.contains(&name.as_str()))
+}
+
+fn hex_digits(start: &str) -> usize {
+    start.bytes().take_while(u8::is_ascii_hexdigit).count()
+}
+
+/// The tool that keeps a lasting profile at this path.
+pub fn of_lasting_profile(path: &Path) -> Option<&'static str> {
+    let starts =
+        |path: &Path, start: &str| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    (starts(path, "mcp-") && starts(path.parent()?, "ms-playwright")).then_some("Playwright MCP")
+}
+
+/// Whether a folder of this name in a temp root is some program's own, and so never a job's.
+pub fn is_a_programs_own(name: &str) -> bool {
+    const BROWSERS: [&str; 6] =
+        ["chromium", "google-chrome", "microsoft-edge", "BraveSoftware", "firefox", "snap-private-tmp"];
+    let is_hidden = name.starts_with('.') && !is_engine_temp(name) && !name.starts_with(".tmp");
+    is_hidden
+        || BROWSERS.contains(&name)
+        || ["tmux-", "ssh-", "systemd-private-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Under a user's home.
+pub const SETTINGS_FOLDERS: [&str; 7] = [".config", ".local", ".hermes", ".mozilla", ".ssh", "Library", "snap"];
+/// Under a Hermes home.
+pub const HERMES_RECORDS: &str = "cache/browser/chromium-records";
+pub const HERMES_PROFILES: &str = "cache/browser/chromium";
+pub const HARNESS_MODULE: &str = "browser_harness.daemon";
+pub const MCP_SCRIPTS: [&str; 5] = [
+    "playwright-mcp",
+    "mcp-server-playwright",
+    "mcp-server-puppeteer",
+    "chrome-devtools-mcp",
+    "@playwright/mcp/cli.js",
+];
+
+/// An MCP server is known by the script that it runs, never by an option: an agent's command line mentions MCP too.
+pub fn is_driver(name: &str, argv: &Argv) -> bool {
+    let is_server = |word| MCP_SCRIPTS.iter().any(|script| Path::new(word).ends_with(script));
+    ["chromedriver", "msedgedriver", "undetected_chro"].contains(&name)
+        || (is_script_runtime(name) && argv.words().take(2).any(is_server))
+}
+
+pub fn is_script_runtime(name: &str) -> bool {
+    ["node", "MainThread", "bun", "deno", "electron", "playwright"].iter().any(|runtime| name.starts_with(runtime))
+}
+
+pub fn is_python(name: &str) -> bool {
+    name.to_ascii_lowercase().starts_with("python")
+}
+
+pub fn is_harness_daemon(argv: &Argv) -> bool {
+    argv.words().any(|word| word == HARNESS_MODULE)
+}
+
+/// By what an agent-browser session's `.provider` file says.
+pub fn is_on_screen(provider: &[u8]) -> bool {
+    matches!(provider.trim_ascii(), b"ios" | b"safari")
+}
+
+/// A tmux pane, by its server's socket and pid, and its own id.
+#[derive(PartialEq, Eq)]
+pub struct Pane {
+    pub socket: String,
+    pub server: Pid,
+    pub id: String,
+}
+
+impl Pane {
+    /// `TMUX` is `<socket>,<server pid>,<session>`; a pane can move to another session.
+    pub fn of(environment: &Environment) -> Option<Self> {
+        let (socket, server) = environment.text("TMUX")?.rsplit_once(',')?.0.rsplit_once(',')?;
+        Some(Self {
+            socket: socket.to_owned(),
+            server: Pid::parse(server)?,
+            id: environment.text("TMUX_PANE")?.to_owned(),
+        })
+    }
+}
+
+/// Whether a process is in a pane of this tmux server, in another session than the one that started the server.
+pub fn is_in_a_later_session(environment: &Environment, server: Pid) -> bool {
+    Pane::of(environment).is_some_and(|pane| pane.server == server)
+        && environment.text("TMUX").is_some_and(|tmux| !tmux.ends_with(",0"))
+}
+
+/// Set for agent-browser's daemon, and so for its children too.
+pub const DAEMON_MARKER: &str = "AGENT_BROWSER_DAEMON";
+/// Those that say from which tmux pane a process comes, and whether its environment can be believed.
+pub const PANE_VARIABLES: [&str; 4] = ["TMUX", "TMUX_PANE", "PATH", DAEMON_MARKER];
+/// Those that say where a source has to look. A service starts without the shell's.
+pub const WHERE_TO_LOOK: [&str; 5] =
+    ["HERMES_HOME", "HERMES_GATEWAY_LOCK_DIR", "AGENT_BROWSER_SOCKET_DIR", "BH_HOME", "BH_RUNTIME_DIR"];
+
+/// Whether a verdict may rest on this variable. No other is ever kept, of any process.
+pub fn is_known_variable(name: &str) -> bool {
+    const PLACES: &str = "HOME PWD TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR REAPER_STATE_DIR \
+        REAPER_CONFIG_DIR BROWSER_HARNESS_HOME BH_TMP_DIR";
+    const MARKERS: [&str; 4] =
+        ["AGENT_BROWSER_SESSION", "AGENT_BROWSER_NAMESPACE", "BU_BROWSER_ID", "SYSTEMD_EXEC_PID"];
+    PLACES.split_whitespace().chain(MARKERS).chain(PANE_VARIABLES).chain(WHERE_TO_LOOK).any(|known| known == name)
+}
+
+/// Those that an isolated run points into its own folder, with the names there.
+pub const PRIVATE_FOLDERS: [(&str, &str); 2] = [("BREAKPAD_DUMP_LOCATION", "crash"), ("BH_RUNTIME_DIR", "bh")];
+/// Downloaded browsers under the home that no variable can point to.
+pub const DOWNLOADS_IN_HOME: &str = ".agent-browser/browsers";
+
+/// Those that let the tools find their downloaded browsers under another home.
+pub fn downloads(places: &crate::config::Places) -> [(&'static str, std::path::PathBuf); 3] {
+    let usual_cache = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+    let cache = places.variable("XDG_CACHE_HOME").unwrap_or_else(|| places.home.join(usual_cache));
+    [
+        ("PLAYWRIGHT_BROWSERS_PATH", cache.join("ms-playwright")),
+        ("PUPPETEER_CACHE_DIR", places.home.join(".cache/puppeteer")),
+        ("SE_CACHE_PATH", places.home.join(".cache/selenium")),
+    ]
+}
+
+/// The variables that give a run daemons of its own, which stop by themselves if all else fails.
+pub fn private_namespace(identity: &str) -> impl Iterator<Item = (&'static str, &str)> {
+    const IDLE_TIMEOUT: &str = "AGENT_BROWSER_IDLE_TIMEOUT_MS";
+    let timeout = std::env::var_os(IDLE_TIMEOUT).is_none().then_some((IDLE_TIMEOUT, "300000"));
+    [("AGENT_BROWSER_NAMESPACE", identity)].into_iter().chain(timeout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_exact_shape_with_the_tools_own_contents_is_known() {
+        let uuid = "03ece45f-fb82-4766-a189-6c34765d56a6";
+        for (name, contents, expected) in [
+            ("puppeteer_dev_profile-Ab12Cd", "", true),
+            ("puppeteer_dev_profile-Ab12Cd", "Default,notes", true),
+            ("puppeteer_dev_profile-Ab12Cd", "main.py", false),
+            ("puppeteer_dev_profile-Ab12C", "", false),
+            ("puppeteer_dev_profile-Ab12Cd7", "", false),
+            ("puppeteer_dev_profile-a.copy", "", false),
+            (&format!("agent-browser-profile-{uuid}"), "Default", true),
+            (&format!("agent-browser-profile-{uuid}x"), "Default", false),
+            ("agent-browser-profile-work", "Default", false),
+            ("chromedp-runner1234567", "", true),
+            ("chromedp-runner2", "", false),
+            ("playwright-artifacts-Ab12Cd", uuid, true),
+            ("playwright-artifacts-Ab12Cd", "report.pdf", false),
+            (".org.chromium.Chromium.Ab12Cd", "SingletonSocket,SingletonCookie", true),
+            (".org.chromium.Chromium.Ab12Cd", "status_icon_0.png", false),
+        ] {
+            let names: Vec<String> = contents.split_terminator(',').map(str::to_owned).collect();
+            assert_eq!(
+                SHAPES.iter().any(|shape| shape.fits(name) && shape.explains(&names)),
+                expected,
+                "{name} {contents}"
+            );
+        }
+    }
+}

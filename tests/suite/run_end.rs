@@ -1,0 +1,261 @@
+//! The end of a run takes what the run left behind, and not what somebody still wants.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::prelude::*;
+use crate::support::producers::EAGER;
+use crate::track::records;
+
+#[track_caller]
+fn assert_the_log_is_whole(w: &World, script: &str, read: &str) {
+    write(w.home.join("job"), format!("{script}\nseq 100000; echo FINISHED"));
+    let said = w.sh("cd; rm -f log fifo; reaper run --grace 30s -- bash job 2>&1");
+    assert_eq!((w.sh(&format!("{read} <~/log | tail -1")).as_str(), said.as_str()), ("FINISHED\n", ""), "{script}");
+}
+
+#[test]
+fn a_filter_in_a_process_substitution_finishes() {
+    as_each_user(|w| {
+        for (filter, read) in [("xz", "xzcat"), ("gzip", "zcat"), ("tee /dev/null", "cat")] {
+            assert_the_log_is_whole(w, &format!("exec > >({filter} >log) 2>&1"), read);
+        }
+    });
+}
+
+#[test]
+fn a_slow_chain_of_filters_finishes() {
+    as_each_user(|w| {
+        let slowly = "tail -3 | while read -r line; do sleep 0.1; echo $line; done | gzip";
+        assert_the_log_is_whole(w, &format!("exec > >({slowly} >log)"), "zcat");
+    });
+}
+
+#[test]
+fn a_filter_on_a_named_fifo_finishes() {
+    as_each_user(|w| assert_the_log_is_whole(w, "mkfifo fifo; xz <fifo >log & exec >fifo", "xzcat"));
+}
+
+#[test]
+fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
+    as_each_user(|w| {
+        assert_the_log_is_whole(w, "exec > >(xz >log); sleep 601 &", "xzcat");
+        assert_eq!(running("sleep 601"), []);
+    });
+}
+
+#[test]
+fn a_filter_that_never_ends_is_killed() {
+    as_each_user(|w| {
+        let before = everyone();
+        for filter in ["exec sleep 601", "trap \"\" TERM; cat; sleep 601"] {
+            w.sh(&format!("timeout 20 reaper run --grace 300ms -- bash -c 'exec > >({filter}); echo last'"));
+            assert_eq!(everyone(), before, "{filter}");
+        }
+    });
+}
+
+/// A run that has done `opening` and waits.
+struct Run(std::process::Child);
+
+impl Run {
+    fn start(w: &World, opening: &str) -> Self {
+        write(w.home.join("job"), format!("{opening}\necho ready; read _ || true"));
+        let mut command = w.reaper_command(&["run", "--grace", "1s", "--", "sh", "-e", "job"]);
+        command.current_dir(&w.home).stderr(fs::File::create(w.home.join("said")).unwrap());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        assert!(BufReader::new(child.stdout.take().unwrap()).lines().any(|line| line.unwrap() == "ready"));
+        Self(child)
+    }
+
+    /// What it said on stderr.
+    fn end(mut self, w: &World) -> String {
+        let status = self.0.wait().unwrap();
+        let said = fs::read_to_string(w.home.join("said")).unwrap();
+        assert!(status.success(), "{said}");
+        said
+    }
+}
+
+const TMUX: &str = "tmux new-session -d -s ci 'exec sleep 601'";
+const GPG_AGENT: &str = "mkdir -p -m 700 .gnupg; gpg-connect-agent /bye 2>/dev/null";
+
+fn pid_from(w: &World, script: &str) -> Proc {
+    Proc::of(w.sh(script).trim().parse::<i32>().unwrap())
+}
+
+/// Starts `World::server` from the run's script, in a session of its own if it `detaches`.
+fn start_server(w: &World, address: &str, detaches: bool) -> String {
+    let server = w.server(&[], address);
+    write(
+        w.home.join("server.py"),
+        server.get_envs().find(|(name, _)| *name == "SCRIPT").unwrap().1.unwrap().as_encoded_bytes(),
+    );
+    format!("{} python3 server.py | head -1 >pid", if detaches { "setsid" } else { "" })
+}
+
+#[track_caller]
+fn assert_left_running(w: &World, run: Run, server: Proc, name: &str, client: Proc) {
+    let family = server.family();
+    let said = run.end(w);
+    assert!(client.is_alive() && family.iter().all(|member| member.is_alive()), "{said}");
+    assert!(said.lines().any(|line| line.contains("left running") && line.contains(name)), "{said}");
+    w.configure(EAGER);
+    w.sweep(&[]);
+    client.kill();
+    let report = w.sweep(&[]);
+    assert!(family.iter().all(|member| member.is_alive()), "{report}");
+}
+
+#[test]
+fn a_tmux_that_serves_an_outsider_is_left_running_and_the_rest_goes() {
+    as_each_user(|w| {
+        let run = Run::start(w, &format!("{TMUX}; setsid sleep 603 &"));
+        let script = "echo $$; exec tmux new-session -d -s mine 'exec sleep 602' ';' wait-for never";
+        let client = Proc::announced_by(w.command("sh").args(["-c", script]));
+        eventually("it has its session", || everyone().iter().any(|pane| pane.command_line() == "sleep 602 "));
+        assert_left_running(w, run, pid_from(w, "tmux display -p '#{pid}'"), "tmux", client);
+        assert_eq!(running("sleep 603"), []);
+    });
+}
+
+#[test]
+fn a_gpg_agent_that_serves_an_outsider_is_left_running() {
+    as_each_user(|w| {
+        let run = Run::start(w, GPG_AGENT);
+        let socket = w.sh("gpgconf --list-dirs agent-socket");
+        let client = w.client(&[], socket.trim(), "assert client.recv(99).startswith(b'OK')");
+        assert_left_running(w, run, running("gpg-agent --homedir")[0], "gpg-agent", client);
+    });
+}
+
+#[test]
+fn any_detached_server_with_a_client_of_another_user_is_left_running() {
+    as_each_user(|w| {
+        for address in ["/tmp/service.sock", "@service"] {
+            let run = Run::start(w, &start_server(w, address, true));
+            let client = World::of("bob").client(&[], address, "");
+            assert_left_running(w, run, pid_from(w, "cat ~/pid"), "python", client);
+        }
+    });
+}
+
+#[test]
+fn a_detached_server_with_no_client_or_only_the_runs_own_ends() {
+    as_each_user(|w| {
+        let before = everyone();
+        let with_clients = "tmux wait-for never & sleep 601 | gpg-connect-agent 2>/dev/null & sleep 0.3";
+        for clients in ["", with_clients] {
+            let said = Run::start(w, &format!("{TMUX}; {GPG_AGENT}; {clients}")).end(w);
+            assert_eq!((everyone(), said.as_str()), (before.clone(), ""), "{clients}");
+        }
+    });
+}
+
+#[test]
+fn a_server_that_has_not_detached_ends_despite_its_clients() {
+    as_each_user(|w| {
+        for address in ["9001", "/tmp/service.sock", "@service"] {
+            let run = Run::start(w, &start_server(w, address, false));
+            let (server, client) = (pid_from(w, "cat ~/pid"), w.client(&[], address, ""));
+            let said = run.end(w);
+            assert!(!server.is_alive() && client.is_alive() && said.is_empty(), "{address}: {said}");
+        }
+    });
+}
+
+const LEAVE_A_TRACE: &str = "sh -c 'echo trace >$REAPER_DIR/trace; echo -n $REAPER_DIR/trace'";
+
+#[test]
+fn a_folder_that_an_inner_run_kept_stays() {
+    as_each_user(|w| {
+        w.configure(EAGER);
+        w.sh(&format!("reaper run --isolate -- reaper run --isolate -- {LEAVE_A_TRACE}"));
+        assert!(names_in("/tmp").is_empty());
+        for outer in ["reaper run --", "reaper run --isolate --", "reaper run --isolate -- reaper run --isolate --"] {
+            let trace = w.sh(&format!("{outer} reaper run --isolate --keep -- {LEAVE_A_TRACE}"));
+            assert!(exists(&trace), "{outer}");
+            let report = w.sweep(&[]);
+            assert!(exists(&trace), "{outer}: {report}");
+        }
+    });
+}
+
+#[test]
+fn a_folder_that_an_inner_run_kept_stays_when_a_sweep_ends_the_outer_one() {
+    as_each_user(|w| {
+        let script = format!("reaper run --isolate --keep -- {LEAVE_A_TRACE} >/dev/shm/where; echo $$; exec sleep 601");
+        let command = Proc::announced_by(
+            w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]).stderr(Stdio::null()),
+        );
+        let keeper = Proc::of(command.parent().unwrap());
+        keeper.signal(Signal::SIGSTOP);
+        [Proc::of(keeper.parent().unwrap()), keeper, command].iter().for_each(|process| _ = process.kill());
+        let report = w.sweep(&[]);
+        assert!(exists(fs::read_to_string("/dev/shm/where").unwrap()), "{report}");
+    });
+}
+
+#[test]
+fn a_profile_that_the_user_named_for_agent_browser_stays() {
+    as_root(|w| {
+        for tmpdir in [PathBuf::from("/tmp"), private_dir(w.home.join("project"))] {
+            let profile = tmpdir.join("agent-browser-profile-work");
+            let mut run = w.tool("reaper");
+            run.args(["run", "--", "agent-browser", "--profile"]).arg(&profile).args(["open", "about:blank"]);
+            let output = run.env("TMPDIR", tmpdir).output().unwrap();
+            assert!(output.status.success() && exists(profile.join("Default")), "{profile:?}: {}", stderr(&output));
+            assert_eq!(running("/usr/lib/chromium"), []);
+        }
+    });
+}
+
+#[test]
+fn of_the_profiles_of_a_runs_browsers_only_the_generated_one_goes() {
+    as_each_user(|w| {
+        w.standin("chromium", "");
+        let named = ["playwright_chromiumdev_profile-logged-in", "puppeteer_dev_chrome_profile-work"];
+        let script = format!(
+            "for name in {} puppeteer_dev_chrome_profile-aB3xZ9; do mkdir -p /tmp/$name/Default
+            STANDIN_HABITS= /run/bin/as/chromium --headless --remote-debugging-port=0 --user-data-dir=/tmp/$name | cat
+            done; sleep 0.5",
+            named.join(" ")
+        );
+        Run::start(w, &script).end(w);
+        assert!(names_in("/tmp") == named && running("chromium").is_empty(), "{:?}", names_in("/tmp"));
+    });
+}
+
+#[track_caller]
+fn assert_simultaneous_playwrights_leave_nothing(w: &World, each: usize, scripts: usize) {
+    let script = format!(
+        "const launch = () => require('playwright-core').chromium.launch({{executablePath: '/usr/bin/chromium'}});
+        Promise.all(Array.from({{length: {each}}}, launch)).then(() => setTimeout(() => process.kill(process.pid, 9), 500))"
+    );
+    let job = format!("{} wait", "node -e \"$0\" & ".repeat(scripts));
+    let output =
+        w.tool("reaper").args(["run", "--report", "/dev/shm/report", "sh", "-c", &job, &script]).output().unwrap();
+    let report: Value = serde_json::from_slice(&fs::read("/dev/shm/report").unwrap()).unwrap();
+    let left: Vec<String> = names_in("/tmp").into_iter().filter(|name| name != "node-compile-cache").collect();
+    assert_eq!(
+        (left, &report["proved"], stderr(&output).contains("Error")),
+        (vec![], &json!(true), false),
+        "{output:?}"
+    );
+    assert!(running("/usr/lib/chromium").is_empty() && names_in(records(w)).is_empty());
+}
+
+#[test]
+fn two_playwrights_that_start_at_once_leave_nothing() {
+    as_each_user(|w| assert_simultaneous_playwrights_leave_nothing(w, 2, 1));
+}
+
+#[test]
+fn three_playwrights_that_start_at_once_leave_nothing() {
+    as_root(|w| assert_simultaneous_playwrights_leave_nothing(w, 3, 1));
+}
+
+#[test]
+fn the_playwrights_of_two_scripts_leave_nothing() {
+    as_root(|w| assert_simultaneous_playwrights_leave_nothing(w, 1, 2));
+}
