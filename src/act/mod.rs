@@ -69,23 +69,15 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, grace: Duration, releases
     };
     let asked = check_again(condemned, view).into_iter().map(ask).collect();
     let proofs = patience::map(asked, workers(living), STALL, move |(one, stopping)| match stopping {
-        Ok(stopping) => {
-            let proof = finish(&one, stopping, &views);
-            Proof { ms: began.elapsed().as_millis() as u64, ..proof }
-        }
+        Ok(stopping) => finish(&one, stopping, &views, began),
         Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
     });
-    let stuck = || Proof {
-        left_behind: vec!["the teardown got stuck; is its file system hanging?".to_owned()],
-        ..Proof::default()
-    };
+    let why = "the teardown got stuck; is its file system hanging?";
+    let stuck = || Proof { left_behind: vec![why.to_owned()], ..Proof::default() };
     let mut proofs: Vec<Proof> = proofs.into_iter().map(|proof| proof.unwrap_or_else(stuck)).collect();
     let mut answered: Vec<&Launch> = Vec::new();
-    for (launch, proof) in launches
-        .iter()
-        .zip(&mut proofs)
-        .filter(|(launch, proof)| !launch.parts.remotes.is_empty() && proof.delay.is_none())
-    {
+    let with_sessions = launches.iter().zip(&mut proofs).filter(|(launch, _)| !launch.parts.remotes.is_empty());
+    for (launch, proof) in with_sessions.filter(|(_, proof)| proof.delay.is_none()) {
         let troubles = releases.await_all(&launch.parts.remotes, began);
         answered.extend(troubles.as_ref().map(|_| &**launch));
         add_releases(launch, troubles, proof);
@@ -106,7 +98,7 @@ fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option
     condemned.into_iter().map(check).collect()
 }
 
-fn finish(condemned: &Condemned, stopping: Stopping, views: &Views) -> Proof {
+fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Instant) -> Proof {
     let launch = condemned.launch();
     // A daemon or a driver removes its browser's profile as it stops, which leaves nothing to count later.
     let is_served = launch.label.kind == Kind::Daemon || !launch.parts.companions.is_empty();
@@ -121,7 +113,7 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views) -> Proof {
     if proof.left_behind.is_empty() && launch.parts.remotes.is_empty() {
         remove::files(launch, &mut proof);
     }
-    Proof { proved: proof.left_behind.is_empty(), ..proof }
+    Proof { proved: proof.left_behind.is_empty(), ms: began.elapsed().as_millis() as u64, ..proof }
 }
 
 /// `troubles` is `None` while a provider has yet to answer.

@@ -36,19 +36,16 @@ pub fn processes_gone(condemned: &Condemned, members: &[Stat], view: &View) -> V
         return left;
     }
     // The same socket, not the same port: somebody else may have taken the port since.
-    match net::tcp_listeners() {
-        Ok(sockets) => {
-            let open = sockets
-                .iter()
-                .filter(|socket| socket.state == TcpState::Listening && condemned.listeners.contains(&socket.inode));
-            left.extend(open.map(|socket| {
-                let holder =
-                    view.holders(Channel::Socket(socket.inode)).ok().and_then(|holders| holders.first().copied());
-                let by = holder.map_or_else(String::new, |pid| format!(", by pid {pid}"));
-                format!("its port {} is still listened on{by}", socket.local.port())
-            }));
+    let sockets = match net::tcp_listeners() {
+        Ok(sockets) => sockets,
+        Err(error) => return vec![format!("its ports could not be checked: {error}")],
+    };
+    for socket in sockets.iter().filter(|socket| socket.state == TcpState::Listening) {
+        if condemned.listeners.contains(&socket.inode) {
+            let holder = view.holders(Channel::Socket(socket.inode)).ok().and_then(|holders| holders.first().copied());
+            let by = holder.map_or_else(String::new, |pid| format!(", by pid {pid}"));
+            left.push(format!("its port {} is still listened on{by}", socket.local.port()));
         }
-        Err(error) => left.push(format!("its ports could not be checked: {error}")),
     }
     left
 }

@@ -48,11 +48,8 @@ impl Releases {
     pub(super) fn await_all(&self, remotes: &[Remote], began: Instant) -> Option<Vec<Trouble>> {
         let is_under_way =
             |queue: &mut Queue| remotes.iter().any(|remote| matches!(queue.results.get(remote), Some(None)));
-        let waited = self.queue.1.wait_timeout_while(
-            lock(&self.queue.0),
-            self.wait.saturating_sub(began.elapsed()),
-            is_under_way,
-        );
+        let time_left = self.wait.saturating_sub(began.elapsed());
+        let waited = self.queue.1.wait_timeout_while(lock(&self.queue.0), time_left, is_under_way);
         let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         (!is_under_way(&mut queue))
             .then(|| remotes.iter().filter_map(|remote| queue.results.get(remote)?.clone()?.err()).collect())

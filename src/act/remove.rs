@@ -30,12 +30,8 @@ pub fn folders(condemned: &Condemned, views: &Views, proof: &mut Proof) {
     }
     for folder in launch.parts.folders.iter().filter(|folder| folder.is_disposable()) {
         let (path, removed) = (folder.path(), folder.entry().map(Entry::remove_tree).unwrap_or_default());
-        let is_there = || {
-            folder.entry().map_or_else(
-                || !Meta::of(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound),
-                Entry::name_is_taken,
-            )
-        };
+        let is_missing = || Meta::of(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        let is_there = || folder.entry().map_or_else(|| !is_missing(), Entry::name_is_taken);
         proof.freed.disk += removed.bytes;
         proof.freed.disk_is_partial |= removed.bytes_are_partial;
         match removed.failure {

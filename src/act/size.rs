@@ -15,11 +15,8 @@ pub struct Size {
 
 impl Size {
     pub fn of_processes(members: &[process::Stat]) -> Self {
-        Self {
-            processes: members.len(),
-            memory: members.iter().filter_map(|member| process::memory(member.pid).ok()).sum(),
-            ..Self::default()
-        }
+        let memory = members.iter().filter_map(|member| process::memory(member.pid).ok()).sum();
+        Self { processes: members.len(), memory, ..Self::default() }
     }
 
     /// Of the folders that go with `launch`, looking at no more than `entries` in each.

@@ -113,16 +113,15 @@ impl Stopping {
             self.deadline = Instant::now() + self.grace;
         }
         if stop.never_signal && !self.living().is_empty() {
-            return Err(Unknown(
-                "it did not stop when asked, and is not identified well enough for a signal".to_owned(),
-            ));
+            let why = "it did not stop when asked, and is not identified well enough for a signal";
+            return Err(Unknown(why.to_owned()));
         }
         Ok(())
     }
 
     /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
     fn let_drain(&mut self, filters: &HashSet<Fingerprint>) {
-        const LAST_WORDS: Duration = Duration::from_secs(1);
+        const DRAIN_WAIT: Duration = Duration::from_secs(1);
         if filters.is_empty() {
             return;
         }
@@ -132,22 +131,17 @@ impl Stopping {
             let writers: Vec<Fingerprint> =
                 self.living().into_iter().filter(|member| !filters.contains(member)).collect();
             self.kill(&writers);
-            self.await_exits(&filters, Instant::now() + if writers.is_empty() { Duration::ZERO } else { LAST_WORDS });
+            self.await_exits(&filters, Instant::now() + if writers.is_empty() { Duration::ZERO } else { DRAIN_WAIT });
             self.deadline = Instant::now() + self.grace;
         }
     }
 
     /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.
     fn ask_from_the_top(&mut self, except: &HashSet<Fingerprint>) {
-        const GLANCE: Duration = Duration::from_millis(10);
+        const POLL: Duration = Duration::from_millis(10);
         loop {
-            let living: Vec<Stat> = self
-                .members
-                .iter()
-                .map(Stat::fingerprint)
-                .filter(|member| !except.contains(member))
-                .filter_map(|member| member.living().ok()?)
-                .collect();
+            let candidates = self.members.iter().map(Stat::fingerprint).filter(|member| !except.contains(member));
+            let living: Vec<Stat> = candidates.filter_map(|member| member.living().ok()?).collect();
             let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
             let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
@@ -155,18 +149,13 @@ impl Stopping {
             if tops.len() == living.len() || Instant::now() >= self.deadline {
                 return;
             }
-            self.await_exits(&tops, self.deadline.min(Instant::now() + GLANCE));
+            self.await_exits(&tops, self.deadline.min(Instant::now() + POLL));
         }
     }
 
     fn living_named(&self, condemned: &Condemned) -> Vec<Fingerprint> {
         let is_member = |named: &Fingerprint| self.members.iter().any(|member| member.fingerprint() == *named);
-        condemned
-            .launch()
-            .parts
-            .named_processes()
-            .filter(|named| is_member(named) && named.living() != Ok(None))
-            .collect()
+        not_dead(condemned.launch().parts.named_processes().filter(is_member))
     }
 
     /// Freezes the family until it has stopped growing, then kills it. Says whether all of it died.
@@ -202,8 +191,7 @@ impl Stopping {
     }
 
     fn await_exits(&mut self, processes: &[Fingerprint], deadline: Instant) -> bool {
-        let waiting: Vec<Fingerprint> =
-            processes.iter().copied().filter(|process| process.living() != Ok(None)).collect();
+        let waiting = not_dead(processes.iter().copied());
         let all_died = waiting.iter().all(|&process| signal::await_exit(process, deadline));
         if !waiting.is_empty() {
             self.last_seen = process::now();
@@ -211,10 +199,14 @@ impl Stopping {
         all_died
     }
 
-    /// The members that are not known to be dead.
     fn living(&self) -> Vec<Fingerprint> {
-        self.members.iter().map(Stat::fingerprint).filter(|member| member.living() != Ok(None)).collect()
+        not_dead(self.members.iter().map(Stat::fingerprint))
     }
+}
+
+/// Those that are not known to be dead.
+fn not_dead(processes: impl Iterator<Item = Fingerprint>) -> Vec<Fingerprint> {
+    processes.filter(|process| process.living() != Ok(None)).collect()
 }
 
 /// A signal that may not or cannot be sent leaves a survivor, and the proof says so.

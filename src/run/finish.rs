@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use super::{Ending, Plan};
 use crate::act::Proof;
 use crate::launch::{Cause, Launch, Lineage, Parts, Terms};
-use crate::os::fs::{self, Entry, Root, Trust};
 use crate::os::process::Pid;
-use crate::os::spawn;
+use crate::os::{fs, spawn};
 use crate::report::journal::Journal;
 use crate::report::{events, json, terminal};
 use crate::sources::{Context, tracked};
@@ -45,10 +44,8 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
     let lineage = parts.lineage.filter(|_| !spawn::CAN_ADOPT || finisher != Finisher::Keeper { has_children: false });
     let parts = Parts { lineage: lineage.map(|lineage| Lineage { adopter, ..lineage }), ..parts };
 
-    let case = sweep::finish_one(
-        &Launch { label, terms: Terms { cause, owners: Vec::new(), ..terms }, parts },
-        &plan.settings,
-    );
+    let terms = Terms { cause, owners: Vec::new(), ..terms };
+    let case = sweep::finish_one(&Launch { label, terms, parts }, &plan.settings);
     let servers = case.facts.family.iter().flat_map(|family| &family.left_running);
     let servers: Vec<String> =
         servers.map(|(server, why)| format!("left running: {} (pid {}): {why}", server.name, server.pid)).collect();
@@ -58,20 +55,15 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
         (folders_only.run, folders_only.processes) = (None, Vec::new());
         let _ = records::save(&folders_only, path);
     }
-    let proof = case
-        .proof
-        .clone()
-        .unwrap_or_else(|| Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() });
+    let not_begun = || Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() };
+    let proof = case.proof.clone().unwrap_or_else(not_begun);
     if case.proof.is_some() && (!proof.proved || proof.freed.processes > 0) {
         let journal = Journal::new(false);
         journal.log(events::of_case(&case));
         journal.flush();
     }
-    let (dir, ports) = plan
-        .isolation
-        .as_ref()
-        .map(|isolation| (isolation.folder.path().display().to_string(), isolation.ports))
-        .unzip();
+    let dir = plan.isolation.as_ref().map(|isolation| isolation.folder.path().display().to_string());
+    let ports = plan.isolation.as_ref().map(|isolation| isolation.ports);
     let report = json!({
         "schema": json::SCHEMA, "id": case.launch.label.id, "identity": plan.identity, "exit_code": code, "ended_by": ended_by,
         "dir": dir, "kept": plan.job.keep, "ports": ports, "proved": proof.proved, "proof": proof,
@@ -96,25 +88,5 @@ impl RunSummary {
             terminal::warn(format_args!("could not write the report to {}: {error}", path.display()));
         }
         self.ending.name_and_code().1
-    }
-}
-
-impl Plan {
-    fn record_entry(&self) -> Option<Entry> {
-        let path = self.record_path.as_ref()?;
-        Root::open(path.parent()?, Trust::Private).ok()??.entry(path.file_name()?).ok()?
-    }
-
-    pub(super) fn save_record(&self) -> std::io::Result<()> {
-        self.record_path.as_ref().map_or(Ok(()), |path| records::save(&self.record, path))
-    }
-
-    /// Takes up what the keeper had noted before it died.
-    pub(super) fn reread_record(&mut self) {
-        let noted = self
-            .record_path
-            .as_ref()
-            .and_then(|path| serde_json::from_slice(&fs::read_bounded(path, 1 << 16).ok()?.0).ok());
-        self.record = noted.unwrap_or_else(|| self.record.clone());
     }
 }

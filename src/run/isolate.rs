@@ -38,7 +38,8 @@ impl Isolation {
     pub fn prepare(view: &View, settings: &Settings, keep: bool) -> io::Result<Self> {
         let [(port, first), (port2, second)] = [free_port(settings)?, free_port(settings)?];
         // An outer run's folder, or a tracked one, goes with all that is in it.
-        let outer = settings.places.temp_roots().into_iter().chain(settings.places.variable("REAPER_DIR"));
+        let temp_roots = settings.places.temp_roots();
+        let outer = temp_roots.iter().cloned().chain(settings.places.variable("REAPER_DIR"));
         let outer: Vec<PathBuf> = outer.map(|folder| view.real_path(&folder)).filter(|_| keep).collect();
         let is_fit = |root: &Root| {
             let folder = root.path().join("reaper-run");
@@ -47,16 +48,11 @@ impl Isolation {
                 && root.path().ancestors().skip(1).all(|above| !outer.iter().any(|outer| outer == above))
                 && settings.protect.covering(&folder).is_none()
         };
-        let mut roots = settings
-            .places
-            .temp_roots()
-            .into_iter()
-            .filter_map(|root| Root::open(&root, Trust::Temp).ok()?)
-            .filter(is_fit);
+        let mut roots = temp_roots.iter().filter_map(|root| Root::open(root, Trust::Temp).ok()?).filter(is_fit);
         let folder = roots
             .find_map(|root| root.make_folder("reaper-").ok())
             .ok_or_else(|| io::Error::other("no folder can be made in $TMPDIR, /tmp or /var/tmp"))?;
-        if let Err(error) = furnish(&folder.path(), &settings.places) {
+        if let Err(error) = create_folders(&folder.path(), &settings.places) {
             folder.remove_tree();
             return Err(io::Error::other(format!("{}: {error}", folder.path().display())));
         }
@@ -75,11 +71,8 @@ impl Isolation {
             real.into_iter().chain(tools::downloads(places)).filter(|(name, _)| std::env::var_os(name).is_none());
         let wayland = std::env::var_os("WAYLAND_DISPLAY")
             .and_then(|display| Some(("WAYLAND_DISPLAY", places.variable("XDG_RUNTIME_DIR")?.join(display))));
-        let paths = folders()
-            .map(|(name, folder)| (name, dir.join(folder)))
-            .chain(real)
-            .chain(wayland)
-            .chain([("REAPER_DIR", dir.clone())]);
+        let own = folders().map(|(name, folder)| (name, dir.join(folder)));
+        let paths = own.chain(real).chain(wayland).chain([("REAPER_DIR", dir.clone())]);
         let ports = ["REAPER_PORT", "REAPER_PORT2"].into_iter().zip(self.ports.map(|port| port.to_string().into()));
         paths.map(|(name, path)| (name, path.into_os_string())).chain(ports).collect()
     }
@@ -87,12 +80,8 @@ impl Isolation {
     /// Fills in the four placeholders, in one pass. Any other braces stay.
     pub fn fill(&self, word: &OsStr, identity: &str) -> OsString {
         let [port, port2] = self.ports.map(|port| OsString::from(port.to_string()));
-        let values: [(&str, OsString); 4] = [
-            ("{dir}", self.folder.path().into()),
-            ("{port}", port),
-            ("{port2}", port2),
-            ("{identity}", identity.into()),
-        ];
+        let dir = self.folder.path().into_os_string();
+        let values = [("{dir}", dir), ("{port}", port), ("{port2}", port2), ("{identity}", identity.into())];
         let (mut rest, mut filled): (&[u8], Vec<u8>) = (word.as_bytes(), Vec::new());
         while !rest.is_empty() {
             let placeholder = values.iter().find(|(name, _)| rest.starts_with(name.as_bytes()));
@@ -108,14 +97,10 @@ fn folders() -> impl Iterator<Item = (&'static str, &'static str)> {
     FOLDERS.into_iter().chain(tools::PRIVATE_FOLDERS)
 }
 
-fn furnish(dir: &Path, places: &Places) -> io::Result<()> {
+fn create_folders(dir: &Path, places: &Places) -> io::Result<()> {
     folders().try_for_each(|(_, folder)| fs::make_private_dir(&dir.join(folder)))?;
-    let browsers = tools::DOWNLOADS_IN_HOME;
-    if Meta::of(&places.home.join(browsers)).is_ok() {
-        fs::make_link(&places.home.join(browsers), &dir.join("home").join(browsers))
-    } else {
-        Ok(())
-    }
+    let downloads = places.home.join(tools::DOWNLOADS_IN_HOME);
+    Meta::of(&downloads).map_or(Ok(()), |_| fs::make_link(&downloads, &dir.join("home").join(tools::DOWNLOADS_IN_HOME)))
 }
 
 fn free_port(settings: &Settings) -> io::Result<(u16, OwnedFd)> {

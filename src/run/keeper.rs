@@ -55,11 +55,9 @@ fn start(plan: &mut Plan, mut command: Command, held: &HeldSignals) -> io::Resul
         std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
     };
     spawn::leave_session();
-    plan.record.owners.push(super::own_fingerprint()?);
+    plan.record.owners.push(super::fingerprint(Pid::own())?);
     plan.record.processes.push(super::fingerprint(child)?);
-    if let Err(error) = plan.save_record() {
-        warn_of_no_record(error);
-    }
+    plan.save_record().unwrap_or_else(warn_of_no_record);
     opener.write_all(b"!")?;
     Ok(child)
 }
@@ -104,13 +102,8 @@ impl TempWatch {
     fn look(&mut self, plan: &mut Plan) {
         let began = Instant::now();
         if began >= self.next {
-            let changed = plan
-                .settings
-                .places
-                .temp_roots()
-                .first()
-                .and_then(|root| Meta::of(root).ok())
-                .map(|root| root.modified);
+            let roots = plan.settings.places.temp_roots();
+            let changed = roots.first().and_then(|root| Some(Meta::of(root).ok()?.modified));
             if std::mem::replace(&mut self.seen, changed) != changed {
                 plan.note_browsers();
             }

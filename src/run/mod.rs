@@ -4,7 +4,7 @@
 mod finish;
 mod isolate;
 mod keeper;
-mod notes;
+mod record;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -89,24 +89,19 @@ enum Notice {
 /// Returns the exit code. An error means that the command was not started.
 pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     let held = HeldSignals::hold()?;
-    let wrapper = own_fingerprint()?;
+    let wrapper = fingerprint(Pid::own())?;
     let identity = format!("r{:010x}", host::random() >> 24);
     let (near, far) = UnixStream::pair()?;
     let view = View::live();
     let mut record = Record::new(&view, vec![wrapper], &settings.places).map_err(io::Error::other)?;
     let isolation = job.isolate.then(|| Isolation::prepare(&view, &settings, job.keep)).transpose()?;
     let command = command(&job, &identity, isolation.as_ref(), &settings);
-    record
-        .dirs
-        .extend(isolation.iter().filter(|_| !job.keep).map(|isolation| TrackedDir::of(&view, &isolation.folder)));
+    let disposable = isolation.iter().filter(|_| !job.keep);
+    record.dirs.extend(disposable.map(|isolation| TrackedDir::of(&view, &isolation.folder)));
     let namespace = agent_browser::socket_folder(&process::Environment::of(&command))
         .filter(|folder| folder.parent().is_some_and(|namespace| namespace.ends_with(&identity)));
-    record.run = Some(Run {
-        mark: SMALLEST_MARK + host::random() % SMALLEST_MARK,
-        since: wrapper.start,
-        namespace,
-        socket_folders: Vec::new(),
-    });
+    let mark = SMALLEST_MARK + host::random() % SMALLEST_MARK;
+    record.run = Some(Run { mark, since: wrapper.start, namespace, socket_folders: Vec::new() });
     let record_path = records::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
     let plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };
 
@@ -133,15 +128,9 @@ fn command(job: &Job, identity: &str, isolation: Option<&Isolation>, settings: &
     let mut words = job.words.iter().map(fill);
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words).env("REAPER_IDENTITY", identity).envs(tools::private_namespace(identity));
-    if let Some(isolation) = isolation {
-        command.envs(isolation.variables(&settings.places));
-    }
+    command.envs(isolation.iter().flat_map(|isolation| isolation.variables(&settings.places)));
     command.envs(job.variables.iter().map(|(name, value)| (name, fill(value))));
     command
-}
-
-fn own_fingerprint() -> io::Result<Fingerprint> {
-    fingerprint(Pid::own())
 }
 
 fn fingerprint(pid: Pid) -> io::Result<Fingerprint> {

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::finish::{self, Finisher};
 use super::{Ending, Notice, Plan};
 use crate::os::mailbox;
-use crate::os::process::{Fingerprint, Pid};
+use crate::os::process::{Fingerprint, Pid, Stat};
 use crate::os::signal::{Signal, Verified};
 use crate::os::spawn::{self, Change, HeldSignals, Sender};
 
@@ -48,11 +48,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
         while let Some(caught) = command.and_then(|_| signals.next()) {
             interrupted |= is_ctrl_c(&caught);
             let (signal, sender) = caught;
-            let has_left_the_job = || {
-                command
-                    .and_then(|command| command.living().ok()?)
-                    .is_some_and(|command| command.group != spawn::own_group())
-            };
+            let has_left_the_job = || living(command).is_some_and(|command| command.group != spawn::own_group());
             let hangs_up = signal == Signal::SIGHUP && had_terminal && !spawn::has_terminal();
             let is_ours_alone = match sender {
                 // A session's leader is the only one that a hang-up reaches.
@@ -70,11 +66,8 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             }
         }
         // As pid 1, this also collects the zombies of the whole container.
-        for (_, change) in spawn::collect_children()
-            .0
-            .into_iter()
-            .filter(|(pid, _)| command.is_some_and(|command| command.pid == *pid))
-        {
+        let is_command = |pid: Pid| command.is_some_and(|command| command.pid == pid);
+        for (_, change) in spawn::collect_children().0.into_iter().filter(|(pid, _)| is_command(*pid)) {
             match change {
                 Change::Ended(code) => ended = Some(Ending::Exit(code)),
                 Change::Stopped(signal) => stop_with(command, signal as i32),
@@ -106,7 +99,11 @@ fn leave(code: u8, interrupted: bool) -> u8 {
 
 /// The notice may be older than the `fg` that has already continued us both.
 fn stop_with(command: Option<Fingerprint>, signal: i32) {
-    if command.and_then(|command| command.living().ok()?).is_some_and(|command| command.stopped) {
+    if living(command).is_some_and(|command| command.stopped) {
         spawn::suffer(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP));
     }
+}
+
+fn living(command: Option<Fingerprint>) -> Option<Stat> {
+    command?.living().ok()?
 }

@@ -44,16 +44,13 @@ pub fn dry_run(context: &Arc<Context>) -> Sweep {
 
 /// The verdicts by one view, be it live or read back from a capture.
 pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
-    let (survey, decisions) = decide(context, sources::begin_survey(context), ledger, &HashSet::new(), Locks::Probing);
-    let cases = decisions.into_iter().map(Case::unacted).collect();
-    Sweep {
-        dry_run: true,
-        cases,
-        survey,
-        took: context.view.taken.elapsed(),
-        totals: ledger.totals,
-        ..Sweep::default()
-    }
+    let sweep = unacted(context, sources::begin_survey(context), ledger, &HashSet::new());
+    Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
+}
+
+fn unacted(context: &Arc<Context>, begun: Survey, ledger: &Ledger, postponed: &HashSet<String>) -> Sweep {
+    let (survey, decisions) = decide(context, begun, ledger, postponed, Locks::Probing);
+    Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
 }
 
 pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Sweep {
@@ -64,18 +61,13 @@ pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Swe
     let suspects =
         Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
     if suspects.is_empty() {
-        let (survey, decisions) = decide(&first, begun, &ledger, postponed, Locks::Probing);
-        let sweep = Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() };
+        let sweep = unacted(&first, begun, &ledger, postponed);
         // Root's service leaves no state folder in the home of a user who has never had a launch.
-        let is_quiet = settings.is_worker
-            && ledger.last_sweep.is_none()
-            && sweep.cases.is_empty()
-            && sweep.survey.problems.is_empty();
-        return if is_quiet {
-            sweep
-        } else {
-            remember(sweep, Store::lock(&state_dir, WAIT_TO_WRITE), &first.view, began)
-        };
+        let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
+        if settings.is_worker && ledger.last_sweep.is_none() && found_nothing {
+            return sweep;
+        }
+        return remember(sweep, Store::lock(&state_dir, WAIT_TO_WRITE), &first.view, began);
     }
     let mut store = Store::lock(&state_dir, settings.grace + WAIT_FOR_OTHERS);
     let (_held_until_the_end, locks) =
@@ -124,12 +116,8 @@ fn decide(
     locks: Locks,
 ) -> (Survey, Vec<Decision>) {
     let (mut survey, view) = (sources::finish_survey(context, begun), &context.view);
-    let decider = Decider {
-        view,
-        settings: &context.settings,
-        history: &|launch| ledger.history(view, launch, postponed),
-        locks,
-    };
+    let history = |launch: &Launch| ledger.history(view, launch, postponed);
+    let decider = Decider { view, settings: &context.settings, history: &history, locks };
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
     (survey, decisions)
 }
@@ -140,9 +128,8 @@ fn remember(mut sweep: Sweep, mut store: Store, view: &Arc<View>, began: Instant
     let cases = sweep.cases.iter().filter_map(|case| Some((case.standing_key()?, case.launch.anchor())));
     let problems = sweep.survey.problems.iter().map(|problem| (problem.standing_key(), Some(problem.path.clone())));
     sweep.news = store.ledger.announce(view, cases.chain(problems), &sweep.survey.looked);
-    store
-        .ledger
-        .update(view, sweep.cases.iter().filter(|case| case.outcome != Outcome::Reaped).map(|case| &case.decision));
+    let remaining = sweep.cases.iter().filter(|case| case.outcome != Outcome::Reaped);
+    store.ledger.update(view, remaining.map(|case| &case.decision));
     store.ledger.totals.sweeps += 1;
     store.ledger.last_sweep =
         Some(LastSweep { at: unix_time(), ms: sweep.took.as_millis() as u64, summary: sweep.summary() });

@@ -1,16 +1,32 @@
-//! Notes the temp folders of a run's browsers in its record. A tool that is killed leaves them, and by then nothing
-//! ties them to the run any more.
+//! Keeps a run's record up to date, so that a sweep can finish the run.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Plan;
-use crate::machine::Entry;
+use crate::os::fs::{self, Entry, Root, Trust};
 use crate::sources::tracked::disposable;
 use crate::sources::tracked::record::TrackedDir;
 use crate::sources::{Context, strays};
+use crate::state::records;
 
 impl Plan {
-    /// An isolated run's browsers keep everything in its own folder.
+    pub(super) fn record_entry(&self) -> Option<Entry> {
+        let path = self.record_path.as_ref()?;
+        Root::open(path.parent()?, Trust::Private).ok()??.entry(path.file_name()?).ok()?
+    }
+
+    pub(super) fn save_record(&self) -> std::io::Result<()> {
+        self.record_path.as_ref().map_or(Ok(()), |path| records::save(&self.record, path))
+    }
+
+    /// Takes up what the keeper had noted before it died.
+    pub(super) fn reread_record(&mut self) {
+        let read = |path: &Path| serde_json::from_slice(&fs::read_bounded(path, 1 << 16).ok()?.0).ok();
+        self.record = self.record_path.as_deref().and_then(read).unwrap_or_else(|| self.record.clone());
+    }
+
+    /// Notes the temp folders of the run's browsers. A tool that is killed leaves them, and by then nothing ties them
+    /// to the run any more. An isolated run's browsers keep everything in its own folder.
     pub(super) fn note_browsers(&mut self) {
         let (context, record) = (Context::live(&self.settings), &mut self.record);
         let view = &context.view;
@@ -21,10 +37,8 @@ impl Plan {
         let known: Vec<PathBuf> = record.dirs.iter().map(|dir| dir.path.clone()).collect();
         let (mut folders, mut socket_folders) = strays::under(&context, &keeper, &known).unwrap_or_default();
         let is_the_runs = |entry: &Entry| {
-            view.birth(entry)
-                .ok()
-                .and_then(|birth| birth.time)
-                .is_some_and(|born| view.age(born) <= view.since(run.since))
+            let born = view.birth(entry).ok().and_then(|birth| birth.time);
+            born.is_some_and(|born| view.age(born) <= view.since(run.since))
                 && disposable::check(view, &entry.path(), record.tmpdir.as_deref(), &self.settings.places).is_ok()
         };
         folders.retain(|entry| is_the_runs(entry) && !record.dirs.contains(&TrackedDir::of(view, entry)));
