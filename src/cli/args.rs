@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use humantime::format_duration;
 
-use super::Stop;
+use super::Failure;
 use crate::cloud::Session;
 use crate::config::{Fragment, Policy, Settings, SourceName, Span};
+use crate::report::{json, terminal};
 
 const EXIT_CODES: &str = "\
 Exit codes: 0, the sweep did its work (refusals included); 1, a teardown failed or a named home could \
@@ -202,20 +204,21 @@ impl SweepArgs {
 }
 
 impl Common {
-    pub(super) fn settings(&self) -> Result<Arc<Settings>, Stop> {
+    pub(super) fn settings(&self) -> Result<Arc<Settings>, Failure> {
         let flags = Fragment::from_flags(self.homes()?, [self.grace, self.min_age, self.idle_after], &self.source);
-        Ok(Arc::new(if self.worker {
-            Settings::load_as_worker(flags)
-        } else {
-            Settings::load(self.config.as_deref(), flags)
-        }?))
+        let settings =
+            if self.worker { Settings::load_as_worker(flags) } else { Settings::load(self.config.as_deref(), flags) };
+        Ok(Arc::new(settings?))
     }
 
-    pub(super) fn homes(&self) -> Result<Vec<PathBuf>, Stop> {
-        let absolute = |home: &PathBuf| {
-            std::path::absolute(home).map_err(|error| Stop::usage(format!("--home {}: {error}", home.display())))
-        };
-        self.home.iter().map(absolute).collect()
+    /// Prints a command's result in the form that was asked for.
+    pub fn print(&self, as_json: impl serde::Serialize, in_words: impl FnOnce() -> String) {
+        terminal::print(if self.json { json::render(&as_json) } else { in_words() });
+    }
+
+    pub(super) fn homes(&self) -> Result<Vec<PathBuf>, Failure> {
+        let unusable = |home: &PathBuf, error| Failure::usage(format!("--home {}: {error}", home.display()));
+        self.home.iter().map(|home| std::path::absolute(home).map_err(|error| unusable(home, error))).collect()
     }
 
     /// The flags for one user's part of `--all-users`.
@@ -226,24 +229,18 @@ impl Common {
     /// These flags again, apart from `--json`, for another `reaper` that may run in another folder.
     pub fn repeat(&self) -> Vec<OsString> {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone()).into_os_string();
-        let policy = |policy: &Policy| format!("{policy:?}").to_lowercase();
         let homes = self.home.iter().map(|home| ("--home", absolute(home)));
         let config = self.config.iter().map(|file| ("--config", absolute(file)));
-        let sources =
-            self.source.iter().map(|(name, chosen)| ("--source", format!("{}={}", name.0, policy(chosen)).into()));
+        let sources = self.source.iter().map(|(name, policy)| ("--source", format!("{}={policy}", name.0).into()));
         let spans = [("--grace", self.grace), ("--min-age", self.min_age), ("--idle-after", self.idle_after)];
-        let spans = spans
-            .into_iter()
-            .filter_map(|(flag, span)| Some((flag, humantime::format_duration(span?.0).to_string().into())));
+        let spans =
+            spans.into_iter().filter_map(|(flag, span)| Some((flag, format_duration(span?.0).to_string().into())));
         homes.chain(config).chain(sources).chain(spans).flat_map(|(flag, value)| [flag.into(), value]).collect()
     }
 }
 
 fn source_policy(spelled: &str) -> Result<(SourceName, Policy), String> {
     let (name, policy) = spelled.split_once('=').ok_or("expected NAME=off, NAME=report or NAME=reap")?;
-    Ok((
-        name.parse()?,
-        Policy::from_str(policy, false)
-            .map_err(|_| format!("unknown policy `{policy}`, expected off, report or reap"))?,
-    ))
+    let unknown = |_| format!("unknown policy `{policy}`, expected off, report or reap");
+    Ok((name.parse()?, policy.parse().map_err(unknown)?))
 }

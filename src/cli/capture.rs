@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exit, Stop};
+use super::{Exit, Failure};
 use crate::config::Settings;
 use crate::machine::View;
 use crate::os::fs;
@@ -30,12 +30,8 @@ struct Capture {
 pub fn write(path: &Path, Context { settings, view }: &Context) -> io::Result<()> {
     view.forget_secrets();
     let settings = Arc::new(settings.with_variables(tools::is_known_variable));
-    let capture = Capture {
-        version: VERSION,
-        ledger: Store::peek(&settings.places.state_dir()).ledger,
-        settings,
-        view: Arc::clone(view),
-    };
+    let ledger = Store::peek(&settings.places.state_dir()).ledger;
+    let capture = Capture { version: VERSION, ledger, settings, view: Arc::clone(view) };
     fs::write_atomically(path, &serde_json::to_vec(&capture)?, 0o600)
 }
 
@@ -51,7 +47,7 @@ pub fn replay(path: &Path) -> Exit {
         Ok(serde_json::from_value(whole)?)
     };
     let Capture { settings, ledger, view, .. } =
-        read().map_err(|error| Stop::usage(format!("{}: {error}", path.display())))?;
+        read().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?;
     terminal::print(json::render(&json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger))));
     Ok(0)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::args::Common;
-use super::{Exit, FAILED, Stop};
+use super::{Exit, FAILED, Failure};
 use crate::config::{Places, Settings};
 use crate::os::fs::{self, Root, Trust};
 use crate::os::process::{self, Fingerprint, Pid};
@@ -15,19 +15,20 @@ use crate::os::{child, host, signal};
 use crate::report::{json, table, terminal};
 use crate::sources::Context;
 use crate::sweep::{self, Outcome, Pace, Sweep};
+use crate::text::printable;
 use crate::{engines, tools};
 
 const STARTUP: Duration = Duration::from_secs(20);
 
 /// A process of the demo: it does nothing until it is killed, or the demo ends.
-pub fn play() -> Exit {
-    io::stdin().read_to_end(&mut Vec::new()).map(|_| 0).map_err(Stop::failed)
+pub fn idle() -> Exit {
+    io::stdin().read_to_end(&mut Vec::new()).map(|_| 0).map_err(Failure::new)
 }
 
 pub fn run(common: &Common) -> Exit {
     let temp = common.settings()?.places.temp_roots().swap_remove(0);
     let failed =
-        |error: &dyn std::fmt::Display| Stop::failed(format!("the demo could not run in {}: {error}", temp.display()));
+        |error: &dyn std::fmt::Display| Failure::new(format!("the demo could not run in {}: {error}", temp.display()));
     let root =
         Root::open(&temp, Trust::Temp).map_err(|error| failed(&error))?.ok_or_else(|| failed(&"it does not exist"))?;
     let scratch = root.make_folder("reaper-demo-").map_err(|error| failed(&error))?;
@@ -38,11 +39,8 @@ pub fn run(common: &Common) -> Exit {
         return Err(failed(&format_args!("{}: {error}", path.display())));
     }
     let sweep = staged.map_err(|error| failed(&error))?;
-    terminal::print(if common.json {
-        json::render(&json::sweep(&sweep))
-    } else {
-        "\nThe scratch home is removed. Next, audit this machine: reaper --dry-run".to_owned()
-    });
+    let closing = "\nThe scratch home is removed. Next, audit this machine: reaper --dry-run";
+    common.print(json::sweep(&sweep), || closing.to_owned());
     Ok(if sweep.cases.iter().any(|case| case.outcome == Outcome::Reaped) { 0 } else { FAILED })
 }
 
@@ -68,13 +66,8 @@ fn stage(scratch: &Path, quiet: bool, children: &mut Vec<Child>) -> io::Result<S
         "user_data_dir": profile.to_string_lossy(), "ephemeral": true, "ns": host::scope().map_err(io::Error::other)?.label(),
     });
     fs::write_atomically(&records.join("demo.json"), record.to_string().as_bytes(), 0o600)?;
-    say(format!(
-        "In {}, an agent (pid {}) has launched {kind} {} (pid {}).",
-        crate::text::printable(&scratch.display().to_string()),
-        agent.pid,
-        engines::NAME,
-        browser.pid
-    ));
+    let (place, name) = (printable(&scratch.display().to_string()), engines::NAME);
+    say(format!("In {place}, an agent (pid {}) has launched {kind} {name} (pid {}).", agent.pid, browser.pid));
     child::end(&mut children[0]);
     say("The agent is killed with SIGKILL. Its browser lives on.".to_owned());
 

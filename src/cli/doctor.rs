@@ -8,16 +8,16 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::Common;
-use super::{Exit, FAILED, Stop};
+use super::{Exit, FAILED, Failure};
 use crate::config::{Places, Settings};
 use crate::daemon;
-use crate::launch::{Finding, Kind, Reason, Verdict};
+use crate::launch::{Finding, Kind, Launch, Reason, Verdict};
 use crate::os::fs::{Dir, Meta};
 use crate::os::{host, patience, unix};
 use crate::report::terminal::{Colour, paint};
 use crate::report::{journal, json, terminal};
 use crate::service::Service;
-use crate::sources::Context;
+use crate::sources::{Context, Survey};
 use crate::state::{Store, unix_time};
 use crate::sweep::{self, Case, Sweep};
 use crate::text::{self, printable, shell_word};
@@ -58,14 +58,13 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
             let context = Context::live(&settings);
             let sweep = terminal::with_progress("looking", || sweep::dry_run(&context));
             if let Some(path) = capture {
-                super::capture::write(path, &context)
-                    .map_err(|error| Stop::failed(format!("{}: {error}", path.display())))?;
+                super::capture::write(path, &context).map_err(|error| Failure::at(path, error))?;
             }
             let checks = [places(&sweep), launches(&sweep), daemons(&sweep)].into_iter().flatten().collect();
             (settings, checks, FAILED)
         }
         // Without its protections, nothing may be probed.
-        Err(Stop { message, code }) => {
+        Err(Failure { message, code }) => {
             let check = Check::problem("config", message, "reaper doctor   # once that is mended");
             (Arc::new(Settings::defaults(Places::from_environment()?)), vec![check], code)
         }
@@ -74,11 +73,8 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
     checks.extend([service(&settings), journal()]);
     checks.extend(ledger(&settings));
     checks.extend(host::load().map(|load| Check::ok("machine", load)));
-    terminal::print(if common.json {
-        json::render(&json!({"schema": json::SCHEMA, "checks": checks}))
-    } else {
-        checks.iter().map(in_words).collect::<Vec<String>>().join("\n")
-    });
+    let lines: Vec<String> = checks.iter().map(in_words).collect();
+    common.print(json::versioned(json!({"checks": checks})), || lines.join("\n"));
     Ok(if checks.iter().any(|check| check.status == Status::Problem) { code } else { 0 })
 }
 
@@ -93,51 +89,39 @@ fn in_words(check: &Check) -> String {
 }
 
 fn places(sweep: &Sweep) -> Vec<Check> {
-    let sound = sweep
-        .survey
-        .looked
-        .iter()
-        .filter(|place| sweep.survey.problems.iter().all(|problem| !problem.path.starts_with(place)));
-    let loose = sweep.survey.loose.iter().map(|dir| {
-        Check::advice(
-            "homes",
-            format!("others can look into {}", dir.display()),
-            format!("chmod 700 {}", shell_word(dir)),
-        )
+    let Survey { looked, loose, problems, .. } = &sweep.survey;
+    let sound = looked.iter().filter(|place| problems.iter().all(|problem| !problem.path.starts_with(place)));
+    let sound = sound.map(|place| Check::ok("homes", format!("looking in {}", place.display())));
+    let loose = loose.iter().map(|dir| {
+        let fix = format!("chmod 700 {}", shell_word(dir));
+        Check::advice("homes", format!("others can look into {}", dir.display()), fix)
     });
-    let problems = sweep.survey.problems.iter().map(|problem| {
+    let problems = problems.iter().map(|problem| {
         let Finding { message, fix, .. } = &problem.finding;
         let inspect = || format!("namei -l {}   # it must be a real folder of this user", shell_word(&problem.path));
         let fix = fix.clone().unwrap_or_else(inspect);
         Check::problem("homes", format!("{}: {message}", problem.path.display()), fix)
     });
-    sound
-        .map(|place| Check::ok("homes", format!("looking in {}", place.display())))
-        .chain(loose)
-        .chain(problems)
-        .collect()
+    sound.chain(loose).chain(problems).collect()
 }
 
 fn launches(sweep: &Sweep) -> Vec<Check> {
     let count = |verdict: Verdict| sweep.cases.iter().filter(|case| case.verdict() == verdict).count();
     let mut checks = vec![match (count(Verdict::Reap), count(Verdict::Refuse)) {
         (0, 0) => Check::ok("launches", format!("{} kept, and nothing to reap", count(Verdict::Keep))),
-        (orphans, refused) => Check::advice(
-            "launches",
-            format!("{}, {refused} refused", text::count(orphans, "orphan")),
-            "reaper --dry-run",
-        ),
+        (orphans, refused) => {
+            let message = format!("{}, {refused} refused", text::count(orphans, "orphan"));
+            Check::advice("launches", message, "reaper --dry-run")
+        }
     }];
     for case in sweep.cases.iter().filter(|case| case.finding().reason == Reason::PartialMatch) {
         let (id, why) = (&case.launch.label.id, &case.finding().message);
         checks.push(Check::advice("launches", format!("{id} is kept: {why}"), format!("reaper explain {id}")));
     }
     for case in sweep.cases.iter().filter(|case| case.finding().reason == Reason::Untracked) {
-        checks.push(Check::problem(
-            "launches",
-            format!("{} was given up on; `reaper status` says why", case.launch.label.id),
-            format!("reaper retry {}", case.launch.label.id),
-        ));
+        let id = &case.launch.label.id;
+        let message = format!("{id} was given up on; `reaper status` says why");
+        checks.push(Check::problem("launches", message, format!("reaper retry {id}")));
     }
     checks
 }
@@ -146,14 +130,9 @@ fn daemons(sweep: &Sweep) -> Vec<Check> {
     let is_live = |case: &&Case| case.launch.label.kind == Kind::Daemon && case.launch.label.pid.is_some();
     let live: Vec<&Case> = sweep.cases.iter().filter(is_live).collect();
     let questions = live.iter().map(|case| {
-        let question = case
-            .launch
-            .parts
-            .checkup
-            .clone()
-            .zip(case.launch.label.pid)
-            .filter(|_| case.finding().reason != Reason::Protected);
-        (case.launch.label.id.clone(), question)
+        let Launch { label, parts, .. } = &*case.launch;
+        let question = parts.checkup.clone().zip(label.pid).filter(|_| case.finding().reason != Reason::Protected);
+        (label.id.clone(), question)
     });
     let answers = patience::map(questions.collect(), 8, patience::READING, |question| {
         let (request, pid) = question?;
@@ -162,23 +141,14 @@ fn daemons(sweep: &Sweep) -> Vec<Check> {
         Some(answer.map_err(|error| error.to_string()).and_then(|answer| (request.read_answer)(&answer)))
     });
     let check = |(case, answer): (&&Case, Option<Option<Result<String, String>>>)| {
-        let (launch, answer) = (&case.launch, answer.flatten());
-        let pid = launch.label.pid.map_or_else(String::new, |pid| pid.to_string());
-        let said = answer
-            .iter()
-            .map(|answer| format!("; {}", answer.as_ref().unwrap_or_else(|trouble| trouble)))
-            .collect::<String>();
-        let message = format!(
-            "{} (pid {pid}, up {}): {}{said}",
-            launch.label.source,
-            text::span(case.age().unwrap_or_default()),
-            case.finding().message
-        );
+        let (source, answer) = (case.launch.label.source, answer.flatten());
+        let pid = case.launch.label.pid.map_or_else(String::new, |pid| pid.to_string());
+        let said: String = answer.iter().map(|(Ok(words) | Err(words))| format!("; {words}")).collect();
+        let up = text::span(case.age().unwrap_or_default());
+        let message = format!("{source} (pid {pid}, up {up}): {}{said}", case.finding().message);
         match (case.verdict(), answer) {
             (Verdict::Keep, None | Some(Ok(_))) => Check::ok("daemons", message),
-            (Verdict::Reap, _) => {
-                Check::advice("daemons", message, format!("reaper --source {}=reap", launch.label.source))
-            }
+            (Verdict::Reap, _) => Check::advice("daemons", message, format!("reaper --source {source}=reap")),
             _ => Check::advice("daemons", message, format!("reaper explain {pid}")),
         }
     };
@@ -201,11 +171,10 @@ fn service(settings: &Settings) -> Check {
     }
     match services.iter().find(|service| service.is_installed()) {
         Some(service) => Check::advice("service", "it is installed, but no daemon is running", service.start_command()),
-        None => Check::advice(
-            "service",
-            "no daemon is running, so orphans wait for the next `reaper`",
-            "reaper service install",
-        ),
+        None => {
+            let message = "no daemon is running, so orphans wait for the next `reaper`";
+            Check::advice("service", message, "reaper service install")
+        }
     }
 }
 

@@ -6,20 +6,20 @@ use std::path::Path;
 use serde_json::json;
 
 use super::args::Common;
-use super::{Exit, Stop};
+use super::{Exit, Failure};
 use crate::machine::View;
 use crate::os::fs::real_path;
 use crate::os::process::{self, Pid};
 use crate::os::{account, host};
-use crate::report::{explain, json, terminal};
+use crate::report::{explain, json};
 use crate::sources::Context;
 use crate::sweep::{self, Case};
-use crate::text;
+use crate::text::shell_word;
 
 pub fn run(common: &Common, what: &OsStr) -> Exit {
     let context = Context::live(&common.settings()?);
     let mut sweep = sweep::dry_run(&context);
-    let path = real_path(&std::path::absolute(what).map_err(Stop::usage)?);
+    let path = real_path(&std::path::absolute(what).map_err(Failure::usage)?);
     let pid = what.to_str().and_then(Pid::parse);
     sweep.cases.retain(|case| {
         *case.launch.label.id == *what
@@ -27,25 +27,20 @@ pub fn run(common: &Common, what: &OsStr) -> Exit {
     });
     if sweep.cases.is_empty() {
         let refused = sweep.survey.problems.iter().find(|problem| path.starts_with(real_path(&problem.path)));
-        return Err(Stop::failed(match refused {
-            Some(problem) => format!("refused {}: {}", problem.path.display(), problem.finding),
-            None => match pid.and_then(|pid| process::user(pid).ok()).filter(|user| *user != host::uid()) {
-                Some(user) => {
-                    let (pid, user) = (what.display(), account::name_of(user));
-                    format!("pid {pid} is {user}'s. Run: sudo -iu {} reaper explain {pid}", text::shell_word(&user))
-                }
-                None => format!("none of this user's launches has the pid, path or id {}", what.display()),
-            },
+        let other_user = pid.and_then(|pid| process::user(pid).ok()).filter(|user| *user != host::uid());
+        let what = what.display();
+        return Err(Failure::new(match (refused, other_user.map(account::name_of)) {
+            (Some(problem), _) => format!("refused {}: {}", problem.path.display(), problem.finding),
+            (_, Some(user)) => {
+                format!("pid {what} is {user}'s. Run: sudo -iu {} reaper explain {what}", shell_word(&user))
+            }
+            _ => format!("none of this user's launches has the pid, path or id {what}"),
         }));
     }
     sweep.measure(|_| true);
-    terminal::print(if common.json {
-        json::render(
-            &json!({"schema": json::SCHEMA, "launches": sweep.cases.iter().map(explain::as_json).collect::<Vec<_>>()}),
-        )
-    } else {
-        sweep.cases.iter().map(explain::in_words).collect::<Vec<String>>().join("\n\n")
-    });
+    let launches: Vec<_> = sweep.cases.iter().map(explain::as_json).collect();
+    let in_words = || sweep.cases.iter().map(explain::in_words).collect::<Vec<String>>().join("\n\n");
+    common.print(json::versioned(json!({"launches": launches})), in_words);
     Ok(0)
 }
 

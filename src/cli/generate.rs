@@ -7,10 +7,10 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use super::args::Cli;
-use super::{Exit, Stop};
+use super::{Exit, Failure};
 
 pub fn run(dir: &Path) -> Exit {
-    write(dir).map(|()| 0).map_err(|error| Stop::failed(format!("{}: {error}", dir.display())))
+    write(dir).map(|()| 0).map_err(|error| Failure::at(dir, error))
 }
 
 fn write(dir: &Path) -> io::Result<()> {

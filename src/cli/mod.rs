@@ -1,20 +1,19 @@
 //! The command line: parse, dispatch, exit code.
 
-mod all_users;
 mod args;
 mod capture;
-mod daemon;
 mod demo;
 mod doctor;
 mod explain;
 mod generate;
-mod retry;
-mod run;
 mod service;
+mod start;
 mod status;
 mod sweep;
 mod track;
 
+use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -28,16 +27,20 @@ const BAD_USAGE: u8 = 2;
 const ORPHANS_FOUND: u8 = 3;
 
 /// An exit code, or what to say before exiting with one.
-type Exit = Result<u8, Stop>;
+type Exit = Result<u8, Failure>;
 
-struct Stop {
+struct Failure {
     code: u8,
     message: String,
 }
 
-impl Stop {
-    fn failed(message: impl ToString) -> Self {
+impl Failure {
+    fn new(message: impl ToString) -> Self {
         Self { code: FAILED, message: message.to_string() }
+    }
+
+    fn at(path: &Path, error: impl Display) -> Self {
+        Self::new(format!("{}: {error}", path.display()))
     }
 
     fn usage(message: impl ToString) -> Self {
@@ -45,7 +48,7 @@ impl Stop {
     }
 }
 
-impl From<ConfigError> for Stop {
+impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
         Self::usage(error)
     }
@@ -53,16 +56,16 @@ impl From<ConfigError> for Stop {
 
 /// Runs `reaper` with this process's arguments.
 pub fn main() -> ExitCode {
-    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|stop| {
-        terminal::warn(stop.message);
-        stop.code
+    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|failure| {
+        terminal::warn(failure.message);
+        failure.code
     }))
 }
 
 fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
     // `reaper --dry-run daemon` must never be taken for a daemon that acts.
     if sweep != args::SweepArgs::default() && !matches!(command, None | Some(Command::Sweep(_))) {
-        return Err(Stop::usage("--dry-run, --exit-code and --all-users before a command apply only to `sweep`"));
+        return Err(Failure::usage("--dry-run, --exit-code and --all-users before a command apply only to `sweep`"));
     }
     if common.worker {
         crate::os::host::take_own_name();
@@ -72,16 +75,16 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         Some(Command::Sweep(after)) => sweep::run(&common, sweep.with(after)),
         Some(Command::Explain { what }) => explain::run(&common, &what),
         Some(Command::Status) => status::run(&common),
-        Some(Command::Retry { id, .. }) => retry::run(&common, id.as_deref()),
+        Some(Command::Retry { id, .. }) => status::retry(&common, id.as_deref()),
         Some(Command::Doctor { capture }) => doctor::run(&common, capture.as_deref()),
         Some(Command::Replay { capture }) => capture::replay(&capture),
-        Some(Command::Daemon { all_users, verbose }) => daemon::run(&common, all_users, verbose),
+        Some(Command::Daemon { all_users, verbose }) => start::daemon(&common, all_users, verbose),
         Some(Command::Service { action, system, print }) => service::run(&common, action, system, print),
-        Some(Command::Run(args)) => run::run(&common, args),
+        Some(Command::Run(args)) => start::run(&common, args),
         Some(Command::Track(args)) => track::track(&common, args),
         Some(Command::Untrack { id }) => track::untrack(&common, &id),
         Some(Command::Demo) => demo::run(&common),
         Some(Command::Generate { dir }) => generate::run(&dir),
-        Some(Command::DemoPart { .. }) => demo::play(),
+        Some(Command::DemoPart { .. }) => demo::idle(),
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::args::{Common, ServiceAction};
-use super::{Exit, Stop, all_users};
+use super::{Exit, Failure};
 use crate::config::Places;
 use crate::os::fs::{self, Meta};
 use crate::os::host;
@@ -23,16 +23,16 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
     };
     if system && !print {
         if host::uid() != 0 {
-            return Err(Stop::usage("--system needs root"));
+            return Err(Failure::usage("--system needs root"));
         }
-        all_users::check(common)?;
+        super::sweep::check_all_users(common)?;
     }
     let service = if system { Service::for_system() } else { Service::for_user(&places) };
-    let program = std::env::current_exe().map(|path| fs::real_path(&path)).map_err(Stop::failed)?;
+    let program = std::env::current_exe().map(|path| fs::real_path(&path)).map_err(Failure::new)?;
     let carried = CARRIED.into_iter().chain(WHERE_TO_LOOK).filter(|_| !system);
     let variables: Vec<_> = carried.filter_map(|name| Some((name, places.variable(name)?))).collect();
-    let invocation = Invocation::new(&program, &common.repeat(), &variables).map_err(Stop::usage)?;
-    let files = service.files(&invocation).map_err(Stop::usage)?;
+    let invocation = Invocation::new(&program, &common.repeat(), &variables).map_err(Failure::usage)?;
+    let files = service.files(&invocation).map_err(Failure::usage)?;
     match action {
         ServiceAction::Install if print => terminal::print(files[0].content.trim_end()),
         ServiceAction::Uninstall if print => {
@@ -40,12 +40,12 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
         }
         ServiceAction::Install => {
             if system && program.ancestors().any(|path| Meta::of(path).is_ok_and(|meta| meta.uid != 0)) {
-                return Err(Stop::usage(format!(
+                return Err(Failure::usage(format!(
                     "root would run {0}, which another user can replace. Run: sudo install {0} /usr/local/bin/ && sudo /usr/local/bin/reaper service install --system",
                     shell_word(&program)
                 )));
             }
-            files.iter().try_for_each(|file| tell("Wrote", file, write(file)))?;
+            files.iter().try_for_each(|file| report("Wrote", file, write(file)))?;
             manage(&service, &service.activation(), "It is running; `reaper status` shows its sweeps.")?;
         }
         ServiceAction::Uninstall => {
@@ -55,7 +55,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
                 return Ok(0);
             }
             let stopped = manage(&service, &service.deactivation(), "It is stopped. The config and the ledger stay.");
-            present.into_iter().try_for_each(|file| tell("Removed", file, fs::remove_own_file(&file.path)))?;
+            present.into_iter().try_for_each(|file| report("Removed", file, fs::remove_own_file(&file.path)))?;
             let _ = service.has_manager.then(|| service.reload.iter().try_for_each(|command| host::run(command)));
             stopped?;
         }
@@ -68,20 +68,20 @@ fn write(file: &File) -> io::Result<()> {
     fs::write_atomically(&file.path, file.content.as_bytes(), 0o644)
 }
 
-fn tell(verb: &str, file: &File, done: io::Result<()>) -> Result<(), Stop> {
-    done.map_err(|error| Stop::failed(format!("{}: {error}", file.path.display())))?;
+fn report(verb: &str, file: &File, done: io::Result<()>) -> Result<(), Failure> {
+    done.map_err(|error| Failure::at(&file.path, error))?;
     terminal::print(printable(&format!("{verb} {}", file.path.display())));
     Ok(())
 }
 
-fn manage(service: &Service, commands: &[Vec<String>], done: &str) -> Result<(), Stop> {
+fn manage(service: &Service, commands: &[Vec<String>], done: &str) -> Result<(), Failure> {
     if !service.has_manager {
         let lines: String = commands.iter().map(|command| format!("\n  {}", shell_line(command))).collect();
         terminal::print(format_args!("No service manager runs here. Where one does, run:{lines}"));
         return Ok(());
     }
     commands.iter().try_for_each(|command| {
-        host::run(command).map_err(|error| Stop::failed(format!("`{}` failed: {error}", shell_line(command))))
+        host::run(command).map_err(|error| Failure::new(format!("`{}` failed: {error}", shell_line(command))))
     })?;
     terminal::print(done);
     Ok(())

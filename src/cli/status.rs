@@ -1,11 +1,11 @@
-//! `reaper status`.
+//! `reaper status` and `reaper retry`: showing and clearing the failures in the ledger.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Exit;
 use super::args::Common;
+use super::{Exit, Failure};
 use crate::report::{json, terminal};
 use crate::state::{LastSweep, Ledger, Store, Teardown, Totals, unix_time};
 use crate::text::{self, printable};
@@ -15,15 +15,13 @@ pub fn run(common: &Common) -> Exit {
     for warning in &store.warnings {
         terminal::warn(format_args!("{}: {}", warning.path.display(), warning.finding.message));
     }
-    terminal::print(if common.json { json::render(&as_json(&store.ledger)) } else { in_words(&store.ledger) });
+    common.print(as_json(&store.ledger), || in_words(&store.ledger));
     Ok(0)
 }
 
 fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &Teardown)> {
-    ledger
-        .launches
-        .iter()
-        .filter(move |(_, entry)| entry.untracked == untracked && (untracked || entry.first_failure.is_some()))
+    let entries = ledger.launches.iter().filter(move |(_, entry)| entry.untracked == untracked);
+    entries.filter(|(_, entry)| entry.untracked || entry.first_failure.is_some())
 }
 
 fn as_json(ledger: &Ledger) -> Value {
@@ -52,9 +50,8 @@ fn in_words(ledger: &Ledger) -> String {
         }
     }
     let any_untracked = failing(ledger, true).next().is_some();
-    lines.push(
-        if any_untracked { "To try them again, run: reaper retry --all" } else { "Nothing is untracked." }.to_owned(),
-    );
+    let hint = if any_untracked { "To try them again, run: reaper retry --all" } else { "Nothing is untracked." };
+    lines.push(hint.to_owned());
     lines.join("\n")
 }
 
@@ -76,4 +73,27 @@ fn sweeps_in_words(last: &LastSweep, totals: Totals) -> Vec<String> {
             totals.failed
         ),
     ]
+}
+
+/// Without an id, every launch.
+pub fn retry(common: &Common, id: Option<&str>) -> Exit {
+    let state_dir = common.settings()?.places.state_dir();
+    let mut store = terminal::with_progress("waiting for a sweep", || Store::lock(&state_dir, Duration::from_secs(60)));
+    let mut retried: Vec<String> = Vec::new();
+    for (known, entry) in store.ledger.launches.iter_mut().filter(|(known, _)| id.is_none_or(|id| id == *known)) {
+        (entry.untracked, entry.failures, entry.first_failure) = (false, 0, None);
+        retried.push(known.clone());
+    }
+    if !store.save() {
+        let why = store.warnings.last().map_or("a sweep holds the ledger", |warning| &warning.finding.message);
+        return Err(Failure::at(&state_dir, why));
+    }
+    if let Some(id) = id.filter(|_| retried.is_empty()) {
+        return Err(Failure::usage(format!("{id} is neither failing nor untracked; `reaper status` lists what is")));
+    }
+    common.print(json::versioned(json!({"retried": retried})), || match retried.len() {
+        0 => "Nothing is untracked.".to_owned(),
+        number => format!("The next sweep tries {} again.", text::count(number, "launch")),
+    });
+    Ok(0)
 }

@@ -18,16 +18,11 @@ impl Places {
     pub fn from_environment() -> Result<Self, ConfigError> {
         let home = directories::BaseDirs::new().ok_or(ConfigError::NoHome)?.home_dir().to_owned();
         let as_path = |(name, value): (OsString, OsString)| {
-            Some((
-                name.into_string().ok()?,
-                super::values::ConfigPath::try_from(PathBuf::from(value)).ok()?.expand(&home),
-            ))
+            let path = super::values::ConfigPath::try_from(PathBuf::from(value)).ok()?;
+            Some((name.into_string().ok()?, path.expand(&home)))
         };
-        Ok(Self {
-            variables: std::env::vars_os().filter_map(as_path).collect(),
-            home,
-            system_temp: vec!["/tmp".into(), "/var/tmp".into()],
-        })
+        let variables = std::env::vars_os().filter_map(as_path).collect();
+        Ok(Self { variables, home, system_temp: vec!["/tmp".into(), "/var/tmp".into()] })
     }
 
     /// Places that all lie in `home`, with no temp root.

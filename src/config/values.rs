@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
 /// What a sweep does with a source's orphans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
     Off,

@@ -18,13 +18,12 @@ use crate::config::Settings;
 use crate::os::fs::{Lock, Root};
 use crate::os::watch::{Awaitable, Watcher};
 use crate::os::{account, host};
-use crate::report::digest::Digest;
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
-use crate::report::metrics;
+use crate::report::metrics::{self, Digest};
 use agenda::Agenda;
 use control::{Control, Instruction};
-use round::{Complaints, Memory, Round};
+use round::{Carryover, Complaints, Round};
 
 pub const LOCK: &str = "daemon.lock";
 
@@ -73,8 +72,8 @@ impl Daemon {
     }
 
     fn write_metrics(&self, digests: &BTreeMap<String, Digest>, complaints: &mut Complaints) {
-        if let Some(path) = &self.settings.metrics_file {
-            complaints.once(&self.journal, "metrics", metrics::write(path, digests).err());
+        if self.settings.metrics_file.is_some() {
+            complaints.once(&self.journal, "metrics", metrics::write(&self.settings, digests).err());
         }
     }
 
@@ -85,12 +84,12 @@ impl Daemon {
             Awaitable::new().map_err(|error| self.journal.log(Kind::Degraded.saying(round::shortage(&error)))).ok();
         let watcher = events.as_ref().map(Awaitable::watcher);
         let mut agenda = Agenda::new(Instant::now());
-        let mut memory = Memory::default();
-        let mut running: Option<oneshot::Receiver<(Memory, Round)>> = None;
+        let mut carryover = Carryover::default();
+        let mut running: Option<oneshot::Receiver<(Carryover, Round)>> = None;
         loop {
             if running.is_none() && agenda.begin_if_due(Instant::now()) {
                 control.sweep_began = Some(Instant::now());
-                running = Some(self.start_round(std::mem::take(&mut memory), watcher.cloned()));
+                running = Some(self.start_round(std::mem::take(&mut carryover), watcher.cloned()));
             }
             let due = agenda.due().filter(|_| running.is_none());
             tokio::select! {
@@ -108,7 +107,7 @@ impl Daemon {
                         agenda.at(Instant::now() + Duration::from_secs(10));
                         continue;
                     };
-                    memory = remembered;
+                    carryover = remembered;
                     agenda.swept(Instant::now(), Duration::from_millis(round.digest.ms), round.look_again);
                     agenda.hear(Instant::now(), round.missed);
                     let idle = watcher.filter(|_| !round.watches_processes && agenda.due().is_none());
@@ -128,12 +127,16 @@ impl Daemon {
     }
 
     /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.
-    fn start_round(&self, mut memory: Memory, watcher: Option<Arc<Watcher>>) -> oneshot::Receiver<(Memory, Round)> {
+    fn start_round(
+        &self,
+        mut carryover: Carryover,
+        watcher: Option<Arc<Watcher>>,
+    ) -> oneshot::Receiver<(Carryover, Round)> {
         let (sender, receiver) = oneshot::channel();
         let (settings, journal, verbose) = (Arc::clone(&self.settings), self.journal.clone(), self.verbose);
         let _ = std::thread::Builder::new().spawn(move || {
-            let round = memory.sweep(&settings, &journal, watcher.as_deref(), verbose);
-            let _ = sender.send((memory, round));
+            let round = carryover.sweep(&settings, &journal, watcher.as_deref(), verbose);
+            let _ = sender.send((carryover, round));
         });
         receiver
     }

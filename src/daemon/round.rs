@@ -10,9 +10,9 @@ use crate::config::{Policy, Settings};
 use crate::launch::Reason;
 use crate::os::process::{self, Fingerprint};
 use crate::os::watch::{News, Watcher};
-use crate::report::digest::Digest;
 use crate::report::events::{self, Kind};
 use crate::report::journal::Journal;
+use crate::report::metrics::Digest;
 use crate::sweep::{self, Case, Outcome, Pace};
 
 /// A slow provider must not hold up the next owner's orphan.
@@ -25,7 +25,7 @@ const RECHECKS: u32 = 12;
 
 /// What one round leaves for the next.
 #[derive(Default)]
-pub struct Memory {
+pub struct Carryover {
     /// For each failing launch: its failures so far, and when it may be tried again.
     retries: HashMap<String, (u32, Instant)>,
     /// For each launch that is blocked by something that sends no event: rechecks so far, and the next.
@@ -43,7 +43,7 @@ pub struct Round {
     pub watches_processes: bool,
 }
 
-impl Memory {
+impl Carryover {
     pub fn sweep(
         &mut self,
         settings: &Arc<Settings>,
@@ -58,29 +58,19 @@ impl Memory {
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
         if verbose {
-            journal.log(Kind::Swept.saying(format!(
-                "swept {} launches in {} ms",
-                sweep.cases.len(),
-                sweep.took.as_millis()
-            )));
+            let message = format!("swept {} launches in {} ms", sweep.cases.len(), sweep.took.as_millis());
+            journal.log(Kind::Swept.saying(message));
         }
         let watches = std::mem::take(&mut sweep.survey.watches);
         let acted_on: Vec<&Case> = sweep.cases.iter().filter(|case| case.policy == Policy::Reap).collect();
         let mut missed = News::default();
-        let processes: HashSet<Fingerprint> = acted_on
-            .iter()
-            .filter(|case| case.outcome == Outcome::None)
-            .flat_map(|case| keepers(case, &mut missed))
-            .collect();
+        let left_alone = acted_on.iter().filter(|case| case.outcome == Outcome::None);
+        let processes: HashSet<Fingerprint> = left_alone.flat_map(|case| blockers(case, &mut missed)).collect();
         let armed = watcher.map(|watcher| watcher.arm(&processes, watches)).unwrap_or_default();
         self.complaints.once(journal, "watches", armed.shortage.as_ref().map(shortage));
         let missed = News { exit: missed.exit || armed.missed.exit, ..armed.missed };
-        Round {
-            digest: Digest::of(&sweep),
-            missed,
-            look_again: self.plan(&acted_on),
-            watches_processes: !processes.is_empty(),
-        }
+        let look_again = self.plan(&acted_on);
+        Round { digest: Digest::of(&sweep), missed, look_again, watches_processes: !processes.is_empty() }
     }
 
     fn plan(&mut self, cases: &[&Case]) -> Option<Instant> {
@@ -92,10 +82,8 @@ impl Memory {
             match self.retries.get(id).copied() {
                 earlier if case.outcome == Outcome::Failed => {
                     let failures = earlier.map_or(0, |(failures, _)| failures);
-                    retries.insert(
-                        id.clone(),
-                        (failures + 1, now + (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY)),
-                    );
+                    let pause = (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY);
+                    retries.insert(id.clone(), (failures + 1, now + pause));
                 }
                 Some(retry) if case.outcome == Outcome::None && reason != Reason::Untracked => {
                     retries.insert(id.clone(), retry);
@@ -121,7 +109,7 @@ impl Memory {
 }
 
 /// The processes whose exit could turn this keep or refusal into a reap.
-fn keepers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
+fn blockers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
     let (launch, facts) = (&case.launch, &case.facts);
     let outsiders = facts.clients.iter().chain(&facts.users).flatten().filter_map(|outsider| outsider.process);
     let refused =

@@ -12,7 +12,7 @@ use super::round::Complaints;
 use super::worker::{POKE_RESTART, POKE_SWEEP};
 use super::worker_thread::{WorkerHandle, WorkerSetup};
 use crate::os::{account, patience};
-use crate::report::digest::Digest;
+use crate::report::metrics::Digest;
 
 pub const LOCK: &str = "all-users.lock";
 

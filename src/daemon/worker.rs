@@ -11,8 +11,8 @@ use super::{Daemon, LOCK};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
 use crate::os::watch::{Filters, Watcher};
-use crate::report::digest::Digest;
 use crate::report::json;
+use crate::report::metrics::Digest;
 
 pub const POKE_SWEEP: u8 = b's';
 pub const POKE_RESTART: u8 = b'r';

@@ -13,9 +13,9 @@ use crate::config::Settings;
 use crate::os::account::Account;
 use crate::os::watch::Filters;
 use crate::os::{child, mailbox, patience};
-use crate::report::digest::Digest;
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
+use crate::report::metrics::Digest;
 
 /// The least time between two starts of a worker, and between two of its messages.
 const PACE: Duration = Duration::from_millis(100);

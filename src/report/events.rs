@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use tracing::Level;
+
 use super::size_in_words;
 use crate::act::Size;
-use crate::launch::Verdict;
+use crate::launch::{Label, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,26 +23,22 @@ pub enum Kind {
     Swept,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Priority {
-    Error,
-    Warning,
-    Notice,
-    Info,
-}
+// tracing has no notice: the journal's layer gives INFO that priority, and DEBUG the priority info.
+const NOTICE: Level = Level::INFO;
+const INFO: Level = Level::DEBUG;
 
 impl Kind {
     /// `REAPER_EVENT`, `MESSAGE_ID` and the priority. `packaging/reaper.catalog` explains each id.
-    pub fn identity(self) -> (&'static str, &'static str, Priority) {
+    pub fn identity(self) -> (&'static str, &'static str, Level) {
         match self {
-            Self::Reaped => ("reaped", "3ed0da26d1b4402d9c90d5ede769feca", Priority::Info),
-            Self::Failed => ("failed", "a025fc06797144d5ba5ae431f5511f15", Priority::Warning),
-            Self::Untracked => ("untracked", "294b98b467eb4318b7ed9f7c5252e761", Priority::Error),
-            Self::Refused => ("refused", "c0e3960b8a5d4b6a9960591b60565fcb", Priority::Warning),
-            Self::Reported => ("reported", "e4da063f4a3b480183a3db7de433ee63", Priority::Notice),
-            Self::Lifecycle => ("lifecycle", "d914d767e5174940940b79b45eb0ad46", Priority::Info),
-            Self::Degraded => ("degraded", "b2f32c680f47477eac191d15a9909acf", Priority::Warning),
-            Self::Swept => ("swept", "d93bb463f0d242ca889ec60031aaa56c", Priority::Info),
+            Self::Reaped => ("reaped", "3ed0da26d1b4402d9c90d5ede769feca", INFO),
+            Self::Failed => ("failed", "a025fc06797144d5ba5ae431f5511f15", Level::WARN),
+            Self::Untracked => ("untracked", "294b98b467eb4318b7ed9f7c5252e761", Level::ERROR),
+            Self::Refused => ("refused", "c0e3960b8a5d4b6a9960591b60565fcb", Level::WARN),
+            Self::Reported => ("reported", "e4da063f4a3b480183a3db7de433ee63", NOTICE),
+            Self::Lifecycle => ("lifecycle", "d914d767e5174940940b79b45eb0ad46", INFO),
+            Self::Degraded => ("degraded", "b2f32c680f47477eac191d15a9909acf", Level::WARN),
+            Self::Swept => ("swept", "d93bb463f0d242ca889ec60031aaa56c", INFO),
         }
     }
 
@@ -72,45 +70,36 @@ pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
     let cases = sweep.cases.iter().filter(|case| case.proof.is_some() || case.standing_key().is_some_and(is_news));
     let problems = sweep.survey.problems.iter().filter(|problem| is_news(problem.standing_key())).map(|problem| {
         let path = problem.path.display().to_string();
-        let message = format!("refused {path}: {}", problem.finding);
-        Event {
-            subject: Subject { reason: Some(problem.finding.reason.name()), path: Some(path), ..Subject::default() },
-            ..Kind::Refused.saying(message)
-        }
+        let event = Kind::Refused.saying(format!("refused {path}: {}", problem.finding));
+        let subject = Subject { reason: Some(problem.finding.reason.name()), path: Some(path), ..Subject::default() };
+        Event { subject, ..event }
     });
     cases.map(of_case).chain(problems).collect()
 }
 
 pub fn of_case(case: &Case) -> Event {
     let (launch, finding) = (&case.launch, case.finding());
-    let what = format!(
-        "the {} {}{}",
-        launch.label.kind.noun(),
-        launch.label.id,
-        launch.label.pid.map_or_else(String::new, |pid| format!(" (pid {pid})"))
-    );
+    let Label { id, source, kind, home, pid, record, .. } = &launch.label;
+    let what = format!("the {} {id}{}", kind.noun(), pid.map_or_else(String::new, |pid| format!(" (pid {pid})")));
     let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
+    let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
     let event = match case.outcome {
-        Outcome::Reaped => {
-            let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
-            Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}"))
-        }
+        Outcome::Reaped => Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}")),
         Outcome::Failed => Kind::Failed.saying(format!("could not reap {what}: {left}")),
-        Outcome::Untracked => Kind::Untracked
-            .saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {}", launch.label.id)),
-        _ if case.verdict() == Verdict::Reap => Kind::Reported.saying(format!(
-            "found {what}: {}. To reap it, run: reaper --source {}=reap",
-            finding.message, launch.label.source
-        )),
+        Outcome::Untracked => {
+            Kind::Untracked.saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {id}"))
+        }
+        _ if case.verdict() == Verdict::Reap => Kind::Reported
+            .saying(format!("found {what}: {}. To reap it, run: reaper --source {source}=reap", finding.message)),
         _ => Kind::Refused.saying(format!("refused {what}: {finding}. {}", finding.reason.remedy())),
     };
     let subject = Subject {
-        id: Some(launch.label.id.clone()),
+        id: Some(id.clone()),
         reason: Some(finding.reason.name()),
-        source: Some(launch.label.source),
-        home: launch.label.home.as_ref().map(|home| home.display().to_string()),
-        pid: launch.label.pid.map(|pid| pid.raw()),
-        path: launch.dir().or(launch.label.record.clone()).map(|path| path.display().to_string()),
+        source: Some(source),
+        home: home.as_ref().map(|home| home.display().to_string()),
+        pid: pid.map(|pid| pid.raw()),
+        path: launch.dir().or(record.clone()).map(|path| path.display().to_string()),
         reclaimed: case.proof.as_ref().map(|proof| proof.freed),
     };
     Event { subject, ..event }

@@ -1,39 +1,29 @@
 //! Every check made on one launch, and what would change its verdict.
 
-use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::json::{self, LaunchJson};
-use super::size_in_words;
+use super::{json, size_in_words};
 use crate::launch::Verdict;
 use crate::sweep::{Case, Outcome};
 use crate::text::printable;
 
-#[derive(Serialize)]
-pub struct Explanation<'a> {
-    #[serde(flatten)]
-    launch: LaunchJson<'a>,
-    checks: &'a [String],
-    remedy: String,
-}
-
-pub fn as_json(case: &Case) -> Explanation<'_> {
-    Explanation { launch: json::launch(case), checks: &case.ruling().passed, remedy: remedy(case) }
+pub fn as_json(case: &Case) -> Value {
+    let mut launch = json!(json::launch(case));
+    launch["checks"] = json!(case.ruling().passed);
+    launch["remedy"] = json!(remedy(case));
+    launch
 }
 
 pub fn in_words(case: &Case) -> String {
     let (launch, ruling) = (&case.launch, case.ruling());
     let mut lines =
         vec![format!("{}: a {} from the source {}", launch.label.id, launch.label.kind.noun(), launch.label.source)];
-    let folders = launch.parts.folders.iter().map(|folder| {
-        format!(
-            "  folder   {} ({})",
-            folder.path().display(),
-            if folder.is_disposable() { "goes with it" } else { "is never deleted" }
-        )
-    });
     lines.extend(launch.label.home.iter().map(|home| format!("  home     {}", home.display())));
     lines.extend(launch.label.record.iter().map(|record| format!("  record   {}", record.display())));
-    lines.extend(folders);
+    for folder in &launch.parts.folders {
+        let fate = if folder.is_disposable() { "goes with it" } else { "is never deleted" };
+        lines.push(format!("  folder   {} ({fate})", folder.path().display()));
+    }
     lines.extend(launch.parts.remotes.iter().map(|remote| format!("  session  {}", remote.session)));
     lines.extend(launch.label.pid.map(|pid| format!("  pid      {pid}")));
     lines.extend(case.size.and_then(size_in_words).map(|size| format!("  size     {size}")));
@@ -46,11 +36,9 @@ pub fn in_words(case: &Case) -> String {
 }
 
 fn remedy(case: &Case) -> String {
-    let remedy = case.finding().reason.remedy();
+    let (source, remedy) = (case.launch.label.source, case.finding().reason.remedy());
     match case.outcome {
-        Outcome::Reported => {
-            format!("Its source only reports; `--source {}=reap` acts. {remedy}", case.launch.label.source)
-        }
+        Outcome::Reported => format!("Its source only reports; `--source {source}=reap` acts. {remedy}"),
         _ => remedy.to_owned(),
     }
 }

@@ -9,7 +9,7 @@ use tracing::{Dispatch, Level};
 use tracing_journald::PriorityMappings;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::events::{Event, Kind, Priority, Subject};
+use super::events::{Event, Kind, Subject};
 use super::terminal;
 use crate::os::patience;
 use crate::text::printable;
@@ -101,7 +101,7 @@ fn connect() -> Option<Dispatch> {
 }
 
 fn emit(event: &Event) {
-    let (name, message_id, priority) = event.kind.identity();
+    let (name, message_id, level) = event.kind.identity();
     let Subject { id, reason, source, home, pid, path, reclaimed } = &event.subject;
     let (home, path) = (home.as_deref().map(printable), path.as_deref().map(printable));
     macro_rules! entry {
@@ -124,11 +124,11 @@ fn emit(event: &Event) {
             )
         };
     }
-    // tracing has no notice: the crate's mapping gives INFO that priority, and DEBUG the priority info.
-    match priority {
-        Priority::Error => entry!(Level::ERROR),
-        Priority::Warning => entry!(Level::WARN),
-        Priority::Notice => entry!(Level::INFO),
-        Priority::Info => entry!(Level::DEBUG),
+    // The macro takes only a constant.
+    match level {
+        Level::ERROR => entry!(Level::ERROR),
+        Level::WARN => entry!(Level::WARN),
+        Level::INFO => entry!(Level::INFO),
+        _ => entry!(Level::DEBUG),
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::act::Proof;
 use crate::launch::Reason;
@@ -81,13 +82,19 @@ pub fn launch(case: &Case) -> LaunchJson<'_> {
         verdict: case.verdict().name(),
         reason: case.finding().reason,
         message: case.finding().to_string(),
-        outcome: case.outcome.name(),
+        outcome: case.outcome.into(),
         proof: case.proof.as_ref(),
         age_seconds: case.age().map(|age| age.as_secs()),
         processes: case.size.map(|size| size.processes),
         memory_bytes: case.size.map(|size| size.memory),
         disk_bytes: case.size.map(|size| size.disk),
     }
+}
+
+/// The object `fields`, with the schema's version among them.
+pub fn versioned(mut fields: Value) -> Value {
+    fields["schema"] = SCHEMA.into();
+    fields
 }
 
 pub fn render(value: &impl Serialize) -> String {

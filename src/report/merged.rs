@@ -6,7 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::digest::Digest;
+use super::metrics::Digest;
 use crate::os::account::Account;
 use crate::text::printable;
 
@@ -34,12 +34,8 @@ impl Merged {
         let answer = answer.unwrap_or_else(|error| {
             let message = format!("this user's sweep did not finish: {error}");
             let problem = json!({"path": account.home.to_string_lossy(), "reason": "unknown", "message": message});
-            Answer {
-                json: json!({"problems": [problem]}),
-                table: message,
-                digest: Digest { problems: 1, ..Digest::default() },
-                code: 1,
-            }
+            let digest = Digest { problems: 1, ..Digest::default() };
+            Answer { json: json!({"problems": [problem]}), table: message, digest, code: 1 }
         });
         let before = self.launches.len() + self.problems.len();
         for (key, list) in [("launches", &mut self.launches), ("problems", &mut self.problems)] {

@@ -1,13 +1,36 @@
-//! The Prometheus textfile. Its labels are users, sources and states, so their number is bounded.
+//! A sweep's numbers, and the Prometheus textfile. Its labels are users, sources and states, so their number is bounded.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io;
-use std::path::Path;
 
-use super::digest::Digest;
-use crate::config::SourceName;
-use crate::os::{fs, patience};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Settings, SourceName};
+use crate::state::{Summary, Totals, unix_time, write_in_time};
+use crate::sweep::{Sweep, summarize};
+
+/// A sweep boiled down to a few numbers: what the metrics show, and what a user's worker tells root.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Digest {
+    pub at: u64,
+    pub ms: u64,
+    /// In the order of [`SourceName::DEFAULTS`]; names sent by a worker would be labels of its choosing.
+    pub by_source: [Summary; SourceName::DEFAULTS.len()],
+    pub problems: usize,
+    pub totals: Totals,
+}
+
+impl Digest {
+    pub fn of(sweep: &Sweep) -> Self {
+        let mut by_source = [Summary::default(); SourceName::DEFAULTS.len()];
+        for (summary, (name, _)) in by_source.iter_mut().zip(SourceName::DEFAULTS) {
+            *summary = summarize(sweep.cases.iter().filter(|case| case.launch.label.source == name.0));
+        }
+        let ms = sweep.took.as_millis() as u64;
+        Self { at: unix_time(), ms, by_source, problems: sweep.survey.problems.len(), totals: sweep.totals }
+    }
+}
 
 type Reading = fn(&Digest) -> f64;
 
@@ -25,12 +48,10 @@ const PER_USER: [(&str, &str, Reading); 9] = [
     ("reclaimed_disk_bytes_total", "Disk space freed, at least.", |digest| digest.totals.disk_bytes as f64),
 ];
 
-/// `digests` are by user name.
-pub fn write(path: &Path, digests: &BTreeMap<String, Digest>) -> io::Result<()> {
-    let (owned, content) = (path.to_owned(), render(digests));
-    let write = move || fs::write_atomically(&owned, content.as_bytes(), 0o644);
-    let written = patience::one(path.display().to_string(), patience::READING, write)
-        .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+/// Does nothing unless the settings name a file. `digests` are by user name.
+pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> io::Result<()> {
+    let Some(path) = &settings.metrics_file else { return Ok(()) };
+    let written = write_in_time(path, render(digests).into(), 0o644);
     written.map_err(|error| io::Error::other(format!("could not write the metrics to {}: {error}", path.display())))
 }
 
@@ -46,14 +67,11 @@ fn render(digests: &BTreeMap<String, Digest>) -> String {
     }
     text.push_str("# HELP reaper_launches Launches that the last sweep saw, by what became of them.\n# TYPE reaper_launches gauge\n");
     for (user, digest) in digests {
-        for ((source, _), summary) in SourceName::DEFAULTS.iter().zip(&digest.by_source) {
+        let user = label(user);
+        for ((SourceName(source), _), summary) in SourceName::DEFAULTS.iter().zip(&digest.by_source) {
             for (state, count) in summary.by_state().into_iter().filter(|(state, _)| *state != "planned") {
-                let _ = writeln!(
-                    text,
-                    "reaper_launches{{user=\"{}\",source=\"{}\",state=\"{state}\"}} {count}",
-                    label(user),
-                    source.0
-                );
+                let labels = format!("user=\"{user}\",source=\"{source}\",state=\"{state}\"");
+                let _ = writeln!(text, "reaper_launches{{{labels}}} {count}");
             }
         }
     }

@@ -1,6 +1,5 @@
 //! Tells people and programs what a sweep found.
 
-pub mod digest;
 pub mod events;
 pub mod explain;
 pub mod journal;

@@ -36,12 +36,8 @@ pub fn render(sweep: &Sweep, command: &str, user_home: &Path) -> String {
         let places = if places.is_empty() { "nothing; every source is off".to_owned() } else { places.join(", ") };
         lines.extend(wrap(&format!("Looked in: {places}"), WIDTH));
     }
-    let reporting: BTreeSet<&str> = sweep
-        .cases
-        .iter()
-        .filter(|case| case.outcome == Outcome::Reported)
-        .map(|case| case.launch.label.source)
-        .collect();
+    let reported = sweep.cases.iter().filter(|case| case.outcome == Outcome::Reported);
+    let reporting: BTreeSet<&str> = reported.map(|case| case.launch.label.source).collect();
     if !reporting.is_empty() {
         let flags: String = reporting.iter().map(|source| format!(" --source {source}=reap")).collect();
         lines.push(format!("To reap what was only reported, run: {}{flags}", printable(command)));
@@ -96,7 +92,7 @@ fn cells(case: &Case) -> [String; 6] {
     let verdict = match case.outcome {
         Outcome::None | Outcome::Planned => case.verdict().name(),
         Outcome::Reported => "report",
-        done => done.name(),
+        done => done.into(),
     };
     let home = case.launch.label.home.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
     let profile = printable(home.as_deref().unwrap_or(case.launch.label.source));

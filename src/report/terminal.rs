@@ -25,11 +25,9 @@ pub fn paint(words: &str, colour: Colour) -> String {
 /// Prints `output` and a newline. A closed pipe only means that the reader has seen enough.
 pub fn print(output: impl Display) {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    match writeln!(stdout, "{output}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            warn(format_args!("could not write the output: {error}"))
-        }
-        _ => {}
+    let written = writeln!(stdout, "{output}").and_then(|()| stdout.flush());
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        warn(format_args!("could not write the output: {error}"));
     }
 }
 

@@ -230,7 +230,7 @@ impl Ledger {
     fn note(&mut self, view: &View, decision: &Decision) {
         let (Launch { label, parts, .. }, facts) = (&*decision.launch, &decision.facts);
         let reason = decision.ruling().finding.reason;
-        // A launch that is in use again starts with a clean sheet: only failures in a row count.
+        // A launch that is in use again has its failures cleared: only failures in a row count.
         if let Some(teardown) =
             self.launches.get_mut(&label.id).filter(|teardown| reason.shows_use() && !teardown.untracked)
         {
@@ -247,10 +247,8 @@ impl Ledger {
         if let Some(record) =
             label.record.as_ref().filter(|_| label.evidence == Evidence::Record && !processes.is_empty())
         {
-            self.owners.insert(
-                label.id.clone(),
-                Owners { record: record.to_string_lossy().into(), scope: scope(view), processes },
-            );
+            let owners = Owners { record: record.to_string_lossy().into(), scope: scope(view), processes };
+            self.owners.insert(label.id.clone(), owners);
         }
     }
 

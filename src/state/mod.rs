@@ -5,6 +5,6 @@ pub mod records;
 mod store;
 
 pub use ledger::{LastSweep, Ledger, Summary, Teardown, Totals, unix_time};
-pub use store::Store;
 #[cfg(fuzzing)]
 pub use store::parse;
+pub use store::{Store, write_in_time};

@@ -18,6 +18,7 @@ const SET_ASIDE: &str = "ledger.json.damaged";
 const LARGEST: u64 = 16 << 20;
 
 /// The ledger, and the right to write it if that could be had. Unloadable never stops a sweep: it becomes a warning.
+#[derive(Default)]
 pub struct Store {
     pub ledger: Ledger,
     pub warnings: Vec<Problem>,
@@ -69,12 +70,8 @@ impl Store {
         if self.lock.is_none() || self.ledger == self.saved {
             return self.lock.is_some();
         }
-        let (path, content) =
-            (self.path.clone(), serde_json::to_vec(&Versioned { version: VERSION, ledger: &self.ledger }));
-        let write = move || fs::write_atomically(&path, &content?, 0o600);
-        match patience::one(self.path.display().to_string(), patience::READING, write)
-            .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
-        {
+        let content = serde_json::to_vec(&Versioned { version: VERSION, ledger: &self.ledger });
+        match content.map_err(io::Error::from).and_then(|content| write_in_time(&self.path, content, 0o600)) {
             Ok(()) => self.saved = self.ledger.clone(),
             Err(error) => self.warn(format!("the ledger could not be written, so failures are not counted: {error}")),
         }
@@ -97,24 +94,14 @@ impl Store {
     }
 
     fn empty(dir: &Path) -> Self {
-        Self {
-            ledger: Ledger::default(),
-            warnings: Vec::new(),
-            busy: false,
-            path: dir.join(FILE),
-            lock: None,
-            saved: Ledger::default(),
-        }
+        Self { path: dir.join(FILE), ..Self::default() }
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {
         if may_repair {
             // Only the lock's holder writes, so any draft is a crashed sweep's.
-            let drafts = root
-                .dir()
-                .and_then(|dir| dir.names_where(|name| name.starts_with(".ledger.json.")))
-                .unwrap_or_default();
-            drafts.iter().filter_map(|name| root.entry(name).ok()?).for_each(|draft| drop(draft.unlink()));
+            let drafts = root.dir().and_then(|dir| dir.names_where(|name| name.starts_with(".ledger.json.")));
+            drafts.iter().flatten().filter_map(|name| root.entry(name).ok()?).for_each(|draft| drop(draft.unlink()));
         }
         let loaded = match root.record(FILE, LARGEST) {
             Ok(found) => found.map_or(Ok(Ledger::default()), |(_, bytes)| parse(&bytes)),
@@ -141,6 +128,13 @@ impl Store {
             self.warnings.push(warning);
         }
     }
+}
+
+/// Replaces the file, but does not wait for ever on its file system.
+pub fn write_in_time(path: &Path, content: Vec<u8>, mode: u32) -> io::Result<()> {
+    let owned = path.to_owned();
+    let write = move || fs::write_atomically(&owned, &content, mode);
+    patience::one(path.display().to_string(), patience::READING, write).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Ledger, Unloadable> {

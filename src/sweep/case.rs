@@ -35,7 +35,8 @@ pub struct Case {
     pub size: Option<Size>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     None,
     Planned,
@@ -43,19 +44,6 @@ pub enum Outcome {
     Reaped,
     Failed,
     Untracked,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Planned => "planned",
-            Self::Reported => "reported",
-            Self::Reaped => "reaped",
-            Self::Failed => "failed",
-            Self::Untracked => "untracked",
-        }
-    }
 }
 
 impl Sweep {
@@ -125,10 +113,10 @@ impl Case {
     }
 
     pub(super) fn acted_on(is_untracked: bool, decision: Decision, proof: Proof) -> Self {
+        if proof.delay == Some(Delay::Postponed) {
+            return Self::unacted(decision.postponed(&proof.left_behind.join("; ")));
+        }
         let outcome = match (proof.proved, is_untracked) {
-            _ if proof.delay == Some(Delay::Postponed) => {
-                return Self::unacted(decision.postponed(&proof.left_behind.join("; ")));
-            }
             (true, _) => Outcome::Reaped,
             (false, false) => Outcome::Failed,
             (false, true) => Outcome::Untracked,
