@@ -67,21 +67,45 @@ impl Account {
     /// This program, to be run with this user's ids and groups, no capabilities, no terminal and a clean environment.
     pub fn reaper(&self) -> io::Result<Command> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-        let groups: Vec<libc::gid_t> = platform::account::groups(&CString::new(self.name.as_str())?, gid)?;
-        let mut command = Command::new(platform::account::own_program()?);
+        let groups: Vec<libc::gid_t> = platform::spawn::groups(&CString::new(self.name.as_str())?, gid)?;
+        // The link works when the binary has been upgraded, or lies where the user cannot look.
+        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let mut command = Command::new(program);
         command.arg0("reaper").current_dir("/").env_clear();
         command.env("HOME", &self.home).env("USER", &self.name).env("LOGNAME", &self.name).env("PATH", "/usr/bin:/bin");
-        command.envs(platform::account::session_variables(self.uid));
+        #[cfg(target_os = "linux")]
+        command.env("XDG_RUNTIME_DIR", format!("/run/user/{uid}"));
         let become_user = move || {
             nix::unistd::setsid()?;
             // SAFETY: the pointer and the length are those of a live vector.
             nix::Error::result(unsafe { libc::setgroups(groups.len() as _, groups.as_ptr()) })?;
             nix::unistd::setgid(gid)?;
             nix::unistd::setuid(uid)?;
-            platform::account::shed_privileges()
+            shed_privileges()
         };
         // SAFETY: the closure only makes system calls; it neither allocates nor locks.
         unsafe { command.pre_exec(become_user) };
         Ok(command)
     }
+}
+
+/// Runs between fork and exec. Root's own child loses its capabilities too, and exec cannot bring them back.
+fn shed_privileges() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        nix::sys::prctl::set_no_new_privs()?;
+        // SAFETY: it only sets a flag on descriptors that root's own parent may have leaked.
+        if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } == 0 {
+            return Ok(());
+        }
+    }
+    // SAFETY: these take no pointer, and set that flag on one descriptor at a time.
+    unsafe {
+        let end = if cfg!(target_os = "linux") { 1024 } else { libc::getdtablesize() };
+        (3..end).for_each(|descriptor| _ = libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC));
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! A process's command line, also after Chromium has rewritten it into one string.
+//! A process's command line, also after a browser has rewritten it into one string.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -87,13 +87,13 @@ mod tests {
 
     #[test]
     fn separate_arguments_have_one_reading_and_the_last_wins() {
-        let line = argv("chromium\0--dir=/a\0--dir=/b c\0about:blank\0");
+        let line = argv("browser\0--dir=/a\0--dir=/b c\0about:blank\0");
         assert_eq!(line.readings("--dir"), ["/b c"]);
     }
 
     #[test]
     fn joined_arguments_may_end_at_any_space() {
-        let line = argv("chromium --port=9 --dir=/b c --x\0\0\0");
+        let line = argv("browser --port=9 --dir=/b c --x\0\0\0");
         assert_eq!(line.readings("--dir"), ["/b c --x", "/b c", "/b"]);
         assert_eq!(line.value("--port"), Some("9"));
         assert!(line.has("--x") && line.has("--dir") && !line.has("--d"));
@@ -110,7 +110,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn the_true_value_is_always_a_reading(value in "[a-z /é-]{1,20}", joined in any::<bool>()) {
-            let line = argv(&["chromium", &format!("--dir={value}"), "--last"].join(if joined { " " } else { "\0" }));
+            let line = argv(&["browser", &format!("--dir={value}"), "--last"].join(if joined { " " } else { "\0" }));
             prop_assert!(line.readings("--dir").contains(&OsStr::new(&value)));
         }
     }

@@ -6,8 +6,7 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Gid, Group, Uid, User};
 
-pub use super::platform::account::take_own_name;
-pub use super::platform::health::{features, release_memory, share_one_heap};
+pub use super::platform::features;
 pub use super::platform::process::scope;
 
 /// The PID namespace and the boot within which a fingerprint means something.
@@ -95,8 +94,10 @@ pub struct Feature {
 }
 
 impl Feature {
-    pub(super) fn new(name: &'static str, probe: std::io::Result<()>, without: &str, fix: String) -> Self {
-        Self { name, lack: probe.err().map(|error| format!("{error}; {without}")), fix }
+    pub(super) const LEAVE_SANDBOX: &str = "run reaper outside any sandbox";
+
+    pub(super) fn new(name: &'static str, probe: std::io::Result<()>, without: &str, fix: &str) -> Self {
+        Self { name, lack: probe.err().map(|error| format!("{error}; {without}")), fix: fix.to_owned() }
     }
 }
 
@@ -122,4 +123,30 @@ pub fn run(command: &[String]) -> std::io::Result<()> {
     } else {
         Err(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim()))
     }
+}
+
+/// A process that was started through `/proc/self/exe` would be listed as `exe`.
+pub fn take_own_name() {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(c"reaper");
+}
+
+/// glibc gives each thread a heap of its own, whose end [`release_memory`] cannot hand back. Call it before any starts.
+#[allow(unsafe_code, reason = "no crate wraps mallopt")]
+pub fn share_one_heap() {
+    // SAFETY: it takes no pointer.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1)
+    };
+}
+
+/// Hands freed heap back to the kernel, so that an idle daemon is small again after a large sweep.
+#[allow(unsafe_code, reason = "no crate wraps malloc_trim")]
+pub fn release_memory() {
+    // SAFETY: it takes no pointer, and may be called at any time.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
 }

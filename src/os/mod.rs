@@ -16,15 +16,9 @@ pub mod spawn;
 pub mod unix;
 pub mod watch;
 
-#[cfg(target_os = "linux")]
-mod linux;
-#[cfg(target_os = "linux")]
-use linux as platform;
-
-#[cfg(target_os = "macos")]
-mod macos;
-#[cfg(target_os = "macos")]
-use macos as platform;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
+mod platform;
 
 use std::fmt::Display;
 
@@ -60,6 +54,5 @@ pub fn visible<T>(what: impl Display, read: std::io::Result<T>) -> Fact<Option<T
 
 #[cfg(fuzzing)]
 pub mod fuzzed {
-    pub use super::linux::diag::attribute;
-    pub use super::linux::stat::parse as parse_stat;
+    pub use super::platform::{diag::attribute, process::parse_stat};
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 pub use nix::sys::signal::Signal;
 
-use super::platform::handle::Handle;
+use super::platform::watch::Handle;
 use super::process::{self, Fingerprint, Pid, Stat};
 use super::{Fact, Unknown, host, patience};
 

@@ -10,11 +10,15 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, kill, raise, sigaction};
 use nix::unistd::ForkResult;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::WaitOptions;
 
 use super::platform;
-pub use super::platform::spawn::{CAN_ADOPT, adopt_orphans, mark_descendants, reserve_port};
+pub use super::platform::spawn::{mark_descendants, reserve_port};
 use super::process::Pid;
+
+/// macOS has no subreaper: orphans go to launchd, and only their mark tells whose they are.
+pub const CAN_ADOPT: bool = cfg!(target_os = "linux");
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
@@ -25,6 +29,11 @@ pub fn fork() -> io::Result<Option<Pid>> {
         ForkResult::Parent { child } => Pid::new(child.as_raw()),
         ForkResult::Child => None,
     })
+}
+
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_child_subreaper(true);
 }
 
 pub fn leave_session() {
@@ -40,8 +49,7 @@ pub fn own_group() -> Option<Pid> {
 }
 
 pub fn has_terminal() -> bool {
-    rustix::fs::open("/dev/tty", rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK, rustix::fs::Mode::empty())
-        .is_ok()
+    rustix::fs::open("/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).is_ok()
 }
 
 /// Holds back every signal across the forks, and keeps the mask that the command is to inherit.

@@ -128,7 +128,7 @@ impl Watcher {
 
 impl AsRawFd for Watcher {
     fn as_raw_fd(&self) -> RawFd {
-        self.queue.as_raw_fd()
+        self.queue.raw_fd()
     }
 }
 

@@ -8,16 +8,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use procfs::ProcError;
-use procfs::process::{FDTarget, MountInfo, Process};
+use procfs::process::{FDTarget, MountInfo, Process, Task};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::thread::{CpuSet, sched_setaffinity};
 
-pub use super::activity::activity;
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Channel, Environment, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Channel, Environment, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Ticks since boot do not drift.
@@ -31,7 +32,7 @@ pub fn ticks_per_second() -> u64 {
 
 pub fn now() -> Ticks {
     use nix::time::{ClockId, clock_gettime};
-    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from).unwrap_or_default();
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
     Ticks(0).plus(uptime)
 }
 
@@ -56,10 +57,35 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
     let mut buffer = [0; 1024];
     let directory = proc_dir()?;
     match read_short(directory, pid, "stat", &mut buffer) {
-        Ok(line) => super::stat::parse(line).map(Some).ok_or_else(|| io::ErrorKind::InvalidData.into()),
+        Ok(line) => parse_stat(line).map(Some).ok_or_else(|| io::ErrorKind::InvalidData.into()),
         Err(Errno::NOENT | Errno::SRCH) => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Its second field may hold any byte.
+pub fn parse_stat(line: &[u8]) -> Option<Stat> {
+    let open = line.iter().position(|&byte| byte == b'(')?;
+    let close = line.iter().rposition(|&byte| byte == b')')?;
+    let name = line.get(open + 1..close)?;
+    let mut fields = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
+    let state = fields.next()?;
+    let (parent, group, session) = (fields.next()?, fields.next()?, fields.next()?);
+    let has_terminal = fields.next()? != "0";
+    let threads: u32 = fields.nth(12)?.parse().ok()?;
+    let start: u64 = fields.nth(1)?.parse().ok()?;
+    Some(Stat {
+        pid: Pid::parse(str::from_utf8(&line[..open]).ok()?)?,
+        start: Ticks(start),
+        parent: Pid::parse(parent),
+        group: Pid::parse(group),
+        session: Pid::parse(session),
+        name: String::from_utf8_lossy(name).into_owned(),
+        // A process whose first thread has exited shows as a zombie while its other threads run.
+        zombie: matches!(state, "Z" | "X") && threads <= 1,
+        stopped: matches!(state, "T" | "t"),
+        has_terminal,
+    })
 }
 
 /// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.
@@ -140,6 +166,41 @@ pub fn clock_offset(pid: Pid) -> io::Result<i64> {
 pub fn memory(pid: Pid) -> io::Result<u64> {
     let pages = open(pid)?.statm().map_err(to_io)?;
     Ok(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+}
+
+/// Of the threads that have `threads` in their names or, if there are none, of all.
+pub fn activity(pid: Pid, threads: &str) -> io::Result<Activity> {
+    let all: Vec<Task> = open(pid)?.tasks().and_then(Iterator::collect).map_err(to_io)?;
+    let (named, others): (Vec<Task>, Vec<Task>) =
+        all.into_iter().partition(|task| task.stat().is_ok_and(|stat| stat.comm.contains(threads)));
+    let mut activity = Activity { wakeups: 0, bytes_read: 0, asleep_for: Duration::MAX };
+    for task in if named.is_empty() { others } else { named } {
+        let (status, stat) = (task.status().map_err(to_io)?, task.stat().map_err(to_io)?);
+        let switches = [status.voluntary_ctxt_switches, status.nonvoluntary_ctxt_switches];
+        activity.wakeups += switches.into_iter().sum::<Option<u64>>().ok_or(io::ErrorKind::Unsupported)? + stat.utime;
+        activity.bytes_read += task.io().map_or(0, |io| io.rchar);
+        activity.asleep_for = activity.asleep_for.min(asleep_for(&task).unwrap_or_default());
+    }
+    Ok(activity)
+}
+
+/// Each core has a clock of its own, so a thread of ours reads it on the core on which that thread last ran.
+fn asleep_for(task: &Task) -> Option<Duration> {
+    let path = format!("/proc/{}/task/{}/sched", task.pid, task.tid);
+    let (then, stat) = (last_ran(&path)?, task.stat().ok()?);
+    let mut core = CpuSet::new();
+    core.set(usize::try_from(stat.processor?).ok().filter(|&core| core < CpuSet::MAX_CPU)?);
+    let read = move || sched_setaffinity(None, &core).ok().and_then(|()| last_ran("/proc/thread-self/sched"));
+    let now = std::thread::Builder::new().spawn(read).ok()?.join().ok()??;
+    let has_not_moved = stat.state != 'R' && last_ran(&path) == Some(then);
+    now.checked_sub(then).filter(|_| has_not_moved)
+}
+
+fn last_ran(path: &str) -> Option<Duration> {
+    let books = std::fs::read_to_string(path).ok()?;
+    let (_, value) = books.lines().find(|line| line.starts_with("se.exec_start"))?.split_once(':')?;
+    let millis: u64 = value.trim().split_once('.')?.0.parse().ok()?;
+    (millis > 0).then(|| Duration::from_millis(millis))
 }
 
 pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
@@ -266,4 +327,31 @@ fn read_long(pid: Pid, file: &str) -> io::Result<Vec<u8>> {
 fn read_link(pid: Pid, file: &str) -> io::Result<PathBuf> {
     let target = rustix::fs::readlinkat(proc_dir()?, format!("{pid}/{file}"), Vec::new())?;
     Ok(OsString::from_vec(target.into_bytes()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn line(name: &[u8], state: &str, threads: u32, start: u64) -> Vec<u8> {
+        let rest = format!(") {state} 7 8 9 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 {threads} 0 {start} 100 5 0\n");
+        [b"42 (", name, rest.as_bytes()].concat()
+    }
+
+    #[test]
+    fn a_zombie_leader_with_running_threads_is_alive() {
+        assert!(parse_stat(&line(b"a", "Z", 1, 5)).unwrap().zombie);
+        assert!(!parse_stat(&line(b"a", "Z", 2, 5)).unwrap().zombie);
+        assert!(parse_stat(&line(b"a", "T", 1, 5)).unwrap().stopped);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_name_shifts_the_fields(name in proptest::string::bytes_regex("(?-u:[ ()Z1\\n\\xff]{0,15})").unwrap(), start in any::<u64>()) {
+            let stat = parse_stat(&line(&name, "S", 1, start)).unwrap();
+            prop_assert_eq!((stat.start, stat.parent, stat.group, stat.session), (Ticks(start), Pid::new(7), Pid::new(8), Pid::new(9)));
+        }
+    }
 }

@@ -1,5 +1,6 @@
-//! Linux's part in keeping track of all that a command starts.
+//! Linux's part in starting a command, and in keeping track of all that it starts.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
@@ -8,15 +9,10 @@ use std::process::Command;
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Gid;
 use procfs::process::LimitValue;
 
 use crate::os::process::Pid;
-
-pub const CAN_ADOPT: bool = true;
-
-pub fn adopt_orphans() {
-    let _ = nix::sys::prctl::set_child_subreaper(true);
-}
 
 /// Marks this process, which is about to become `_command`. The mark is the limit on file locks: the kernel has
 /// not enforced it since 2.4.25, and it is inherited through `fork`, `setsid` and an emptied environment.
@@ -41,4 +37,8 @@ pub fn reserve_port(port: u16) -> io::Result<OwnedFd> {
 pub fn sender(info: &libc::siginfo_t) -> Option<i32> {
     // SAFETY: the codes up to SI_USER are those that come with a pid.
     (info.si_code <= libc::SI_USER).then(|| unsafe { info.si_pid() }.max(0))
+}
+
+pub fn groups(user: &CStr, gid: Gid) -> io::Result<Vec<libc::gid_t>> {
+    Ok(nix::unistd::getgrouplist(user, gid)?.into_iter().map(Gid::as_raw).collect())
 }

@@ -1,22 +1,49 @@
-//! One epoll set over an inotify queue and a pidfd for each watched process.
+//! Pidfds, and one epoll set over an inotify queue and a pidfd for each watched process.
 
 use std::ffi::OsStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
+use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
 
-use super::handle::Handle;
 use crate::os::process::Pid;
+use crate::os::signal::Signal;
 use crate::os::watch::Event;
 
 const FOLDERS: u64 = 0;
 const EXIT: u64 = 1;
+
+/// A pidfd: it names one process even after that process's pid has been reused.
+pub struct Handle(OwnedFd);
+
+impl Handle {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        let pid = rustix::process::Pid::from_raw(pid.raw()).ok_or(Errno::SRCH)?;
+        Ok(Self(pidfd_open(pid, PidfdFlags::empty())?))
+    }
+
+    /// `None` where the call is missing or filtered out.
+    pub fn send(&self, signal: Signal) -> Option<io::Result<()>> {
+        match pidfd_send_signal(&self.0, rustix::process::Signal::from_named_raw(signal as i32)?) {
+            Err(Errno::NOSYS | Errno::PERM) => None,
+            sent => Some(sent.map_err(io::Error::from)),
+        }
+    }
+
+    /// Whether the process exited within `time`.
+    pub fn await_exit(&self, time: Duration) -> bool {
+        let timeout = PollTimeout::try_from(time.max(Duration::from_millis(1))).unwrap_or(PollTimeout::MAX);
+        !matches!(poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], timeout), Ok(0) | Err(nix::Error::EINTR))
+    }
+}
 
 /// Dropping it ends the watch.
 pub type ExitWatch = Handle;
@@ -39,7 +66,7 @@ impl Queue {
 
     pub fn watch_exit(&self, pid: Pid) -> io::Result<ExitWatch> {
         let handle = Handle::open(pid)?;
-        self.epoll.add(&handle, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, EXIT))?;
+        self.epoll.add(&handle.0, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, EXIT))?;
         Ok(handle)
     }
 
@@ -75,10 +102,8 @@ impl Queue {
     pub fn folder_queue(&self) -> Option<OwnedFd> {
         self.folders.as_ref().ok()?.try_clone().ok()
     }
-}
 
-impl AsRawFd for Queue {
-    fn as_raw_fd(&self) -> RawFd {
+    pub fn raw_fd(&self) -> RawFd {
         self.epoll.0.as_raw_fd()
     }
 }

@@ -1,12 +1,8 @@
 //! macOS: `libproc`, `sysctl` and kqueues.
 
-pub mod account;
 mod descriptors;
 pub mod fs;
-pub mod handle;
-pub mod health;
 pub mod net;
-mod procargs;
 pub mod process;
 pub mod spawn;
 pub mod watch;
@@ -15,11 +11,24 @@ use std::ffi::{OsString, c_char};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 
+use super::host::Feature;
+use super::process::Pid;
+
 /// There is no such flag here. Nor are descriptors sent: a kqueue cannot be.
 pub const RECEIVE_PRIVATELY: rustix::net::RecvFlags = rustix::net::RecvFlags::empty();
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// What this kernel offers, for `reaper doctor`.
+pub fn features() -> Vec<Feature> {
+    let (kqueue, sockets) = (watch::Handle::open(Pid::own()).map(drop), net::tcp_sockets(Pid::own()).map(drop));
+    let fix = Feature::LEAVE_SANDBOX;
+    vec![
+        Feature::new("kqueue", kqueue, "owners' exits and new records are only seen on the schedule", fix),
+        Feature::new("socket information", sockets, "browsers that could have a client are refused", fix),
+    ]
 }
 
 /// The `libproc` crate gives the error's number only inside its message.

@@ -161,7 +161,21 @@ fn strings(pid: Pid) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let mut block = vec![0; ask(std::ptr::null_mut(), 0)? + 64];
     let length = ask(block.as_mut_ptr(), block.len())?;
     let whole = block.get(..length).filter(|_| length < block.len());
-    whole.and_then(super::procargs::split).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    whole.and_then(split).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// `KERN_PROCARGS2` is a count, the program's path, padding, the arguments, and then the environment.
+/// This gives the arguments and the variables, each of them followed by a NUL.
+///
+/// `sysinfo` does not count empty arguments, so it takes variables for arguments once a process has set its title.
+fn split(block: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (count, rest) = block.split_first_chunk()?;
+    let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;
+    let is_empty = |string: &&[u8]| *string == b"\0";
+    let mut strings = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(is_empty);
+    let arguments: Vec<&[u8]> = strings.by_ref().take(count).collect();
+    let variables: Vec<&[u8]> = strings.skip_while(is_empty).take_while(|string| !is_empty(string)).collect();
+    (arguments.len() == count).then(|| (arguments.concat(), variables.concat()))
 }
 
 #[cfg(test)]
@@ -177,5 +191,27 @@ mod tests {
         assert_eq!(cwd(own.pid).unwrap(), std::env::current_dir().unwrap());
         assert_eq!(argv(own.pid).unwrap().words().next(), std::env::args_os().next().as_deref());
         assert_eq!(environment(own.pid).unwrap().get("PATH"), std::env::var_os("PATH").as_deref());
+    }
+
+    fn parts(count: i32, strings: &str) -> Option<[String; 2]> {
+        let (arguments, variables) = split(&[&count.to_ne_bytes(), strings.as_bytes()].concat())?;
+        Some([arguments, variables].map(|bytes| String::from_utf8(bytes).unwrap()))
+    }
+
+    #[test]
+    fn an_empty_argument_takes_no_variable() {
+        assert_eq!(parts(3, "/bin/a\0\0\0a\0\0b\0X=1\0Y=2\0\0apple=1\0").unwrap(), ["a\0\0b\0", "X=1\0Y=2\0"]);
+    }
+
+    #[test]
+    fn a_title_leaves_the_variables_in_place() {
+        assert_eq!(parts(2, "/bin/node\0npm\0\0\0\0\0X=1\0").unwrap(), ["npm\0\0", "X=1\0"]);
+    }
+
+    #[test]
+    fn a_short_block_is_refused() {
+        assert_eq!(parts(2, "/bin/a\0a\0"), None);
+        assert_eq!(parts(-1, "/bin/a\0a\0"), None);
+        assert_eq!(split(b"\x01"), None);
     }
 }

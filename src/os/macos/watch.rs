@@ -7,21 +7,54 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+use nix::sys::time::TimeSpec;
 use rustix::fs::{Mode, OFlags};
 
-use super::handle::{blank, exit_of};
 use crate::os::fs::{FileId, Meta};
 use crate::os::patience::lock;
 use crate::os::process::Pid;
+use crate::os::signal::Signal;
 use crate::os::watch::Event;
 
 const GONE: FilterFlag = FilterFlag::NOTE_DELETE.union(FilterFlag::NOTE_RENAME).union(FilterFlag::NOTE_REVOKE);
 
 /// Names with their inodes, so that a replaced file counts as new.
 type Listing = HashSet<(OsString, u64)>;
+
+/// A kqueue that waits for one process: it can tell of that process's exit, but cannot signal it.
+pub struct Handle(Kqueue);
+
+impl Handle {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        let queue = Kqueue::new()?;
+        queue.kevent(&[exit_of(pid, EvFlags::EV_ADD)], &mut [], None)?;
+        Ok(Self(queue))
+    }
+
+    /// Always `None`, so the caller compares start times again before each signal.
+    pub fn send(&self, _signal: Signal) -> Option<io::Result<()>> {
+        None
+    }
+
+    /// Whether the process exited within `time`. It says so only once.
+    pub fn await_exit(&self, time: Duration) -> bool {
+        let timeout = *TimeSpec::from_duration(time).as_ref();
+        !matches!(self.0.kevent(&[], &mut [blank()], Some(timeout)), Ok(0) | Err(nix::Error::EINTR))
+    }
+}
+
+fn exit_of(pid: Pid, action: EvFlags) -> KEvent {
+    KEvent::new(pid.raw() as usize, EventFilter::EVFILT_PROC, action, FilterFlag::NOTE_EXIT, 0, 0)
+}
+
+/// Room for the kernel to write an event.
+fn blank() -> KEvent {
+    KEvent::new(0, EventFilter::EVFILT_PROC, EvFlags::empty(), FilterFlag::empty(), 0, 0)
+}
 
 /// Dropping it ends the watch.
 pub struct ExitWatch(Arc<Kqueue>, Pid);
@@ -113,10 +146,8 @@ impl Queue {
     pub fn folder_queue(&self) -> Option<OwnedFd> {
         None
     }
-}
 
-impl AsRawFd for Queue {
-    fn as_raw_fd(&self) -> RawFd {
+    pub fn raw_fd(&self) -> RawFd {
         self.kernel.as_fd().as_raw_fd()
     }
 }
