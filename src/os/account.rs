@@ -28,10 +28,8 @@ pub fn all() -> Vec<Account> {
     const DATA_HOMES: [&str; 5] = ["/home", "/Users", "/var/lib", "/srv", "/opt"];
     let can_log_in = |user: &User| !["nologin", "false", "sync"].iter().any(|shell| user.shell.ends_with(shell));
     let mut users: BTreeMap<u32, Option<User>> = BTreeMap::new();
-    for user in listed()
-        .into_iter()
-        .filter(|user| can_log_in(user) || DATA_HOMES.iter().any(|place| user.dir.starts_with(place)))
-    {
+    let has_data_home = |user: &User| DATA_HOMES.iter().any(|place| user.dir.starts_with(place));
+    for user in listed().into_iter().filter(|user| can_log_in(user) || has_data_home(user)) {
         users.entry(user.uid.as_raw()).or_insert(Some(user));
     }
     // A directory service may know users that it does not list.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::platform::net::{network_of, tcp_listeners, tcp_sockets, tcp_traffic, tls_with_system_roots};
+pub use super::platform::net::{network_of, tcp_listeners, tcp_sockets, tcp_traffic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TcpSocket {
@@ -47,4 +47,13 @@ pub fn is_free(port: u16) -> bool {
         std::net::TcpListener::bind((host, port)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
     };
     !is_taken("0.0.0.0") && !is_taken("::")
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds and is small")]
+pub fn tls_with_system_roots() -> ureq::tls::TlsConfig {
+    let tls = ureq::tls::TlsConfig::builder().root_certs(ureq::tls::RootCerts::PlatformVerifier);
+    #[cfg(target_os = "linux")]
+    return tls.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into()).build();
+    #[cfg(target_os = "macos")]
+    return tls.provider(ureq::tls::TlsProvider::NativeTls).build();
 }

@@ -31,17 +31,17 @@ where
     T: Send + 'static,
     R: Send + 'static,
 {
-    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let results: Vec<Option<R>> = items.iter().map(|_| None).collect();
     let stuck = lock(&STUCK).clone();
     let queue: Vec<(usize, (String, T))> =
         items.into_iter().enumerate().filter(|(_, (key, _))| !stuck.contains(key)).rev().collect();
-    let pending = queue.len();
-    let board = Board { queue, pending, done: Vec::new(), busy: Vec::new() };
+    let workers = workers.min(queue.len());
+    let board = Board { queue, results, busy: Vec::new() };
     let pool = Arc::new(Pool { board: Mutex::new(board), finished: Condvar::new(), work: Box::new(work) });
-    (0..workers.min(pending)).for_each(|_| pool.hire());
+    (0..workers).for_each(|_| pool.hire());
 
     let mut board = lock(&pool.board);
-    while board.pending > 0 {
+    while !board.is_done() {
         let (guard, wait) = pool.finished.wait_timeout(board, stall / CHECKS).unwrap_or_else(PoisonError::into_inner);
         board = guard;
         let _ = progress();
@@ -51,10 +51,7 @@ where
             board = lock(&pool.board);
         }
     }
-    for (index, result) in board.done.drain(..) {
-        results[index] = result;
-    }
-    results
+    std::mem::take(&mut board.results)
 }
 
 /// [`map`] for one piece of work.
@@ -101,8 +98,7 @@ struct Pool<T, R> {
 
 struct Board<T, R> {
     queue: Vec<(usize, (String, T))>,
-    pending: usize,
-    done: Vec<(usize, Option<R>)>,
+    results: Vec<Option<R>>,
     busy: Vec<Busy>,
 }
 
@@ -137,16 +133,19 @@ impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
                 return;
             }
             board.busy.retain(|busy| !Arc::ptr_eq(&busy.pulse, pulse));
-            board.done.push((index, result));
-            board.pending -= 1;
+            board.results[index] = result;
         }
-        if board.pending == 0 {
+        if board.is_done() {
             self.finished.notify_all();
         }
     }
 }
 
 impl<T, R> Board<T, R> {
+    fn is_done(&self) -> bool {
+        self.queue.is_empty() && self.busy.is_empty()
+    }
+
     fn abandon_the_silent(&mut self) -> bool {
         let before = self.busy.len();
         self.busy.retain_mut(|busy| {
@@ -159,7 +158,6 @@ impl<T, R> Board<T, R> {
             }
             busy.silent_checks <= CHECKS
         });
-        self.pending -= before - self.busy.len();
         before > self.busy.len()
     }
 }

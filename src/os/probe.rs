@@ -9,14 +9,15 @@ use std::os::unix::net::UnixStream;
 use nix::unistd::ForkResult;
 
 use super::process::{self, Channel, Pid};
-use super::{spawn, unix};
+use super::spawn;
 
 /// Whether the kernel says which socket is at the other end of another.
+#[cfg(any(target_os = "linux", test))]
 pub fn sockets() -> io::Result<()> {
     let (near, far) = UnixStream::pair()?;
     let (near, far) = (socket_of(&near)?, socket_of(&far)?);
-    let is_shown = |socket: &unix::UnixSocket| socket.inode == near && socket.peers.as_deref() == Some(&[far]);
-    shown(unix::unix_sockets_of(Pid::own())?.iter().any(is_shown))
+    let is_shown = |socket: &super::unix::UnixSocket| socket.inode == near && socket.peers.as_deref() == Some(&[far]);
+    shown(super::unix::unix_sockets_of(Pid::own())?.iter().any(is_shown))
 }
 
 /// Whether another process's descriptors, working directory, mappings and arguments can be read.

@@ -122,19 +122,15 @@ impl Stat {
 
 /// The process with this pid, zombies included. `None` only when the kernel confirms that there is none.
 pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
-    let read = || visible_stat(pid).map_err(|error| Unknown::reading(format_args!("process {pid}"), error));
-    if let Some(stat) = read()? {
-        return Ok(Some(stat));
+    // A second look tells a hidden process from one that has only just taken the pid.
+    for _ in 0..2 {
+        let stat = visible_stat(pid).map_err(|error| Unknown::reading(format_args!("process {pid}"), error))?;
+        // `hidepid` makes a live process look absent; this call sees through it and signals nothing.
+        if stat.is_some() || nix::unistd::getpgid(Some(pid.for_nix())) == Err(nix::Error::ESRCH) {
+            return Ok(stat);
+        }
     }
-    // `hidepid` makes a live process look absent; this call sees through it and signals nothing.
-    if nix::unistd::getpgid(Some(pid.for_nix())) == Err(nix::Error::ESRCH) {
-        return Ok(None);
-    }
-    match read()? {
-        Some(stat) => Ok(Some(stat)),
-        None if nix::unistd::getpgid(Some(pid.for_nix())) == Err(nix::Error::ESRCH) => Ok(None),
-        None => Err(Unknown(format!("process {pid} exists but is hidden from this user (hidepid?)"))),
-    }
+    Err(Unknown(format!("process {pid} exists but is hidden from this user (hidepid?)")))
 }
 
 /// Like [`stat`], but a zombie is dead.
@@ -174,11 +170,8 @@ impl Environment {
     /// What `command` will be started with.
     pub fn of(command: &std::process::Command) -> Self {
         let own = command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
-        Self(
-            own.chain(std::env::vars_os())
-                .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
-                .collect(),
-        )
+        let pairs = own.chain(std::env::vars_os());
+        Self(pairs.flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).collect())
     }
 
     /// Without the variables whose names do not pass `wanted`.

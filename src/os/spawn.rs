@@ -96,10 +96,8 @@ impl Caught {
         let mut note = [[0; 4]; 2];
         (&self.0).read_exact(note.as_flattened_mut()).ok()?;
         let [signal, sender] = note.map(i32::from_ne_bytes);
-        Some((
-            Signal::try_from(signal).ok()?,
-            if sender < 0 { Sender::Kernel } else { Sender::Process(Pid::new(sender)) },
-        ))
+        let sender = if sender < 0 { Sender::Kernel } else { Sender::Process(Pid::new(sender)) };
+        Some((Signal::try_from(signal).ok()?, sender))
     }
 }
 

@@ -27,11 +27,8 @@ pub struct Watch {
 /// What the kernel reports, before it is filtered.
 pub enum Event {
     Exit,
-    /// `name` is `None` when the folder itself changed, or the kernel does not say what did.
-    Change {
-        folder: i32,
-        name: Option<std::ffi::OsString>,
-    },
+    /// The folder, and the name in it. `None` when the folder itself changed, or the kernel does not say what did.
+    Change(i32, Option<std::ffi::OsString>),
     Overflow,
 }
 
@@ -72,9 +69,8 @@ impl Watcher {
         let queue = Arc::clone(&self.queue);
         let keyed = watches.into_iter().map(|watch| (format!("watch {}", watch.dir.display()), watch)).collect();
         let mut filters = Filters::default();
-        for added in
-            patience::map(keyed, 1, patience::READING, move |watch| add_nearest(&queue, &watch)).into_iter().flatten()
-        {
+        let added = patience::map(keyed, 1, patience::READING, move |watch| add_nearest(&queue, &watch));
+        for added in added.into_iter().flatten() {
             match added {
                 Ok(Some((folder, prefix))) => filters.0.entry(folder).or_default().push(prefix),
                 Ok(None) => {}
@@ -86,11 +82,9 @@ impl Watcher {
             |folder: &i32, prefix: &String| current.0.get(folder).is_some_and(|known| known.contains(prefix));
         armed.missed.change =
             filters.0.iter().any(|(folder, prefixes)| prefixes.iter().any(|prefix| !is_known(folder, prefix)));
-        current
-            .0
-            .keys()
-            .filter(|folder| !filters.0.contains_key(folder))
-            .for_each(|&folder| self.queue.forget_folder(folder));
+        for &folder in current.0.keys().filter(|folder| !filters.0.contains_key(folder)) {
+            self.queue.forget_folder(folder);
+        }
         *current = filters;
         armed
     }
@@ -164,22 +158,19 @@ impl Filters {
             match event {
                 Event::Exit => news.exit = true,
                 Event::Overflow => news.overflow = true,
-                Event::Change { folder, name } => {
-                    let matters = |prefix: &String| {
-                        name.as_ref().map(|name| name.as_bytes()).is_none_or(|name| {
-                            if prefix.is_empty() {
-                                !name.starts_with(b".")
-                            } else {
-                                name.starts_with(prefix.as_bytes())
-                            }
-                        })
-                    };
+                Event::Change(folder, name) => {
+                    let matters =
+                        |prefix: &String| name.as_ref().is_none_or(|name| is_watched(name.as_bytes(), prefix));
                     news.change |= self.0.get(&folder).is_some_and(|prefixes| prefixes.iter().any(matters));
                 }
             }
         }
         news
     }
+}
+
+fn is_watched(name: &[u8], prefix: &str) -> bool {
+    if prefix.is_empty() { !name.starts_with(b".") } else { name.starts_with(prefix.as_bytes()) }
 }
 
 /// Watches the folder or, until it exists, the nearest one above it. A folder that is closed to us is no shortage.

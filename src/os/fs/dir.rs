@@ -42,27 +42,23 @@ impl Dir {
         }
     }
 
-    pub(super) fn kind(&self, name: &OsStr) -> FileType {
-        let stat = rustix::fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
-        stat.map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
+    /// Asks for the kind where the file system does not list it.
+    pub(super) fn kind(&self, item: &Item) -> FileType {
+        let stat = || rustix::fs::statat(self, &item.name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let asked = (item.kind == FileType::Unknown).then(stat).flatten();
+        asked.map_or(item.kind, |stat| FileType::from_raw_mode(stat.st_mode))
     }
 
-    /// Every name in the folder, one at a time, with its kind where the file system lists that.
-    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<(OsString, FileType)>> + use<>> {
-        let entries = rustix::fs::Dir::new(open_unseen(self.as_fd(), Path::new("."), DIRECTORY)?)?;
-        Ok(entries.filter_map(|entry| match patience::progress().and_then(|()| Ok(entry?)) {
-            Ok(entry) if matches!(entry.file_name().to_bytes(), b"." | b"..") => None,
-            entry => {
-                Some(entry.map(|entry| (OsStr::from_bytes(entry.file_name().to_bytes()).into(), entry.file_type())))
-            }
-        }))
+    /// Every name in the folder, one at a time.
+    pub(super) fn items(&self) -> io::Result<impl Iterator<Item = io::Result<Item>> + use<>> {
+        Ok(items(rustix::fs::Dir::new(open_unseen(self.as_fd(), Path::new("."), DIRECTORY)?)?))
     }
 
     /// The names that are text and pass `wanted`, sorted.
     pub fn names_where(&self, mut wanted: impl FnMut(&str) -> bool) -> io::Result<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
-        for name in self.names()? {
-            names.extend(name?.0.into_string().ok().filter(|name| wanted(name)));
+        for item in self.items()? {
+            names.extend(item?.name.into_string().ok().filter(|name| wanted(name)));
         }
         names.sort_unstable();
         Ok(names)
@@ -113,6 +109,21 @@ impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+pub(super) struct Item {
+    pub name: OsString,
+    pub inode: u64,
+    pub kind: FileType,
+}
+
+pub(super) fn items(listing: rustix::fs::Dir) -> impl Iterator<Item = io::Result<Item>> {
+    let items = listing.map(|entry| {
+        let entry = patience::progress().and_then(|()| Ok(entry?))?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes()).into();
+        Ok(Item { name, inode: entry.ino(), kind: entry.file_type() })
+    });
+    items.filter(|item| !item.as_ref().is_ok_and(|item| item.name == "." || item.name == ".."))
 }
 
 /// Opens without changing the access time, where that is allowed.

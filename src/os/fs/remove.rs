@@ -1,16 +1,16 @@
 //! Deletes a tree by descriptor: through no symlink, across no mount, in bounded memory and descriptors.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use rustix::fs::{AtFlags, FileType, Mode};
+use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
+use super::dir::{Item, items};
 use super::{Dir, FileId};
 use crate::os::{host, patience, platform};
 
@@ -73,12 +73,6 @@ impl Level<'_> {
     }
 }
 
-struct Item {
-    inode: u64,
-    is_dir: bool,
-    name: OsString,
-}
-
 impl Walk<'_> {
     /// Says whether the folder is gone.
     fn remove_dir(&self, above: Option<&Level<'_>>, name: &OsStr) -> bool {
@@ -122,21 +116,11 @@ impl Walk<'_> {
 
     /// One pass over a folder. Says whether all that it met is gone.
     fn empty(&self, level: &Level<'_>) -> io::Result<bool> {
-        let mut entries = rustix::fs::Dir::read_from(&level.dir)?;
+        let mut entries = items(rustix::fs::Dir::read_from(&level.dir)?);
         let mut clean = true;
         loop {
-            let mut batch: Vec<Item> = Vec::new();
-            for entry in entries.by_ref().take(BATCH) {
-                let entry = entry?;
-                let name = OsStr::from_bytes(entry.file_name().to_bytes());
-                if name != "." && name != ".." {
-                    let is_dir = match entry.file_type() {
-                        FileType::Unknown => level.dir.kind(name) == FileType::Directory,
-                        kind => kind == FileType::Directory,
-                    };
-                    batch.push(Item { inode: entry.ino(), is_dir, name: name.to_owned() });
-                }
-            }
+            let mut batch: Vec<Item> = entries.by_ref().take(BATCH).collect::<io::Result<_>>()?;
+            batch.iter_mut().for_each(|item| item.kind = level.dir.kind(item));
             if batch.is_empty() {
                 return Ok(clean);
             }
@@ -151,13 +135,13 @@ impl Walk<'_> {
         let mut clean = true;
         while let Some(first) = items.first() {
             let worth_sharing = self.seen.load(Relaxed) > MEASURED_IN_PASSING
-                && items.len() > if first.is_dir { 1 } else { 4 * STRIDE };
+                && items.len() > if first.kind.is_dir() { 1 } else { 4 * STRIDE };
             if worth_sharing && self.spare_threads.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).is_ok()
             {
                 return Ok(self.share(level, items)? && clean);
             }
             self.check_in_place(level)?;
-            let files = items.iter().take(STRIDE).take_while(|item| !item.is_dir).count();
+            let files = items.iter().take(STRIDE).take_while(|item| !item.kind.is_dir()).count();
             let (now, later) = items.split_at(files.max(1));
             now.iter().for_each(|item| clean &= self.remove(level, item));
             items = later;
@@ -183,11 +167,11 @@ impl Walk<'_> {
     }
 
     fn remove(&self, level: &Level<'_>, item: &Item) -> bool {
-        if self.seen.fetch_add(1, Relaxed) < MEASURED_IN_PASSING && !item.is_dir {
+        if self.seen.fetch_add(1, Relaxed) < MEASURED_IN_PASSING && !item.kind.is_dir() {
             let meta = level.dir.meta(&item.name).ok().flatten();
             self.bytes.fetch_add(meta.map_or(0, |meta| meta.disk), Relaxed);
         }
-        let removed = match item.is_dir {
+        let removed = match item.kind.is_dir() {
             true if level.upwards().count() < DEEPEST => return self.remove_dir(Some(level), &item.name),
             true => self.hoist(level, item),
             false => rustix::fs::unlinkat(&level.dir, &item.name, AtFlags::empty()).map_err(io::Error::from),

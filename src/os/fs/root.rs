@@ -124,8 +124,7 @@ impl Root {
     fn child(&self, name: &OsStr) -> io::Result<Option<(Arc<Dir>, Meta)>> {
         match self.dir() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-            Ok(dir) => Ok(dir.meta(name)?.map(|meta| (dir, meta))),
+            dir => dir.and_then(|dir| Ok(dir.meta(name)?.map(|meta| (dir, meta)))),
         }
     }
 

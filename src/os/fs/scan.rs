@@ -1,7 +1,6 @@
 //! Read-only walks over a tree: how large it is, when it last changed, and what is held in it.
 
 use std::io;
-use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -24,18 +23,18 @@ pub fn disk_usage(dir: &Dir, most_entries: u64) -> (u64, bool) {
     let walked = walk(dir, 0, &mut |meta| {
         bytes += meta.disk;
         seen += 1;
-        if seen < most_entries { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        seen < most_entries
     });
-    (bytes, !matches!(walked, Ok(ControlFlow::Continue(()))))
+    (bytes, !walked.unwrap_or(false))
 }
 
 /// The latest `date` of anything in a tree. The walk ends at the first that is past `enough`.
 pub fn last_change(dir: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime) -> io::Result<SystemTime> {
     let mut last = date(&dir.own_meta()?);
     if last <= enough {
-        let _ = walk(dir, 0, &mut |meta| {
+        walk(dir, 0, &mut |meta| {
             last = last.max(date(meta));
-            if last <= enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            last <= enough
         })?;
     }
     Ok(last)
@@ -45,12 +44,13 @@ pub fn last_change(dir: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime)
 pub fn find_held(dir: Dir, path: &Path, depth: usize, tried: &mut usize) -> io::Result<Option<PathBuf>> {
     /// Each level holds two descriptors.
     const DEEPEST: usize = 8;
-    for entry in dir.names()? {
-        let (name, kind) = entry?;
+    for item in dir.items()? {
+        let item = item?;
+        let (kind, name) = (dir.kind(&item), item.name);
         let held = |is_held: bool| is_held.then(|| path.join(&name));
         let is_open =
             || dir.open_file(name.as_ref()).and_then(|file| Ok(is_open_elsewhere(file.as_fd()) || is_locked(file)?));
-        let found = match if kind == FileType::Unknown { dir.kind(&name) } else { kind } {
+        let found = match kind {
             FileType::Directory if depth < DEEPEST => dir
                 .child(&name)
                 .map_err(io::Error::from)
@@ -73,23 +73,22 @@ pub fn find_held(dir: Dir, path: &Path, depth: usize, tried: &mut usize) -> io::
     Ok(is_locked(dir)?.then(|| path.to_owned()))
 }
 
-fn walk(dir: &Dir, depth: usize, visit: &mut impl FnMut(&Meta) -> ControlFlow<()>) -> io::Result<ControlFlow<()>> {
+/// Goes on for as long as `visit` says so, and says whether it came to the end.
+fn walk(dir: &Dir, depth: usize, visit: &mut impl FnMut(&Meta) -> bool) -> io::Result<bool> {
     if depth == DEEPEST {
         return Err(io::Error::other(format!("it is more than {DEEPEST} folders deep")));
     }
-    for name in dir.names()? {
-        let (name, _) = name?;
+    for item in dir.items()? {
+        let name = item?.name;
         let Some(meta) = dir.meta(&name)? else { continue };
-        let mut flow = visit(&meta);
-        if flow.is_continue() && meta.is_dir() {
-            flow = match dir.child(&name) {
-                Err(Errno::NOENT | Errno::XDEV) => continue,
-                child => walk(&child?, depth + 1, visit)?,
+        let goes_on = visit(&meta)
+            && match meta.is_dir().then(|| dir.child(&name)) {
+                None | Some(Err(Errno::NOENT | Errno::XDEV)) => true,
+                Some(child) => walk(&child?, depth + 1, visit)?,
             };
-        }
-        if flow.is_break() {
-            return Ok(flow);
+        if !goes_on {
+            return Ok(false);
         }
     }
-    Ok(ControlFlow::Continue(()))
+    Ok(true)
 }

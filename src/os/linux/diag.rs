@@ -6,13 +6,14 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SOCK_DIAG, socket_with};
 
 use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
 use crate::os::unix::{Role, UnixSocket};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const NLM_F_REQUEST: u16 = 1;
+const NLM_F_DUMP: u16 = 0x300;
 const NLMSG_ERROR: u16 = 2;
 const NLMSG_DONE: u16 = 3;
 const HEADER: usize = 16;
@@ -20,12 +21,12 @@ const ANY: [u8; 4] = [0xff; 4];
 
 /// Fails with `ENOENT` for a socket of another family or network namespace, and where `unix_diag` is not loaded.
 pub fn unix_socket(inode: u64) -> io::Result<UnixSocket> {
-    read_unix(&ask(unix_request(inode).as_flattened())?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    ask(unix_request(inode).as_flattened(), read_unix)?.ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// Those of our own network.
 pub fn all_unix_sockets() -> io::Result<Vec<UnixSocket>> {
-    dump(SOCK_DIAG_BY_FAMILY, unix_request(0).as_flattened(), read_unix)
+    exchange(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, unix_request(0).as_flattened(), read_unix)
 }
 
 fn unix_request(inode: u64) -> [[u8; 4]; 6] {
@@ -62,18 +63,9 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
     };
     let head = [family as u8, nix::libc::IPPROTO_TCP as u8, 1 << (INET_DIAG_INFO - 1), 0];
     let ports = [socket.local.port().to_be_bytes(), socket.remote.port().to_be_bytes()];
-    let reply = ask(&[
-        &head[..],
-        &ANY,
-        ports.as_flattened(),
-        &host(socket.local.ip()),
-        &host(socket.remote.ip()),
-        &[0; 4],
-        &ANY,
-        &ANY,
-    ]
-    .concat())?;
-    let read = || {
+    let (local, remote) = (host(socket.local.ip()), host(socket.remote.ip()));
+    let request = [&head[..], &ANY, ports.as_flattened(), &local, &remote, &[0; 4], &ANY, &ANY].concat();
+    let read = |reply: &[u8]| {
         let info = attribute(reply.get(MESSAGE..)?, INET_DIAG_INFO)?;
         Some(Traffic {
             silent_for: Duration::from_millis(u32::from_ne_bytes(bytes_at(info, LAST_DATA_SENT)?).into()),
@@ -81,7 +73,7 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
             bytes: u64::from_ne_bytes(bytes_at(info, BYTES_SENT)?),
         })
     };
-    read().ok_or_else(|| io::ErrorKind::Unsupported.into())
+    ask(&request, read)?.ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
 /// This network's TCP sockets in these states, of both families.
@@ -91,7 +83,7 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
     const TCPDIAG_GETSOCK: u16 = 18;
     let wanted: u32 = states.iter().map(|(state, _)| 1 << state).sum();
     let request = [&[0; 52][..], &wanted.to_ne_bytes(), &[0; 4]].concat();
-    dump(TCPDIAG_GETSOCK, &request, |message: &[u8]| {
+    exchange(TCPDIAG_GETSOCK, NLM_F_DUMP, &request, |message: &[u8]| {
         let address = |port: usize, host: usize| {
             let host = if i32::from(message[0]) == nix::libc::AF_INET {
                 IpAddr::from(bytes_at::<4>(message, host)?)
@@ -100,7 +92,6 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
             };
             Some(canonical(SocketAddr::new(host, u16::from_be_bytes(bytes_at(message, port)?))))
         };
-        let inode = u32::from_ne_bytes(bytes_at(message, 68)?).into();
         let left = Duration::from_millis(u32::from_ne_bytes(bytes_at(message, 52)?).into());
         Some(TcpSocket {
             local: address(4, 8)?,
@@ -109,46 +100,24 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
                 TcpState::Closed(_) => TcpState::Closed(Duration::from_secs(60).saturating_sub(left)),
                 state => state,
             },
-            inode,
+            inode: u32::from_ne_bytes(bytes_at(message, 68)?).into(),
             user: u32::from_ne_bytes(bytes_at(message, 64)?),
         })
     })
 }
 
-fn dump<T>(kind: u16, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
-    const NLM_F_DUMP: u16 = 0x300;
-    let mut sockets: Vec<T> = Vec::new();
-    exchange(kind, NLM_F_DUMP, request, |message| {
-        sockets.extend(read(message));
-        true
-    })?;
-    Ok(sockets)
+/// Sends a request about one socket, and reads the reply.
+fn ask<T>(request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+    Ok(exchange(SOCK_DIAG_BY_FAMILY, 0, request, read)?.pop())
 }
 
-/// Sends one request about one socket, and returns the body of the reply.
-fn ask(request: &[u8]) -> io::Result<Vec<u8>> {
-    let mut reply: Vec<u8> = Vec::new();
-    exchange(SOCK_DIAG_BY_FAMILY, 0, request, |message| {
-        reply = message.to_vec();
-        false
-    })?;
-    Ok(reply)
-}
-
-/// Gives the body of each reply to `take`, for as long as that asks for more.
-fn exchange(kind: u16, flags: u16, request: &[u8], mut take: impl FnMut(&[u8]) -> bool) -> io::Result<()> {
-    let socket = rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
+/// What `read` makes of the body of each reply. Only a dump has more than one.
+fn exchange<T>(kind: u16, flags: u16, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+    let socket = socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(SOCK_DIAG))?;
     let length = ((HEADER + request.len()) as u32).to_ne_bytes();
-    rustix::net::send(
-        &socket,
-        &[&length[..], &kind.to_ne_bytes(), &(NLM_F_REQUEST | flags).to_ne_bytes(), &[0; 8], request].concat(),
-        SendFlags::empty(),
-    )?;
+    let message = [&length[..], &kind.to_ne_bytes(), &(NLM_F_REQUEST | flags).to_ne_bytes(), &[0; 8], request].concat();
+    rustix::net::send(&socket, &message, SendFlags::empty())?;
+    let mut replies: Vec<T> = Vec::new();
     let mut buffer = vec![0; 32 * 1024];
     loop {
         // The kernel has always queued its next answer by the time the last call returns.
@@ -158,10 +127,11 @@ fn exchange(kind: u16, flags: u16, request: &[u8], mut take: impl FnMut(&[u8]) -
             let body = messages.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
             if matches!(bytes_at(messages, 4).map(u16::from_ne_bytes), Some(NLMSG_ERROR | NLMSG_DONE)) {
                 let code = bytes_at(body, 0).map_or(0, i32::from_ne_bytes);
-                return if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(-code)) };
+                return if code == 0 { Ok(replies) } else { Err(io::Error::from_raw_os_error(-code)) };
             }
-            if !take(body) {
-                return Ok(());
+            replies.extend(read(body));
+            if flags != NLM_F_DUMP {
+                return Ok(replies);
             }
             messages = messages.get(length.next_multiple_of(4)..).unwrap_or_default();
         }

@@ -19,18 +19,15 @@ use crate::os::process::{Channel, Pid};
 use crate::os::unix::{Role, UnixSocket};
 
 /// By the kernel's numbers.
-const STATES: [(u8, TcpState); 7] = {
-    use TcpState::*;
-    [
-        (10, Listening),
-        (1, Established),
-        (3, Established),
-        (4, HalfClosed),
-        (5, HalfClosed),
-        (8, HalfClosed),
-        (6, Closed(Duration::ZERO)),
-    ]
-};
+const STATES: [(u8, TcpState); 7] = [
+    (10, TcpState::Listening),
+    (1, TcpState::Established),
+    (3, TcpState::Established),
+    (4, TcpState::HalfClosed),
+    (5, TcpState::HalfClosed),
+    (8, TcpState::HalfClosed),
+    (6, TcpState::Closed(Duration::ZERO)),
+];
 
 /// At least the listening sockets of our own network.
 pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
@@ -71,13 +68,8 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     }
     let sockets = entries.into_iter().filter_map(|entry| {
         let (_, state) = *STATES.iter().find(|(number, _)| *number == entry.state.to_u8())?;
-        Some(TcpSocket {
-            local: canonical(entry.local_address),
-            remote: canonical(entry.remote_address),
-            state,
-            inode: entry.inode,
-            user: entry.uid,
-        })
+        let (local, remote) = (canonical(entry.local_address), canonical(entry.remote_address));
+        Some(TcpSocket { local, remote, state, inode: entry.inode, user: entry.uid })
     });
     Ok(sockets.collect())
 }
@@ -91,10 +83,8 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
         match super::diag::unix_socket(inode) {
             Err(error) if is_exhaustion(&error) => return Err(error),
             Err(_) if may_be_unix(pid, number) => {
-                let listed = table
-                    .get_or_insert_with(|| listed_sockets(pid).unwrap_or_default())
-                    .iter()
-                    .find(|socket| socket.inode == inode);
+                let table = table.get_or_insert_with(|| listed_sockets(pid).unwrap_or_default());
+                let listed = table.iter().find(|socket| socket.inode == inode);
                 sockets.push(listed.cloned().unwrap_or(UnixSocket { inode, ..UnixSocket::default() }));
             }
             described => sockets.extend(described),
@@ -138,13 +128,4 @@ pub fn is_bound(dir: BorrowedFd<'_>, _shown: &Path, name: &OsStr) -> io::Result<
 /// The process that listens at the other end. `None` when it is in another PID namespace.
 pub fn peer_pid(stream: &std::os::unix::net::UnixStream) -> io::Result<Option<Pid>> {
     Ok(Pid::new(nix::sys::socket::getsockopt(stream, nix::sys::socket::sockopt::PeerCredentials)?.pid()))
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds and is small")]
-pub fn tls_with_system_roots() -> ureq::tls::TlsConfig {
-    let ring = std::sync::Arc::new(rustls::crypto::ring::default_provider());
-    ureq::tls::TlsConfig::builder()
-        .root_certs(ureq::tls::RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(ring)
-        .build()
 }

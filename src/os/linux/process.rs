@@ -54,9 +54,7 @@ pub fn pids() -> io::Result<Vec<Pid>> {
 }
 
 pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
-    let mut buffer = [0; 1024];
-    let directory = proc_dir()?;
-    match read_short(directory, pid, "stat", &mut buffer) {
+    match read_short(proc_dir()?, pid, "stat", &mut [0; 1024]) {
         Ok(line) => parse_stat(line).map(Some).ok_or_else(|| io::ErrorKind::InvalidData.into()),
         Err(Errno::NOENT | Errno::SRCH) => Ok(None),
         Err(error) => Err(error.into()),
@@ -90,18 +88,14 @@ pub fn parse_stat(line: &[u8]) -> Option<Stat> {
 
 /// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.
 pub fn user(pid: Pid) -> io::Result<u32> {
-    let mut buffer = [0; 512];
-    let status = String::from_utf8_lossy(read_short(proc_dir()?, pid, "status", &mut buffer)?);
-    let uid = status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok());
-    uid.ok_or_else(|| io::ErrorKind::InvalidData.into())
+    let uids = field(read_short(proc_dir()?, pid, "status", &mut [0; 512])?, "Uid:");
+    uids.first().map(|&uid| uid as u32).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// The pid by which a process in a container knows itself. `None` for one of our own namespace.
 pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
-    let status = read_long(pid, "status")?;
-    let status = String::from_utf8_lossy(&status);
-    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
-    Ok(pids.split_whitespace().skip(1).last().and_then(Pid::parse))
+    let pids = field(&read_long(pid, "status")?, "NSpid:");
+    Ok(pids.into_iter().skip(1).next_back().and_then(Pid::new))
 }
 
 /// The id of its first mount, which no other mount namespace has. Unlike `ns/mnt`, anybody may read it.
@@ -113,7 +107,7 @@ pub fn mount_table_id(pid: Pid) -> io::Result<Option<u64>> {
 
 pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
     let mut table: Vec<u8> = Vec::new();
-    std::fs::File::from(open_file(proc_dir()?, pid, "mountinfo")?).read_to_end(&mut table)?;
+    open_file(proc_dir()?, pid, "mountinfo")?.read_to_end(&mut table)?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     let unescaped =
@@ -154,10 +148,7 @@ pub fn seen_by(pid: Pid, path: &Path) -> PathBuf {
 /// By how many ticks its time namespace shifts the start times that it reads. Rounded down, so that a start time
 /// that is worked back from it is never too early, which would look like a reused pid.
 pub fn clock_offset(pid: Pid) -> io::Result<i64> {
-    let offsets = read_long(pid, "timens_offsets")?;
-    let offsets = String::from_utf8_lossy(&offsets);
-    let boot = offsets.lines().find_map(|line| line.strip_prefix("boottime")).unwrap_or_default();
-    let parts: Vec<i64> = boot.split_whitespace().filter_map(|part| part.parse().ok()).collect();
+    let parts = field(&read_long(pid, "timens_offsets")?, "boottime");
     let [seconds, nanos] = parts[..] else { return Err(io::ErrorKind::InvalidData.into()) };
     Ok(seconds * ticks_per_second() as i64 + nanos * ticks_per_second() as i64 / 1_000_000_000)
 }
@@ -229,7 +220,7 @@ fn writes(pid: Pid, number: i32) -> Option<bool> {
 /// Its program, its libraries and whatever else it has mapped, apart from deleted files.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> = Vec::new();
-    for line in BufReader::new(std::fs::File::from(open_file(proc_dir()?, pid, "maps")?)).split(b'\n') {
+    for line in BufReader::new(open_file(proc_dir()?, pid, "maps")?).split(b'\n') {
         files.extend(last_column(&line?, 5).and_then(existing_path));
     }
     files.dedup();
@@ -241,14 +232,18 @@ pub(super) fn last_column(line: &[u8], skipped: usize) -> Option<&[u8]> {
     (0..skipped).try_fold(line, |rest, _| Some(rest[rest.iter().position(|&byte| byte == b' ')?..].trim_ascii_start()))
 }
 
+/// The numbers on the line that starts with `label`.
+fn field(text: &[u8], label: &str) -> Vec<i64> {
+    let numbers = |line: &str| line.split_whitespace().map_while(|part| part.parse().ok()).collect();
+    String::from_utf8_lossy(text).lines().find_map(|line| line.strip_prefix(label)).map(numbers).unwrap_or_default()
+}
+
 fn existing_path(shown: &[u8]) -> Option<PathBuf> {
     (shown.starts_with(b"/") && !shown.ends_with(b" (deleted)")).then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
 fn each_descriptor<T>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<Vec<T>> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let mut listing =
-        rustix::fs::Dir::new(rustix::fs::openat(proc_dir()?, format!("{pid}/fd"), flags, Mode::empty())?)?;
+    let mut listing = rustix::fs::Dir::new(open_file(proc_dir()?, pid, "fd")?)?;
     let mut found: Vec<T> = Vec::new();
     while let Some(entry) = listing.read() {
         let entry = entry?;
@@ -304,8 +299,9 @@ fn proc_dir() -> io::Result<BorrowedFd<'static>> {
     Ok(PROC.get_or_init(|| open).as_fd())
 }
 
-fn open_file(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str) -> Result<OwnedFd, Errno> {
+fn open_file(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str) -> Result<std::fs::File, Errno> {
     rustix::fs::openat(proc_dir, format!("{pid}/{file}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+        .map(Into::into)
 }
 
 fn read_short<'a>(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str, buffer: &'a mut [u8]) -> Result<&'a [u8], Errno> {
@@ -314,7 +310,7 @@ fn read_short<'a>(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str, buffer: &'a mu
 }
 
 fn read_long(pid: Pid, file: &str) -> io::Result<Vec<u8>> {
-    let mut file = std::fs::File::from(open_file(proc_dir()?, pid, file)?);
+    let mut file = open_file(proc_dir()?, pid, file)?;
     let mut page = [0; 4096];
     let length = file.read(&mut page)?;
     let mut bytes = page[..length].to_vec();

@@ -124,7 +124,7 @@ fn read(queue: &OwnedFd, most: usize) -> Vec<Event> {
         let Ok(event) = reader.next() else { break };
         let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned());
         let overflow = event.events().contains(ReadFlags::QUEUE_OVERFLOW);
-        events.push(if overflow { Event::Overflow } else { Event::Change { folder: event.wd(), name } });
+        events.push(if overflow { Event::Overflow } else { Event::Change(event.wd(), name) });
     }
     events
 }

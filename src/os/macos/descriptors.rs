@@ -11,6 +11,9 @@ use nix::libc;
 use super::to_io;
 use crate::os::process::{Channel, Pid};
 
+/// From `sys/fcntl.h`; `libc` lacks it.
+const FWRITE: u32 = 2;
+
 /// `struct pipe_fdinfo`, which the crate does not export.
 #[repr(C)]
 #[derive(Default)]
@@ -102,7 +105,7 @@ fn channel(pid: Pid, open: &ProcFDInfo) -> io::Result<Option<Channel>> {
         // Each end has a handle of its own, and callers expect one name for both.
         ProcFDType::Pipe => unless_closed::<Pipe>(pid, open.proc_fd)?.map(|pipe| Channel::Pipe {
             id: if pipe.peer == 0 { pipe.handle } else { pipe.handle.min(pipe.peer) },
-            writes: pipe.file.fi_openflags & libc::FWRITE as u32 != 0,
+            writes: pipe.file.fi_openflags & FWRITE != 0,
         }),
         _ => None,
     })

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use libproc::net_info::{InSIAddr, SocketInfo, SocketInfoKind, TcpSIState};
 use nix::libc;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 pub use super::descriptors::pipe_is_open;
 use super::{descriptors, until_nul};
@@ -124,10 +123,6 @@ pub fn is_bound(_dir: BorrowedFd<'_>, shown: &Path, name: &OsStr) -> io::Result<
 /// The process that last used the socket at the other end.
 pub fn peer_pid(stream: &std::os::unix::net::UnixStream) -> io::Result<Option<Pid>> {
     Ok(Pid::new(nix::sys::socket::getsockopt(stream, nix::sys::socket::sockopt::LocalPeerPid)?))
-}
-
-pub fn tls_with_system_roots() -> TlsConfig {
-    TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build()
 }
 
 /// At least the listening sockets.

@@ -130,9 +130,9 @@ impl Queue {
                 } else if let Some(known) = lock(&self.folders).get_mut(&folder) {
                     match (!event.fflags().intersects(GONE)).then(|| known.changed_names()) {
                         Some(Ok(names)) => {
-                            events.extend(names.into_iter().map(|name| Event::Change { folder, name: Some(name) }));
+                            events.extend(names.into_iter().map(|name| Event::Change(folder, Some(name))))
                         }
-                        _ => events.push(Event::Change { folder, name: None }),
+                        _ => events.push(Event::Change(folder, None)),
                     }
                 }
             }
