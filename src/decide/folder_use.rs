@@ -30,7 +30,7 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
             users.extend(referrers(view, launch, &path)?);
         }
         let held = folder.entry().map(|entry| view.held_in(entry)).transpose()?.flatten();
-        users.extend(held.map(|file| Outsider::unnamed(format_args!("has {} open", file.display()))));
+        users.extend(held.map(|file| Outsider::unnamed(format_args!("holds {}, or may", file.display()))));
         users.extend(locker(view, launch, folder)?);
     }
     Ok(users)

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::engines;
+use crate::os::column::column;
 use crate::os::fs::{self, Dir, Entry, FileId, Meta, Root, real_path};
 use crate::os::process::{self, Pid};
 use crate::os::{Fact, Unknown, visible};
@@ -118,7 +119,9 @@ pub(super) fn profile(folder: &Path) -> Fact<Profile> {
 }
 
 pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {
-    unless_closed(&folder.path(), folder.open().and_then(|dir| fs::find_held(dir, &folder.path(), 0, &mut 0)))
+    let users = std::cell::LazyCell::new(|| column("user", |pid| process::user(pid).map(Some)));
+    let has_a_process = |uid: u32| users.as_ref().map_or(true, |users| users.iter().any(|(_, user)| *user == uid));
+    unless_closed(&folder.path(), folder.open().and_then(|dir| fs::find_held(&dir, &folder.path(), has_a_process)))
 }
 
 /// A folder that is gone, or that its own user cannot enter, is no running program's.

@@ -67,7 +67,8 @@ pub(super) fn probe() -> Fact<()> {
     if PASSED.get().is_none() {
         crate::os::probe::processes().map_err(|error| Unknown::reading("what processes have open", error))?;
     }
-    Ok(*PASSED.get_or_init(|| ()))
+    PASSED.get_or_init(|| ());
+    Ok(())
 }
 
 /// As much of each path in the command line as exists: a job's output need not yet, and a secret never does.

@@ -46,13 +46,16 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
 
     let terms = Terms { cause, owners: Vec::new(), ..terms };
     let case = sweep::finish_one(&Launch { label, terms, parts }, &plan.settings);
-    let servers = case.facts.family.iter().flat_map(|family| &family.left_running);
-    let servers: Vec<String> =
-        servers.map(|(server, why)| format!("left running: {} (pid {}): {why}", server.name, server.pid)).collect();
+    let left_running = case.facts.family.iter().flat_map(|family| &family.left_running);
+    let servers: Vec<String> = left_running
+        .clone()
+        .map(|(server, why)| format!("left running: {} (pid {}): {why}", server.name, server.pid))
+        .collect();
     if !servers.is_empty() && plan.record_entry().is_some() {
-        // What remains of the record must not end them once their client has left.
+        // What remains of the record must not end them once their client has left, and waits for them.
         let mut folders_only = plan.record.clone();
         (folders_only.run, folders_only.processes) = (None, Vec::new());
+        folders_only.owners.extend(left_running.clone().map(|(server, _)| server.fingerprint()));
         let _ = records::save(&folders_only, path);
     }
     let not_begun = || Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() };

@@ -206,12 +206,14 @@ fn a_folder_moved_away_during_removal_is_let_go_of() {
     as_root(|w| {
         let leak = w.litter();
         (0..5_000).for_each(|index| write(leak.dir.join(format!("big/{index}")), ""));
-        let mut slowed = w.command("strace");
+        // Listing it would be a use of the folder.
+        let changed = || fs::metadata(leak.dir.join("big")).unwrap().modified().unwrap();
+        let (mut slowed, filled) = (w.command("strace"), changed());
         let sweep = slowed
             .args(["-fqq", "-o", "/dev/null", "-e", "inject=unlinkat:delay_enter=2000", "reaper"])
             .stdout(Stdio::null())
             .spawn();
-        eventually("it has begun", || names_in(leak.dir.join("big")).len() < 5_000);
+        eventually("it has begun", || changed() != filled);
         fs::rename(leak.dir.join("big"), w.home.join("rescued")).unwrap();
         let rescued = names_in(w.home.join("rescued")).len();
         sweep.unwrap().wait().unwrap();

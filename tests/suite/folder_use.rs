@@ -264,3 +264,38 @@ fn an_open_file_of_a_process_that_hides_its_descriptors_keeps_a_folder() {
         w.sweep(&[]).assert(&[CLEARED]);
     });
 }
+
+#[test]
+fn a_path_that_leads_through_the_folder_and_out_as_a_venvs_python_does() {
+    as_each_user(|w| {
+        assert_kept_by(w, |dir| {
+            symlink("/usr/bin/python3", dir.join("python")).unwrap();
+            with_arguments(w, &[dir.join("python").to_str().unwrap()])
+        });
+    });
+}
+
+#[test]
+fn a_relative_argument_of_a_program_that_has_changed_its_directory() {
+    as_each_user(|w| {
+        assert_kept_by(w, |dir| {
+            let (above, file) = (dir.parent().unwrap(), Path::new(dir.file_name().unwrap()).join("Default/Cookies"));
+            Proc::announced_by(w.standin("worker", "cd=/").current_dir(above).env("PWD", above).arg(file))
+        });
+    });
+}
+
+#[test]
+fn a_hidden_holders_file_however_deep_and_whoever_made_it() {
+    as_plain_user(|w| {
+        let deep = "path = dir + '/a' * 20; os.makedirs(path); [open(f'{path}/{n}', 'w').close() for n in range(2000)]";
+        for number in [0, 1999] {
+            assert_kept_by_habits(w, &[], &format!("{deep}\nfile = open(path + '/{number}'); hide()"));
+        }
+        let dirs = abandoned(w);
+        let logs = format!("logs = [open(dir + '/log', 'w') for dir in {:?}]; os.setuid(1001)", dirs);
+        let service = Proc::announced_by(&mut World::of("root").python(&[], &format!("{logs}\n")));
+        dirs.iter().for_each(|dir| _ = root_sh(&format!("chown bob {dir:?}/log")));
+        assert_kept_until(w, &dirs, || _ = service.kill());
+    });
+}

@@ -101,3 +101,18 @@ fn released_hermes_whose_forked_worker_has_come_and_gone() {
         });
     });
 }
+
+#[test]
+fn released_hermes_that_no_sweep_saw_before_its_worker() {
+    as_root(|w| {
+        let script = FORKING_HERMES.replace("for line", "import os; os.chdir('/home')\nfor line");
+        let mut command = w.tool("python3");
+        let mut hermes =
+            Script::start(command.args(["-c", &script]).env("PYTHONPATH", format!("{TOOLS}/hermes")).env("PWD", "/"));
+        hermes.assert_works();
+        w.sweep(&[]).assert(&[OWNED]);
+        hermes.assert_works();
+        hermes.process.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}

@@ -230,3 +230,18 @@ fn a_strays_terminal_until_it_is_closed() {
         assert!(!browser.is_alive());
     });
 }
+
+#[test]
+fn a_client_of_a_tracked_firefox() {
+    as_plain_user(|w| {
+        let script =
+            "mkdir ~/profile; firefox-esr --headless --marionette --profile ~/profile >/dev/null 2>&1 & echo $!";
+        let (owner, firefox) = (w.idler(""), Proc::announced_by(w.command("sh").args(["-c", script])));
+        eventually("it listens", || w.sh("ss -Hltn").contains(":2828"));
+        let client = w.client(&[], "2828", "");
+        track(w, owner, &["--pid", &firefox.pid.to_string()]);
+        owner.kill();
+        w.sweep(&[]).assert(&[CONNECTED]);
+        assert_reaped_without(w, client, firefox);
+    });
+}

@@ -259,3 +259,26 @@ fn three_playwrights_that_start_at_once_leave_nothing() {
 fn the_playwrights_of_two_scripts_leave_nothing() {
     as_root(|w| assert_simultaneous_playwrights_leave_nothing(w, 1, 2));
 }
+
+#[test]
+fn a_filter_that_node_feeds_finishes() {
+    as_plain_user(|w| {
+        let feed = "const filter = require('child_process').spawn('sh', ['-c', 'sleep 0.5; cat >log']); filter.stdin.write('whole', () => process.exit())";
+        assert!(w.reaper_command(&["run", "node", "-e", feed]).current_dir(&w.home).status().unwrap().success());
+        assert_eq!(w.sh("cat ~/log"), "whole");
+    });
+}
+
+#[test]
+fn a_tmux_with_a_second_session_is_left_running_with_its_isolated_home() {
+    as_plain_user(|w| {
+        let job = format!("{TMUX}; echo $HOME >/dev/shm/home; until [ -e /dev/shm/end ]; do sleep 0.01; done");
+        let mut run = w.reaper_command(&["run", "--isolate", "sh", "-c", &job]).spawn().unwrap();
+        eventually("it has started tmux", || exists("/dev/shm/home"));
+        w.sh("tmux new-session -d -s mine 'exec sleep 602'; sleep 0.2; touch /dev/shm/end");
+        assert!(run.wait().unwrap().success());
+        w.sweep(&[]).assert(&["keep owner_alive none"]);
+        w.sh("tmux has-session -t mine; test -d $(cat /dev/shm/home); tmux kill-server");
+        eventually("the home goes after the server", || w.json(&[]).all() == [REAPED]);
+    });
+}

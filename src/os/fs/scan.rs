@@ -1,5 +1,6 @@
 //! Read-only walks over a tree: how large it is, when it last changed, and what is held in it.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -11,11 +12,9 @@ use rustix::io::Errno;
 use super::lock::is_locked;
 use super::{Dir, Meta};
 use crate::os::platform::fs::is_open_elsewhere;
-use crate::os::{is_exhaustion, unix};
+use crate::os::{host, is_exhaustion, unix};
 
 const DEEPEST: usize = 64;
-/// Trying a file costs eight calls. Past this many, only files with "lock" in their names are tried.
-const MOST_TRIED: usize = 1_000;
 
 /// The bytes that a tree takes on disk, and whether it was too large or too closed to measure whole.
 pub fn disk_usage(dir: &Dir, most_entries: u64) -> (u64, bool) {
@@ -40,37 +39,53 @@ pub fn last_change(dir: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime)
     Ok(last)
 }
 
-/// Something in the tree at `path` that is open, is locked or has a socket bound to it, whoever holds it.
-pub fn find_held(dir: Dir, path: &Path, depth: usize, tried: &mut usize) -> io::Result<Option<PathBuf>> {
-    /// Each level holds two descriptors.
-    const DEEPEST: usize = 8;
-    for item in dir.items()? {
-        let item = item?;
-        let (kind, name) = (dir.kind(&item), item.name);
-        let held = |is_held: bool| is_held.then(|| path.join(&name));
-        let is_open =
-            || dir.open_file(name.as_ref()).and_then(|file| Ok(is_open_elsewhere(file.as_fd()) || is_locked(file)?));
-        let found = match kind {
-            FileType::Directory if depth < DEEPEST => dir
-                .child(&name)
-                .map_err(io::Error::from)
-                .and_then(|child| find_held(child, &path.join(&name), depth + 1, tried)),
-            FileType::Socket => unix::is_bound(dir.as_fd(), path, &name).map(held),
-            FileType::RegularFile
-                if *tried < MOST_TRIED || name.to_string_lossy().to_ascii_lowercase().contains("lock") =>
-            {
-                *tried += 1;
+/// Something in the tree at `path` that is open, is locked or has a socket bound to it, whoever holds it. Another
+/// user's file cannot be tried, and counts if that user `may_hold` it.
+pub fn find_held(top: &Dir, path: &Path, may_hold: impl Fn(u32) -> bool) -> io::Result<Option<PathBuf>> {
+    // Each is opened anew from the top, so that depth costs no descriptors.
+    let mut folders = vec![PathBuf::from(".")];
+    while let Some(inside) = folders.pop() {
+        let opened = inside.iter().skip(1).try_fold(top.child(".".as_ref())?, |above, name| above.child(name));
+        let Some(dir) = unless_closed(opened.map_err(io::Error::from))? else { continue };
+        let shown: PathBuf = path.join(&inside).components().collect();
+        for item in dir.items()? {
+            let item = item?;
+            let held = match dir.kind(&item) {
+                FileType::Socket => unix::is_bound(dir.as_fd(), &shown, &item.name),
                 // Twice, since another sweep has it open for just an instant.
-                is_open().and_then(|once| Ok(once && is_open()?)).map(held)
+                FileType::RegularFile => is_held(&dir, &item.name, &may_hold)
+                    .and_then(|once| Ok(once && is_held(&dir, &item.name, &may_hold)?)),
+                kind => {
+                    folders.extend(
+                        (kind == FileType::Directory && inside.iter().count() < DEEPEST)
+                            .then(|| inside.join(&item.name)),
+                    );
+                    continue;
+                }
+            };
+            if unless_closed(held)? == Some(true) {
+                return Ok(Some(shown.join(item.name)));
             }
-            _ => continue,
-        };
-        // What its own user cannot open, or what is mounted here, is for the removal to deal with.
-        if found.as_ref().map_or_else(is_exhaustion, Option::is_some) {
-            return found;
+        }
+        if is_locked(dir)? {
+            return Ok(Some(shown));
         }
     }
-    Ok(is_locked(dir)?.then(|| path.to_owned()))
+    Ok(None)
+}
+
+fn is_held(dir: &Dir, name: &OsStr, may_hold: impl Fn(u32) -> bool) -> io::Result<bool> {
+    let file = unless_closed(dir.open_file(name.as_ref()))?;
+    if let Some(is_open) = file.as_ref().and_then(|file| is_open_elsewhere(file.as_fd())) {
+        return Ok(is_open);
+    }
+    Ok(file.map_or(Ok(false), is_locked)?
+        || dir.meta(name)?.is_some_and(|meta| meta.uid != host::uid() && may_hold(meta.uid)))
+}
+
+/// What has gone, cannot be opened or is a mount is for the removal to deal with.
+fn unless_closed<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    read.map(Some).or_else(|error| if is_exhaustion(&error) { Err(error) } else { Ok(None) })
 }
 
 /// Goes on for as long as `visit` says so, and says whether it came to the end.

@@ -64,13 +64,16 @@ pub fn generation(open: BorrowedFd<'_>) -> Option<u64> {
 }
 
 /// Whether anybody else, of any user or namespace, has this file open or mapped: the kernel then grants no lease.
+/// One that is granted ends when `file` is closed.
 #[allow(unsafe_code, reason = "no crate wraps leases")]
-pub fn is_open_elsewhere(file: BorrowedFd<'_>) -> bool {
-    use nix::libc::{F_SETLEASE, F_UNLCK, F_WRLCK, SIGURG, fcntl};
+pub fn is_open_elsewhere(file: BorrowedFd<'_>) -> Option<bool> {
+    use nix::libc::{F_SETLEASE, F_WRLCK, SIGURG, fcntl};
     const F_SETSIG: i32 = 10;
     // SAFETY: these take no pointer. The first makes the signal for a broken lease one that is ignored.
     let ask = |command: i32, argument: i32| nix::Error::result(unsafe { fcntl(file.as_raw_fd(), command, argument) });
-    let lease = ask(F_SETSIG, SIGURG).and_then(|_| ask(F_SETLEASE, F_WRLCK)).and_then(|_| ask(F_SETLEASE, F_UNLCK));
-    // A server may refuse a lease for reasons of its own.
-    lease == Err(nix::Error::EAGAIN) && is_local(file).unwrap_or(false)
+    match ask(F_SETSIG, SIGURG).and_then(|_| ask(F_SETLEASE, F_WRLCK)) {
+        // A server may refuse a lease for reasons of its own.
+        Err(nix::Error::EAGAIN) => is_local(file).ok().filter(|is_local| *is_local),
+        granted => granted.ok().map(|_| false),
+    }
 }

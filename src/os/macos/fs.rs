@@ -44,6 +44,6 @@ pub fn generation(_open: BorrowedFd<'_>) -> Option<u64> {
 }
 
 /// There are no leases.
-pub fn is_open_elsewhere(_file: BorrowedFd<'_>) -> bool {
-    false
+pub fn is_open_elsewhere(_file: BorrowedFd<'_>) -> Option<bool> {
+    None
 }
