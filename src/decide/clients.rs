@@ -8,16 +8,29 @@ use super::facts::Outsider;
 use super::family::{self, Family};
 use super::ports::{Port, Server};
 use crate::engines;
-use crate::launch::{Evidence, Launch};
+use crate::launch::{Evidence, Kind, Launch};
 use crate::machine::{Argv, Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, View, peers};
 
 /// Any member's socket counts: a driver or a relay may stand in front of the browser's.
 pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    let has_a_browser = servers.iter().any(|server| engines::is_any_browser(&server.process.name, &server.argv));
-    if exceptions::apply(view, launch, Use::AnyClient { has_a_browser }) {
-        return Ok(Vec::new());
-    }
+    let is_a_browser = |pid: Pid| {
+        view.living(pid)
+            .ok()
+            .flatten()
+            .is_some_and(|it| engines::is_any_browser(&it.name, &view.argv(pid).unwrap_or_default()))
+    };
+    // A relay may have a record of its own.
+    let has_a_browser = servers.iter().any(|server| is_a_browser(server.process.pid))
+        || (launch.label.kind == Kind::Tracked
+            && servers.iter().flat_map(|server| upstream(view, server.process)).any(is_a_browser));
     let members = family::pids(&family.members);
+    if exceptions::apply(view, launch, Use::AnyClient { has_a_browser }) {
+        // So may the display that a browser is on.
+        let tracked = servers.iter().filter(|_| launch.label.kind == Kind::Tracked);
+        let clients =
+            tracked.flat_map(|server| on_unix_sockets(view, launch, server.process, &server.argv, &members)).flatten();
+        return Ok(clients.filter(|client| client.process.is_some_and(|client| is_a_browser(client.pid))).collect());
+    }
     let mut clients: Vec<Outsider> = Vec::new();
     for server @ Server { process, argv, .. } in servers {
         clients.extend(on_ports(view, launch, server, &members)?);
@@ -34,6 +47,14 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
         }
     }
     Ok(clients)
+}
+
+/// Those whom a server has visibly connected to.
+fn upstream(view: &View, server: &Stat) -> Vec<Pid> {
+    let (made, all) =
+        (view.connections(server.pid).unwrap_or_default(), view.tcp_sockets(server.pid).unwrap_or_default());
+    let far = all.iter().filter(|far| made.iter().any(|near| (far.local, far.remote) == (near.remote, near.local)));
+    far.flat_map(|far| view.holders(Channel::Socket(far.inode))).flatten().collect()
 }
 
 /// Of one member, on its ports.

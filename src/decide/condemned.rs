@@ -8,7 +8,7 @@ use super::facts::Outsider;
 use super::family::Family;
 use super::{Decision, clients, folder_use, late, ports, run_end};
 use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
+use crate::machine::{Entry, Fact, Fingerprint, Stat, Ticks, View};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
@@ -52,6 +52,13 @@ impl Condemned {
     pub fn new_client(&self, view: &View) -> Fact<Option<Outsider>> {
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &self.family.members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)))
+    }
+
+    /// A daemon that is left running needs its files; the record goes all the same.
+    pub fn files(&self) -> impl Iterator<Item = &Entry> {
+        let is_spared =
+            |file: &Entry| !self.family.left_running.is_empty() && Some(file.path()) != self.launch.label.record;
+        self.launch.parts.files.iter().filter(move |file| !is_spared(file))
     }
 
     pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {

@@ -54,7 +54,8 @@ pub fn apply(view: &View, launch: &Launch, what: Use<'_>) -> bool {
         // To root without capabilities every service of root's looks like that, so only a process that the launch names
         // is given the benefit. all_users::each_users_orphan_goes_and_no_record_reaches_another_user
         Use::HiddenSocket(member) => {
-            view.host.uid == 0 && launch.parts.named_processes().all(|named| named != member.fingerprint())
+            view.is_powerless_root() == Ok(true)
+                && launch.parts.named_processes().all(|named| named != member.fingerprint())
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Facts {
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
     pub clients: Fact<Vec<Outsider>>,
-    /// Who uses its folders. Asked only of a launch that is nothing but files; teardown asks again in any case.
+    /// Who uses its folders. Teardown asks again before it deletes.
     pub users: Fact<Vec<Outsider>>,
     pub idle: Fact<Idleness>,
     pub socket_folders: Vec<PathBuf>,
@@ -106,7 +106,8 @@ impl Facts {
         self.profiles =
             Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
         let has_only_files = family.members.is_empty() && launch.parts.remotes.is_empty();
-        self.users = if has_only_files { folder_use::of(view, launch) } else { Ok(Vec::new()) };
+        self.users =
+            if has_only_files { folder_use::of(view, launch) } else { folder_use::while_running(view, launch, family) };
         self.idle = idle::of(view, launch, &ports, history.seen);
         Self { ports: Ok(ports), ..self }
     }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::exceptions::{self, Use};
 use super::facts::Outsider;
-use crate::launch::{Cause, Folder, Launch};
+use super::family::Family;
+use crate::launch::{Cause, Evidence, Folder, Kind, Launch};
 use crate::machine::{Fact, Sight, View, Way};
 
 /// Who uses the folders of a launch whose own processes are gone.
@@ -33,6 +34,17 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
         users.extend(held.map(|file| Outsider::unnamed(format_args!("holds {}, or may", file.display()))));
         users.extend(locker(view, launch, folder)?);
     }
+    Ok(users)
+}
+
+/// A daemon or a driver removes its browser's profile as it stops, so it may not even be asked while others use that.
+pub fn while_running(view: &View, launch: &Launch, family: &Family) -> Fact<Vec<Outsider>> {
+    let has_a_driver = launch.label.evidence == Evidence::Guess && !launch.parts.companions.is_empty();
+    let mut users: Vec<Outsider> = Vec::new();
+    for profile in launch.parts.single_use_folders().filter(|_| launch.label.kind == Kind::Daemon || has_a_driver) {
+        users.extend(referrers(view, launch, &profile.path())?);
+    }
+    users.retain(|user| family.members.iter().all(|member| Some(member.fingerprint()) != user.process));
     Ok(users)
 }
 

@@ -108,7 +108,8 @@ pub fn drop_socket_folders(decisions: &mut Vec<Decision>) {
 
 /// A stale record that stays only because the folder has a new user has no claim against that user.
 fn is_spent(decision: &Decision) -> bool {
-    decision.ruling.finding.reason == Reason::DirInUse
+    decision.facts.members().is_empty()
+        && decision.ruling.finding.reason == Reason::DirInUse
         && decision.facts.users.as_ref().is_ok_and(|users| !users.is_empty())
 }
 

@@ -20,29 +20,67 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
     };
     let is_detached =
         |process: &Stat| pids.contains(&process.pid) && process.session.is_some_and(|leader| !is_the_jobs(leader));
+    let command = launch.parts.main.as_ref().map(|main| main.pid);
     let mut servers: Vec<(Stat, String)> = Vec::new();
-    for member in members.iter().filter(|member| is_detached(member)) {
-        let Some(why) = outside_use(view, launch, member, &pids).unwrap_or_else(|unknown| Some(unknown.0)) else {
-            continue;
-        };
-        // A worker may hold the connection for its master.
-        let master = view.ancestors(member).take_while(is_detached).last().unwrap_or_else(|| member.clone());
-        if servers.iter().all(|(known, _)| known.pid != master.pid) {
-            servers.push((master, why));
+    // What is left running is an outsider to the rest, and may use some of that in turn.
+    loop {
+        let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
+        let doomed: HashSet<Pid> = pids.difference(&spared).copied().collect();
+        for member in members.iter().filter(|member| doomed.contains(&member.pid) && Some(member.pid) != command) {
+            let why = match is_detached(member) {
+                true => outside_use(view, launch, member, &doomed).unwrap_or_else(|unknown| Some(unknown.0)),
+                false => use_by(view, launch, member, &doomed, &spared),
+            };
+            // A worker may hold the connection for its master, and a driver closes its browser as it stops.
+            let drives_it = |above: &Stat| Some(above.pid) == member.parent && is_a_browser(view, member);
+            let is_a_master = |above: &Stat| {
+                Some(above.pid) != command && (is_detached(above) || (pids.contains(&above.pid) && drives_it(above)))
+            };
+            let master = view.ancestors(member).take_while(is_a_master).last().unwrap_or_else(|| member.clone());
+            if servers.iter().all(|(known, _)| known.pid != master.pid) {
+                servers.extend(why.map(|why| (master, why)));
+            }
+        }
+        if servers.len() == before {
+            return Ok(servers);
         }
     }
-    Ok(servers)
 }
 
-/// A dev server's TCP clients do not keep it; a browser's do.
-fn outside_use(view: &View, launch: &Launch, member: &Stat, members: &HashSet<Pid>) -> Fact<Option<String>> {
-    let argv = view.argv(member.pid)?;
-    let mut clients = clients::on_unix_sockets(view, launch, member, &argv, members)?;
-    if engines::is_any_browser(&member.name, &argv) {
-        for browser in ports::servers(view, std::slice::from_ref(member))? {
-            clients.extend(clients::on_ports(view, launch, &browser, members)?);
+fn is_a_browser(view: &View, process: &Stat) -> bool {
+    engines::is_any_browser(&process.name, &view.argv(process.pid).unwrap_or_default())
+}
+
+/// Of a member that would otherwise end whoever uses it.
+fn use_by(view: &View, launch: &Launch, member: &Stat, doomed: &HashSet<Pid>, spared: &HashSet<Pid>) -> Option<String> {
+    let clients = (!spared.is_empty()).then(|| clients_of(view, launch, member, doomed, true).ok())??;
+    clients
+        .into_iter()
+        .find(|client| client.process.is_some_and(|client| spared.contains(&client.pid)))
+        .map(|client| client.doing)
+}
+
+fn clients_of(
+    view: &View,
+    launch: &Launch,
+    member: &Stat,
+    doomed: &HashSet<Pid>,
+    on_ports: bool,
+) -> Fact<Vec<Outsider>> {
+    let mut clients = clients::on_unix_sockets(view, launch, member, &view.argv(member.pid)?, doomed)?;
+    if on_ports {
+        for server in ports::servers(view, std::slice::from_ref(member))? {
+            clients.extend(clients::on_ports(view, launch, &server, doomed)?);
         }
     }
+    Ok(clients)
+}
+
+/// A dev server's TCP clients do not keep it; those of a browser, or of a driver above one, do.
+fn outside_use(view: &View, launch: &Launch, member: &Stat, doomed: &HashSet<Pid>) -> Fact<Option<String>> {
+    let has_a_browser =
+        family::with_descendants(view, vec![member.clone()])?.iter().any(|below| is_a_browser(view, below));
+    let clients = clients_of(view, launch, member, doomed, has_a_browser)?;
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
         |child: &Stat| view.environment(child.pid).is_ok_and(|its| tools::is_in_a_later_session(&its, member.pid));

@@ -96,6 +96,9 @@ questions! {
     activity(pid: Pid) -> Fact<Activity> = process::activity(pid, engines::COMMAND_THREADS).map_err(of_process(pid));
     /// The profile that a browser's command line names. There are several only if none exists.
     profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid);
+    /// As root's part of `--all-users` is.
+    is_powerless_root() -> Fact<bool> = Ok(host::uid() == 0
+        && std::fs::read_to_string("/proc/self/status").is_ok_and(|own| own.contains("CapEff:\t0000000000000000")));
     /// The pid that was given out last.
     last_pid() -> Fact<Pid> = std::fs::read_to_string("/proc/loadavg")
         .and_then(|load| Ok(load.rsplit(' ').next().and_then(Pid::parse).ok_or(std::io::ErrorKind::InvalidData)?))
@@ -113,12 +116,12 @@ questions! {
     pipe_is_open(pid: Pid, number: i32, writes: bool) -> Fact<bool> =
         unix::pipe_is_open(pid, number, writes).map_err(of_process(pid));
     network(pid: Pid) -> Fact<Option<u64>> = Ok(net::network_of(pid));
-    tcp_table(viewer: Pid) -> Fact<Arc<[TcpSocket]>> = net::tcp_sockets(viewer).map(Arc::from).map_err(of("the TCP sockets"));
+    tcp_table(viewer: Pid) -> Fact<Arc<[TcpSocket]>> = network_table(viewer, "the TCP sockets", net::tcp_sockets);
     traffic(socket: TcpSocket) -> Fact<Traffic> = net::tcp_traffic(&socket).map_err(of("a connection's traffic"));
     /// `None` when they are hidden.
     unix_sockets(pid: Pid) -> Fact<Option<Vec<UnixSocket>>> = visible("the Unix sockets", unix::unix_sockets_of(pid));
     /// Those of the network that `pid` is on.
-    all_unix_sockets(pid: Pid) -> Fact<Arc<[UnixSocket]>> = unix::all_unix_sockets(pid).map(Arc::from).map_err(of("the Unix sockets"));
+    all_unix_sockets(pid: Pid) -> Fact<Arc<[UnixSocket]>> = network_table(pid, "the Unix sockets", unix::all_unix_sockets);
     /// It connects, which moves the file's access time, and sends nothing.
     listener(socket: &Path as PathBuf) -> Fact<Listener> = unix::listener(socket).map_err(bare);
     /// Its listener's answer to one line, within a second.
@@ -162,10 +165,32 @@ fn of(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Unknown {
     |error| Unknown::reading(what, error)
 }
 
+/// One that has exited is on no network. A browser's helpers come and go during any sweep.
+fn network_table<T>(viewer: Pid, what: &str, read: fn(Pid) -> std::io::Result<Vec<T>>) -> Fact<Arc<[T]>> {
+    match read(viewer) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound && Live.is_exiting(viewer)? => Ok(Arc::new([])),
+        table => table.map(Arc::from).map_err(|error| Unknown::reading(what, error)),
+    }
+}
+
 fn of_process(pid: Pid) -> impl FnOnce(std::io::Error) -> Unknown {
     move |error| Unknown::reading(format_args!("process {pid}"), error)
 }
 
 fn bare(error: std::io::Error) -> Unknown {
     Unknown(error.to_string())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_exited_has_no_sockets() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        child.wait().unwrap();
+        let gone = Pid::new(child.id() as i32).unwrap();
+        assert_eq!(Live.tcp_table(gone).unwrap().len(), 0);
+        assert_eq!(Live.all_unix_sockets(gone).unwrap().len(), 0);
+    }
 }

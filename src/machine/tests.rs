@@ -314,6 +314,9 @@ impl Machine for MadeUp {
             .values()
             .any(|it| it.descriptors.values().any(|open| *open == Channel::Pipe { id, writes: !writes })))
     }
+    fn is_powerless_root(&self) -> Fact<bool> {
+        Ok(self.processes[&REAPER].user == 0)
+    }
     fn network(&self, _: Pid) -> Fact<Option<u64>> {
         Ok(Some(1))
     }

@@ -96,6 +96,15 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 500); s.machine.at(600).stat.name = "firefox".into(); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,1 TMUX_PANE=%1".into() } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500, 600, 601],
+        |s| { server(&mut s, 500); s.machine.at(601).stat.name = "firefox".into(); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "agent").leads_a_session(); s.machine.connect_unix(601, 650, "/tmp/agent") } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "Xvfb"); s.machine.connect_unix(601, 650, "@x") } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "dev"); s.machine.connect_unix(700, 650, "@x") } => [500, 650],
+        |s| { server(&mut s, 700); s.machine.connect(601, BROWSER, 9222) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 550, "script"); s.machine.at(600).stat.parent = Some(pid(550)) } => [500, 550],
+        |s| { server(&mut s, 700); left(&mut s, 550, "script"); s.machine.at(600).stat.parent = Some(pid(550)); s.machine.at(600).stat.name = "firefox".into() } => [500],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.parent = Some(pid(500)); s.machine.at(600).stat.name = "firefox".into() } => [500],
+        |s| { server(&mut s, 700); s.machine.at(600).stat.name = "firefox".into() } => [500],
         |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(1)) } => [500, 600, 601],
         |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(77)) } => [500],
         |s| { server(&mut s, 700); s.machine.at(600).stat.session = Some(pid(700)) } => [500],
@@ -120,6 +129,20 @@ fn a_server_that_is_left_running_keeps_its_home() {
         |s| { server(&mut s, "/tmp/p/home") } => 1,
         |s| { server(&mut s, "/home/ada") } => 0,
         |s| { server(&mut s, "/home/ada"); s.machine.blind.push("environment") } => 1,
+    }
+    let files = |s: &Scene| {
+        let mut s = s.clone();
+        s.launches[0].parts.files = vec![s.machine.entry("/run/a.sock"), s.machine.entry("/state/record")];
+        s.launch().label.record = Some("/state/record".into());
+        Condemned::among(&s.decide())[0]
+            .files()
+            .map(|file| file.path().display().to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    table! { files;
+        |s| {} => "/run/a.sock /state/record",
+        |s| { server(&mut s, "/home/ada") } => "/state/record",
     }
 }
 

@@ -33,6 +33,7 @@ impl Scene {
 
     fn as_root(&mut self) {
         self.uid = 0;
+        self.machine.at(REAPER).user = 0;
         self.machine.at(BROWSER).user = 0;
         self.machine.tcp.iter_mut().for_each(|socket| socket.user = 0);
         self.machine.unix.iter_mut().for_each(|socket| socket.user = Some(0));
@@ -122,6 +123,12 @@ fn a_process_is_in_use_when_an_outsider_is_connected() {
 
 #[test]
 fn each_exception_is_as_narrow_as_its_reason() {
+    let tracked_server = |s: &mut Scene| {
+        s.peopled().start(600, 1, "server");
+        s.machine.listen(600, 80);
+        s.launches[0] = claim("server", Some(600), Vec::new());
+        s.launch().label.kind = Kind::Tracked;
+    };
     let hidden_server = |s: &mut Scene| {
         s.peopled().at(501).is_hidden = true;
         s.machine.listen(501, 80);
@@ -139,6 +146,13 @@ fn each_exception_is_as_narrow_as_its_reason() {
         |s| { s.peopled().connect_unix(700, BROWSER, "/tmp/x") } => REAP,
         |s| { s.machine.at(BROWSER).stat.name = "thorium".into(); s.peopled().connect_unix(700, BROWSER, "/tmp/x") } => REAP,
         |s| { hidden_server(&mut s) } => REAP,
+        |s| { hidden_server(&mut s); s.machine.at(REAPER).user = USER } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80) } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect(BROWSER, 600, 80) } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(700, 600, "@x") } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(BROWSER, 600, "@x") } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, BROWSER, 9222) } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, 700, 81); s.machine.connect(700, BROWSER, 9222) } => REAP,
         |s| { hidden_server(&mut s); s.launch().parts.companions.push(process(501)) } => CLIENT,
         |s| { s.gone().start(800, 1, "reaper").refers(PROFILE, Way::Descriptor) } => CLEAR,
         |s| { s.gone().start(800, 1, "reaper").refers(PROFILE, Way::Argument) } => IN_USE,
@@ -171,7 +185,14 @@ fn a_folder_is_in_use_when_anybody_refers_to_it() {
         |s| { lock(&mut s, "here", REAPER, 0) } => IN_USE,
         |s| { lock(&mut s, "here", REAPER, 3590) } => CLEAR,
         |s| { lock(&mut s, "here", BROWSER, 0); s.machine.start(BROWSER, 1, "newcomer").stat.start = Ticks(600) } => CLEAR,
-        // A running orphan is stopped, and its teardown asks again.
+        // A daemon or a driver would remove it when asked to stop.
+        |s| { s.launch().label.kind = Kind::Daemon } => REAP,
+        |s| { s.launch().label.kind = Kind::Daemon; s.launch().label.source = "agent-browser" } => REAP,
+        |s| { s.launch().label.kind = Kind::Daemon; s.peopled().at(700).refers(PROFILE, Way::Mapping) } => IN_USE,
+        |s| { s.guessed().at(700).refers(PROFILE, Way::Mapping) } => REAP,
+        |s| { s.guessed().at(700).refers(PROFILE, Way::Mapping); s.launch().parts.companions.push(process(501)) } => IN_USE,
+        |s| { s.peopled().at(700).refers(PROFILE, Way::Mapping); s.launch().parts.companions.push(process(501)) } => REAP,
+        // Any other orphan is stopped, and its teardown asks again.
         |s| { s.machine.start(700, 1, "job").refers(PROFILE, Way::Mapping) } => REAP,
     }
 }

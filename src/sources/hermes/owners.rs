@@ -45,10 +45,7 @@ pub fn overwritten(view: &View, owner: Pid, daemon: &Stat) -> Fact<Vec<Owner>> {
         return Ok(Vec::new());
     }
     let started_in = |pid: Pid| view.environment(pid).ok()?.path("PWD");
-    let is_beside = |pid: Pid| {
-        view.cwd(pid) == view.cwd(daemon.pid)
-            || (started_in(pid).is_some() && started_in(pid) == started_in(daemon.pid))
-    };
+    let is_beside = |pid: Pid| view.cwd(pid) == view.cwd(daemon.pid) || started_in(pid) == started_in(daemon.pid);
     let programs = view.programs()?;
     let pythons =
         programs.iter().filter(|(pid, program)| tools::is_python(program) && view.is_ours(*pid) && is_beside(*pid));
