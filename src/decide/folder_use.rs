@@ -6,7 +6,7 @@ use super::exceptions::{self, Use};
 use super::facts::Outsider;
 use super::family::Family;
 use crate::launch::{Cause, Evidence, Folder, Kind, Launch};
-use crate::machine::{Fact, Sight, View, Way};
+use crate::machine::{Fact, Sight, Stat, View, Way};
 
 /// Who uses the folders of a launch whose own processes are gone.
 pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
@@ -44,7 +44,17 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family) -> Fact<Vec<
     for profile in launch.parts.single_use_folders().filter(|_| launch.label.kind == Kind::Daemon || has_a_driver) {
         users.extend(referrers(view, launch, &profile.path())?);
     }
-    users.retain(|user| family.members.iter().all(|member| Some(member.fingerprint()) != user.process));
+    let tree = view.tree()?;
+    let is_member = |process: &Stat| family.members.iter().any(|member| member.fingerprint() == process.fingerprint());
+    // A browser starts helpers at any time, so also between the listing of processes and that of references.
+    let is_newborn_member = |process: &Stat| {
+        tree.all().all(|listed| listed.pid != process.pid) && view.ancestors(process).any(|above| is_member(&above))
+    };
+    let is_family = |user: &Outsider| match user.process.map(|process| view.find(process)) {
+        Some(Ok(Some(process))) => is_member(&process) || is_newborn_member(&process),
+        _ => false,
+    };
+    users.retain(|user| !is_family(user));
     Ok(users)
 }
 
