@@ -111,7 +111,7 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
         (proof.freed.disk, proof.freed.disk_is_partial) = (before.disk, before.disk_is_partial);
     }
     if proof.left_behind.is_empty() && launch.parts.remotes.is_empty() {
-        remove::files(condemned.files(), &mut proof);
+        remove::files(launch, &mut proof);
     }
     Proof { proved: proof.left_behind.is_empty(), ms: began.elapsed().as_millis() as u64, ..proof }
 }
@@ -133,7 +133,7 @@ fn add_releases(launch: &Launch, troubles: Option<Vec<Trouble>>, proof: &mut Pro
         }
     }
     if proof.left_behind.is_empty() {
-        remove::files(launch.parts.files.iter(), proof);
+        remove::files(launch, proof);
     }
     proof.proved = proof.left_behind.is_empty();
 }

@@ -56,8 +56,9 @@ fn user(condemned: &Condemned, views: &Views) -> Fact<Option<String>> {
 }
 
 /// Stops at the first that stays, so that the record outlives the rest.
-pub fn files<'a>(mut files: impl Iterator<Item = &'a Entry>, proof: &mut Proof) {
-    let failure = files.find_map(|file| Some(format!("{}: {}", file.path().display(), file.unlink().err()?)));
+pub fn files(launch: &Launch, proof: &mut Proof) {
+    let failure =
+        launch.parts.files.iter().find_map(|file| Some(format!("{}: {}", file.path().display(), file.unlink().err()?)));
     proof.left_behind.extend(failure);
 }
 

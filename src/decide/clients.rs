@@ -13,12 +13,7 @@ use crate::machine::{Argv, Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, 
 
 /// Any member's socket counts: a driver or a relay may stand in front of the browser's.
 pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    let is_a_browser = |pid: Pid| {
-        view.living(pid)
-            .ok()
-            .flatten()
-            .is_some_and(|it| engines::is_any_browser(&it.name, &view.argv(pid).unwrap_or_default()))
-    };
+    let is_a_browser = |pid: Pid| view.living(pid).ok().flatten().is_some_and(|it| family::is_a_browser(view, &it));
     // A relay may have a record of its own.
     let has_a_browser = servers.iter().any(|server| is_a_browser(server.process.pid))
         || (launch.label.kind == Kind::Tracked
@@ -53,7 +48,7 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
 fn upstream(view: &View, server: &Stat) -> Vec<Pid> {
     let (made, all) =
         (view.connections(server.pid).unwrap_or_default(), view.tcp_sockets(server.pid).unwrap_or_default());
-    let far = all.iter().filter(|far| made.iter().any(|near| (far.local, far.remote) == (near.remote, near.local)));
+    let far = all.iter().filter(|far| made.iter().any(|near| far.is_far_end_of(near)));
     far.flat_map(|far| view.holders(Channel::Socket(far.inode))).flatten().collect()
 }
 
@@ -84,7 +79,7 @@ fn outsiders(view: &View, holders: &[Pid], members: &HashSet<Pid>, does: &str) -
 fn connections(view: &View, server: &Stat, port: &Port) -> Fact<Vec<Vec<Pid>>> {
     let sockets = view.tcp_sockets(server.pid)?;
     let holders = |near: &TcpSocket| {
-        let far = sockets.iter().find(|far| (far.local, far.remote) == (near.remote, near.local) && far.inode != 0);
+        let far = sockets.iter().find(|far| far.is_far_end_of(near) && far.inode != 0);
         match (near.state, far) {
             (TcpState::Established | TcpState::HalfClosed, Some(far)) => Some(view.holders(Channel::Socket(far.inode))),
             (TcpState::Established, None) => Some(Ok(Vec::new())),

@@ -8,7 +8,7 @@ use super::facts::Outsider;
 use super::family::Family;
 use super::{Decision, clients, folder_use, late, ports, run_end};
 use crate::launch::Launch;
-use crate::machine::{Entry, Fact, Fingerprint, Stat, Ticks, View};
+use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
@@ -27,7 +27,10 @@ impl Condemned {
     pub fn among(decisions: &[Decision]) -> Vec<Self> {
         let doomed = Arc::new(super::doomed(decisions));
         let condemn = |Decision { launch, facts, .. }: &Decision| Self {
-            launch: Arc::clone(launch),
+            launch: match &facts.family {
+                Ok(family) if !family.left_running.is_empty() => Arc::new(with_only_its_record(launch)),
+                _ => Arc::clone(launch),
+            },
             family: facts.family.clone().unwrap_or_default(),
             doomed: Arc::clone(&doomed),
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
@@ -54,13 +57,6 @@ impl Condemned {
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)))
     }
 
-    /// A daemon that is left running needs its files; the record goes all the same.
-    pub fn files(&self) -> impl Iterator<Item = &Entry> {
-        let is_spared =
-            |file: &Entry| !self.family.left_running.is_empty() && Some(file.path()) != self.launch.label.record;
-        self.launch.parts.files.iter().filter(move |file| !is_spared(file))
-    }
-
     pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {
         let mut users = folder_use::of(view, &self.launch)?;
         users.extend(run_end::at_home(view, &self.launch, &self.family.left_running));
@@ -71,4 +67,11 @@ impl Condemned {
     pub fn newcomers(&self, view: &View, members: &[Stat], during: std::ops::RangeInclusive<Ticks>) -> Fact<Vec<Stat>> {
         late::newcomers(view, &self.launch, &self.family, members, during)
     }
+}
+
+/// A daemon that is left running needs its files; the record goes all the same.
+fn with_only_its_record(launch: &Launch) -> Launch {
+    let mut launch = launch.clone();
+    launch.parts.files.retain(|file| Some(file.path()) == launch.label.record);
+    launch
 }

@@ -178,6 +178,10 @@ pub(super) fn runs_on(view: &View, pid: Pid, profile: &NamedFolder) -> bool {
     view.profiles_of(pid).is_ok_and(|named| named.iter().any(|named| named.is(profile)))
 }
 
+pub(super) fn is_a_browser(view: &View, process: &Stat) -> bool {
+    engines::is_any_browser(&process.name, &view.argv(process.pid).unwrap_or_default())
+}
+
 fn is_helper(view: &View, pid: Pid) -> bool {
     view.argv(pid).is_ok_and(|argv| engines::is_helper(&argv))
 }

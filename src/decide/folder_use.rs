@@ -44,11 +44,11 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family) -> Fact<Vec<
     for profile in launch.parts.single_use_folders().filter(|_| launch.label.kind == Kind::Daemon || has_a_driver) {
         users.extend(referrers(view, launch, &profile.path())?);
     }
-    let tree = view.tree()?;
     let is_member = |process: &Stat| family.members.iter().any(|member| member.fingerprint() == process.fingerprint());
     // A browser starts helpers at any time, so also between the listing of processes and that of references.
     let is_newborn_member = |process: &Stat| {
-        tree.all().all(|listed| listed.pid != process.pid) && view.ancestors(process).any(|above| is_member(&above))
+        view.ancestors(process).any(|above| is_member(&above))
+            && view.tree().is_ok_and(|tree| tree.all().all(|listed| listed.pid != process.pid))
     };
     let is_family = |user: &Outsider| match user.process.map(|process| view.find(process)) {
         Some(Ok(Some(process))) => is_member(&process) || is_newborn_member(&process),

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::facts::Outsider;
-use super::{clients, family, ports};
-use crate::engines;
+use super::family::{self, is_a_browser};
+use super::{clients, ports};
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Kind, Pid, Role, Stat, TcpState, View};
 use crate::tools::{self, Pane};
@@ -31,6 +31,7 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
                 true => outside_use(view, launch, member, &doomed).unwrap_or_else(|unknown| Some(unknown.0)),
                 false => use_by(view, launch, member, &doomed, &spared),
             };
+            let Some(why) = why else { continue };
             // A worker may hold the connection for its master, and a driver closes its browser as it stops.
             let drives_it = |above: &Stat| Some(above.pid) == member.parent && is_a_browser(view, member);
             let is_a_master = |above: &Stat| {
@@ -38,17 +39,13 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
             };
             let master = view.ancestors(member).take_while(is_a_master).last().unwrap_or_else(|| member.clone());
             if servers.iter().all(|(known, _)| known.pid != master.pid) {
-                servers.extend(why.map(|why| (master, why)));
+                servers.push((master, why));
             }
         }
         if servers.len() == before {
             return Ok(servers);
         }
     }
-}
-
-fn is_a_browser(view: &View, process: &Stat) -> bool {
-    engines::is_any_browser(&process.name, &view.argv(process.pid).unwrap_or_default())
 }
 
 /// Of a member that would otherwise end whoever uses it.

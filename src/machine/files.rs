@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::engines;
+use crate::os::argv::Argv;
 use crate::os::column::column;
 use crate::os::fs::{self, Dir, Entry, FileId, Meta, Root, real_path};
 use crate::os::process::{self, Pid};
-use crate::os::{Fact, Unknown, visible};
+use crate::os::{Fact, Unknown};
 
 /// The most names that one sweep takes up from one temp root. The next sweep goes on with the rest.
 pub const MOST_ENTRIES: usize = 20_000;
@@ -84,8 +85,7 @@ fn meta_for(pid: Pid, path: &Path) -> io::Result<Meta> {
 }
 
 /// When a rewritten command line leaves a choice, it is the longest reading that exists.
-pub(super) fn profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> {
-    let argv = visible("a command line", process::argv(pid))?.unwrap_or_default();
+pub(super) fn profiles_of(pid: Pid, argv: &Argv) -> Fact<Vec<NamedFolder>> {
     let absolute =
         |path: &Path| if path.is_absolute() { Some(path.into()) } else { Some(process::cwd(pid).ok()?.join(path)) };
     let readings = argv.readings(engines::PROFILE_OPTION).into_iter().filter(|reading| !reading.is_empty());

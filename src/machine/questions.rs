@@ -74,7 +74,7 @@ questions! {
     /// Empty for a process that is exiting.
     argv(pid: Pid) -> Fact<Argv> = Ok(visible("a command line", process::argv(pid))?.unwrap_or_default());
     /// Asked of a process that shows no descriptors: one that is exiting has lost its command line too.
-    is_exiting(pid: Pid) -> Fact<bool> = Ok(visible("a command line", process::argv(pid))?.is_none_or(|argv| argv.is_empty()));
+    is_exiting(pid: Pid) -> Fact<bool> = Ok(Live.argv(pid)?.is_empty());
     /// Only the variables in the table of tools.
     environment(pid: Pid) -> Fact<Environment> = process::environment(pid)
         .map(|all| all.only(tools::is_known_variable))
@@ -95,7 +95,7 @@ questions! {
     /// Of the threads on which a browser takes commands.
     activity(pid: Pid) -> Fact<Activity> = process::activity(pid, engines::COMMAND_THREADS).map_err(of_process(pid));
     /// The profile that a browser's command line names. There are several only if none exists.
-    profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid);
+    profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid, &Live.argv(pid)?);
     /// As root's part of `--all-users` is.
     is_powerless_root() -> Fact<bool> = Ok(host::uid() == 0
         && std::fs::read_to_string("/proc/self/status").is_ok_and(|own| own.contains("CapEff:\t0000000000000000")));
@@ -169,7 +169,7 @@ fn of(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Unknown {
 fn network_table<T>(viewer: Pid, what: &str, read: fn(Pid) -> std::io::Result<Vec<T>>) -> Fact<Arc<[T]>> {
     match read(viewer) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound && Live.is_exiting(viewer)? => Ok(Arc::new([])),
-        table => table.map(Arc::from).map_err(|error| Unknown::reading(what, error)),
+        table => table.map(Arc::from).map_err(of(what)),
     }
 }
 

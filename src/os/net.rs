@@ -18,6 +18,12 @@ pub struct TcpSocket {
     pub user: u32,
 }
 
+impl TcpSocket {
+    pub fn is_far_end_of(&self, near: &Self) -> bool {
+        (self.local, self.remote) == (near.remote, near.local)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TcpState {
     Listening,

@@ -135,7 +135,10 @@ fn a_server_that_is_left_running_keeps_its_home() {
         s.launches[0].parts.files = vec![s.machine.entry("/run/a.sock"), s.machine.entry("/state/record")];
         s.launch().label.record = Some("/state/record".into());
         Condemned::among(&s.decide())[0]
-            .files()
+            .launch()
+            .parts
+            .files
+            .iter()
             .map(|file| file.path().display().to_string())
             .collect::<Vec<_>>()
             .join(" ")
