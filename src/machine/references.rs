@@ -75,9 +75,7 @@ pub(super) fn probe() -> Fact<()> {
 fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
-    let places = std::cell::LazyCell::new(|| {
-        process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default()
-    });
+    let places = process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default();
     // A sandboxed helper has shut itself into an empty root.
     let exists = |path: &&Path| Meta::of(path).or_else(|_| Meta::of(&process::seen_by(pid, path))).is_ok();
     let existing = |start: &Path, path: &Path| {
@@ -89,7 +87,7 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
         let (path, starts) = match path.strip_prefix("~") {
             _ if path.is_absolute() => (path, [Some(Path::new("/")), None]),
             Ok(in_home) => (in_home, [places[1].as_deref(), None]),
-            Err(_) => (path, [cwd.as_deref(), text.contains(&b'/').then(|| places[0].as_deref()).flatten()]),
+            Err(_) => (path, [cwd.as_deref(), places[0].as_deref()]),
         };
         let heads = starts.into_iter().flatten().filter_map(|start| existing(start, path));
         paths.extend(heads.flat_map(passed_through).map(|path| (path, way)));

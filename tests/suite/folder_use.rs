@@ -278,10 +278,12 @@ fn a_path_that_leads_through_the_folder_and_out_as_a_venvs_python_does() {
 #[test]
 fn a_relative_argument_of_a_program_that_has_changed_its_directory() {
     as_each_user(|w| {
-        assert_kept_by(w, |dir| {
-            let (above, file) = (dir.parent().unwrap(), Path::new(dir.file_name().unwrap()).join("Default/Cookies"));
-            Proc::announced_by(w.standin("worker", "cd=/").current_dir(above).env("PWD", above).arg(file))
-        });
+        for inside in ["/Default/Cookies", ""] {
+            assert_kept_by(w, |dir| {
+                let (above, path) = (dir.parent().unwrap(), format!("{}{inside}", dir.file_name().unwrap().display()));
+                Proc::announced_by(w.standin("worker", "cd=/").current_dir(above).env("PWD", above).arg(path))
+            });
+        }
     });
 }
 

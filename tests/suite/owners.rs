@@ -116,3 +116,20 @@ fn released_hermes_that_no_sweep_saw_before_its_worker() {
         w.sweep(&[]).assert(&[REAPED]);
     });
 }
+
+#[test]
+fn released_hermes_whose_forked_worker_has_started_the_daemon_again() {
+    as_root(|w| {
+        let restart = "import time; browser_tool._run_browser_command('task', 'close', []); time.sleep(2)
+worker = multiprocessing.get_context('fork').Process(target=evaluate, args=['window.state = 42'])
+worker.start(); worker.join()
+for line in sys.stdin: print(evaluate('window.state'), flush=True)";
+        let script = FORKING_HERMES.split("for line").next().unwrap().to_owned() + restart;
+        let mut hermes =
+            Script::start(w.tool("python3").args(["-c", &script]).env("PYTHONPATH", format!("{TOOLS}/hermes")));
+        w.sweep(&[]).assert(&[OWNED]);
+        hermes.assert_works();
+        hermes.process.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}

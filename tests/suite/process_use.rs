@@ -245,3 +245,20 @@ fn a_client_of_a_tracked_firefox() {
         assert_reaped_without(w, client, firefox);
     });
 }
+
+#[test]
+fn a_client_of_a_relay_that_has_a_record_of_its_own() {
+    as_each_user(|w| {
+        let (owner, profile) = (w.idler(""), private_dir(w.home.join("profile")));
+        let browser = Proc::announced_by(w.server(&[], "9001").args(browser_flags(&profile)));
+        let habits = "listener = socket.create_server(('127.0.0.1', 9002))
+upstream = socket.create_connection(('127.0.0.1', 9001))";
+        let relay = Proc::announced_by(&mut w.python(&[], habits));
+        [browser, relay].iter().for_each(|process| _ = track(w, owner, &["--pid", &process.pid.to_string()]));
+        let client = w.client(&[], "9002", "");
+        owner.kill();
+        w.sweep(&[]).assert(&[CONNECTED; 2]);
+        assert_reaped_without(w, client, relay);
+        assert!(!browser.is_alive());
+    });
+}

@@ -282,3 +282,32 @@ fn a_tmux_with_a_second_session_is_left_running_with_its_isolated_home() {
         eventually("the home goes after the server", || w.json(&[]).all() == [REAPED]);
     });
 }
+
+#[test]
+fn the_display_of_a_browser_that_is_left_running_stays_too() {
+    as_root(|w| {
+        let opening = "setsid Xvfb -displayfd 1 </dev/null 2>/dev/null | head -1 >display &
+until [ -s display ]; do sleep 0.05; done
+DISPLAY=:$(cat display) setsid chromium --no-sandbox --remote-debugging-port=9333 --user-data-dir=p </dev/null >log 2>&1 &
+echo $! >pid; until grep -qs 'DevTools listening' log; do sleep 0.05; done";
+        let run = Run::start(w, opening);
+        let (browser, client) = (pid_from(w, "cat ~/pid"), w.client(&[], "9333", ""));
+        let (display, said) = (running("Xvfb -displayfd")[0], run.end(w));
+        assert!(browser.is_alive() && display.is_alive() && client.is_alive(), "{said}");
+        assert!(said.contains("left running: Xvfb") && said.contains("left running: chromium"), "{said}");
+    });
+}
+
+#[test]
+fn a_key_agent_that_serves_a_pane_of_a_spared_tmux_is_left_running() {
+    as_each_user(|w| {
+        let run = Run::start(w, &format!("{TMUX}; {GPG_AGENT}"));
+        let client = "import socket, sys, time
+agent = socket.socket(socket.AF_UNIX); agent.connect(sys.argv[1]); agent.recv(99); open('seen', 'w'); time.sleep(600)";
+        write(w.home.join("client.py"), client);
+        w.sh("cd; tmux new-session -d -s mine python3 client.py $(gpgconf --list-dirs agent-socket)");
+        eventually("it is connected", || exists(w.home.join("seen")));
+        let (agent, said) = (running("gpg-agent --homedir")[0], run.end(w));
+        assert!(agent.is_alive() && said.contains("left running: gpg-agent"), "{said}");
+    });
+}

@@ -36,12 +36,14 @@ pub fn in_containers(view: &View, pid: Pid, file: &Entry) -> Fact<Vec<Owner>> {
         .collect())
 }
 
-/// A forked worker writes its own pid over its parent's. So an owner that got its pid after the daemon did may not be
-/// the only one: the daemon's starter is among the older Pythons that were started, or work, where it does.
-pub fn overwritten(view: &View, owner: Pid, daemon: &Stat) -> Fact<Vec<Owner>> {
+/// A forked worker writes its own pid over its parent's. So an owner that got its pid after the daemon did, or whose
+/// daemon is not the session's first, may not be the only one: the session's maker is then among the older Pythons that
+/// were started, or work, where the daemon does.
+pub fn overwritten(view: &View, owner: Pid, daemon: &Stat, session: &Entry) -> Fact<Vec<Owner>> {
     // Pids go round.
     let steps_to = |pid: Pid| pid.raw().wrapping_sub(daemon.pid.raw()) as u32;
-    if view.last_pid().map_or(owner < daemon.pid, |last| steps_to(owner) > steps_to(last)) {
+    let is_older = view.last_pid().map_or(owner < daemon.pid, |last| steps_to(owner) > steps_to(last));
+    if is_older && view.birth(session)?.time.is_none_or(|born| daemon.start <= view.latest_writer(born)) {
         return Ok(Vec::new());
     }
     let started_in = |pid: Pid| view.environment(pid).ok()?.path("PWD");

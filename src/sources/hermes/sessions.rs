@@ -194,7 +194,7 @@ fn terms(
     let owner = owners::bare(view, pid, owner_file, launched);
     let is_dead = view.living(pid)?.is_none_or(|now| !owner.could_be(&now, 0));
     let others = match daemon {
-        Some(daemon) if is_dead => owners::overwritten(view, pid, daemon)?,
+        Some(daemon) if is_dead => owners::overwritten(view, pid, daemon, folder.entry)?,
         None if is_dead && launched.is_none() => owners::in_containers(view, pid, owner_file)?,
         _ => Vec::new(),
     };
