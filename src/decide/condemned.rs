@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::facts::Outsider;
 use super::family::Family;
-use super::{Decision, clients, folder_use, late, ports, run_end};
+use super::{Decision, clients, folder_use, ports, run_end};
 use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
+use crate::machine::{Fact, Fingerprint, View};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
@@ -24,8 +24,8 @@ pub struct Condemned {
 
 impl Condemned {
     /// One for each decision that is planned, in their order.
-    pub fn among(decisions: &[Decision]) -> Vec<Self> {
-        let doomed = Arc::new(super::doomed(decisions));
+    pub fn among<'a>(decisions: impl IntoIterator<Item = &'a Decision> + Clone) -> Vec<Self> {
+        let doomed = Arc::new(super::doomed(decisions.clone()));
         let condemn = |Decision { launch, facts, .. }: &Decision| Self {
             launch: match &facts.family {
                 Ok(family) if !family.left_running.is_empty() => Arc::new(with_only_its_record(launch)),
@@ -36,7 +36,7 @@ impl Condemned {
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
             socket_folders: facts.socket_folders.clone(),
         };
-        decisions.iter().filter(|decision| decision.is_planned()).map(condemn).collect()
+        decisions.into_iter().filter(|decision| decision.is_planned()).map(condemn).collect()
     }
 
     pub fn launch(&self) -> &Arc<Launch> {
@@ -61,11 +61,6 @@ impl Condemned {
         let mut users = folder_use::of(view, &self.launch)?;
         users.extend(run_end::at_home(view, &self.launch, &self.family.left_running));
         Ok(users)
-    }
-
-    /// What it has started since it was asked to stop. `members` are all that are known, `during` is when they lived.
-    pub fn newcomers(&self, view: &View, members: &[Stat], during: std::ops::RangeInclusive<Ticks>) -> Fact<Vec<Stat>> {
-        late::newcomers(view, &self.launch, &self.family, members, during)
     }
 }
 

@@ -6,56 +6,38 @@ use crate::engines;
 use crate::launch::{Kind, Launch};
 use crate::machine::{Argv, Pid, Stat, View, Way};
 
-#[derive(Clone, Copy)]
-pub enum Use<'a> {
-    /// Of a folder.
-    Reference {
-        pid: Pid,
-        way: Way,
-        folder: &'a Path,
-    },
-    AnyClient {
-        has_a_browser: bool,
-    },
-    /// Of this member.
-    UnixClient(&'a Stat, &'a Argv),
-    /// A client of a socket that this member may hold, since it hides its descriptors.
-    HiddenSocket(&'a Stat),
+/// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
+///
+/// The command line that runs reaper may say which folder it is about, or be the script that tracked it.
+/// folder_use::the_command_line_that_runs_reaper_keeps_nothing
+pub fn cover_reference(view: &View, pid: Pid, way: Way, folder: &Path) -> bool {
+    let name_of = |pid: Pid| view.stat(pid).ok().flatten().map(|process| process.name);
+    let is_a_caller = || view.callers().is_ok_and(|callers| callers.iter().any(|caller| caller.pid == pid));
+    let is_about_it =
+        || view.references().is_ok_and(|all| all.within(folder).any(|own| own == (view.host.reaper, way)));
+    match way {
+        Way::Descriptor => name_of(pid).is_some() && name_of(pid) == name_of(view.host.reaper),
+        Way::Word => is_a_caller(),
+        Way::Argument => is_a_caller() && is_about_it(),
+        Way::WorkingDirectory | Way::Mapping => false,
+    }
 }
 
-pub fn apply(view: &View, launch: &Launch, what: Use<'_>) -> bool {
-    let name_of = |pid: Pid| view.stat(pid).ok().flatten().map(|process| process.name);
-    let is_a_caller = |pid: Pid| view.callers().is_ok_and(|callers| callers.iter().any(|caller| caller.pid == pid));
-    match what {
-        // A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
-        Use::Reference { pid, way: Way::Descriptor, .. } => {
-            name_of(pid).is_some() && name_of(pid) == name_of(view.host.reaper)
-        }
-        // The command line that runs reaper may say which folder it is about, or be the script that tracked it.
-        // folder_use::the_command_line_that_runs_reaper_keeps_nothing
-        Use::Reference { pid, way: Way::Word, .. } => is_a_caller(pid),
-        Use::Reference { pid, way: Way::Argument, folder } => {
-            is_a_caller(pid)
-                && view
-                    .references()
-                    .is_ok_and(|all| all.within(folder).any(|own| own == (view.host.reaper, Way::Argument)))
-        }
-        Use::Reference { .. } => false,
-        // A run ends what it started, and a record ends a server that has no browser.
-        // bystanders::a_client_of_the_driver_in_front_of_a_browser_keeps_both
-        Use::AnyClient { has_a_browser } => {
-            launch.label.kind == Kind::Run || (launch.label.kind == Kind::Tracked && !has_a_browser)
-        }
-        // A browser's one socket only takes a window over from a second start, and its sandbox hides the other ends of
-        // the rest. an_orphan_goes_whole_and_its_neighbour_stays
-        Use::UnixClient(member, argv) => {
-            engines::is_debuggable(argv) || engines::is_part_of_a_browser(&member.name, argv)
-        }
-        // To root without capabilities every service of root's looks like that, so only a process that the launch names
-        // is given the benefit. all_users::each_users_orphan_goes_and_no_record_reaches_another_user
-        Use::HiddenSocket(member) => {
-            view.is_powerless_root() == Ok(true)
-                && launch.parts.named_processes().all(|named| named != member.fingerprint())
-        }
-    }
+/// A run ends what it started, and a record ends a server that has no browser.
+/// bystanders::a_client_of_the_driver_in_front_of_a_browser_keeps_both
+pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> bool {
+    launch.label.kind == Kind::Run || (launch.label.kind == Kind::Tracked && !has_a_browser())
+}
+
+/// A browser's one socket only takes a window over from a second start, and its sandbox hides the other ends of the
+/// rest. chromium::an_orphan_goes_whole_and_its_neighbour_stays
+pub fn cover_unix_clients(member: &Stat, argv: &Argv) -> bool {
+    engines::is_debuggable(argv) || engines::is_part_of_a_browser(&member.name, argv)
+}
+
+/// The sockets that a member may hold, since it hides its descriptors. To root without capabilities every service of
+/// root's looks like that, so only a process that the launch names is given the benefit.
+/// all_users::each_users_orphan_goes_and_no_record_reaches_another_user
+pub fn cover_hidden_sockets(view: &View, launch: &Launch, member: &Stat) -> bool {
+    view.is_powerless_root() == Ok(true) && !launch.parts.names(member)
 }

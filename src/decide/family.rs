@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::facts::Outsider;
 use super::{identity, run_end};
 use crate::engines;
 use crate::launch::{Command, Launch, Lineage, Main};
@@ -60,6 +61,15 @@ impl Family {
             left_running,
             members,
         })
+    }
+
+    /// A browser starts helpers at any time, so also after the processes were listed.
+    pub(super) fn has(&self, view: &View, user: &Outsider) -> bool {
+        let Some(Ok(Some(process))) = user.process.map(|process| view.find(process)) else { return false };
+        let is_member =
+            |process: &Stat| self.members.iter().any(|member| member.fingerprint() == process.fingerprint());
+        let is_newborn = || view.tree().is_ok_and(|tree| tree.all().all(|listed| listed.pid != process.pid));
+        is_member(&process) || (view.ancestors(&process).any(|above| is_member(&above)) && is_newborn())
     }
 }
 

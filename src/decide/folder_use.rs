@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::exceptions::{self, Use};
+use super::exceptions;
 use super::facts::Outsider;
 use super::family::Family;
 use crate::launch::{Cause, Evidence, Folder, Kind, Launch};
-use crate::machine::{Fact, Sight, Stat, View, Way};
+use crate::machine::{Fact, Sight, View, Way};
 
 /// Who uses the folders of a launch whose own processes are gone.
 pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
@@ -28,7 +28,7 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
             }
         }
         for path in paths {
-            users.extend(referrers(view, launch, &path)?);
+            users.extend(referrers(view, &path)?);
         }
         let held = folder.entry().map(|entry| view.held_in(entry)).transpose()?.flatten();
         users.extend(held.map(|file| Outsider::unnamed(format_args!("holds {}, or may", file.display()))));
@@ -42,32 +42,20 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family) -> Fact<Vec<
     let has_a_driver = launch.label.evidence == Evidence::Guess && !launch.parts.companions.is_empty();
     let mut users: Vec<Outsider> = Vec::new();
     for profile in launch.parts.single_use_folders().filter(|_| launch.label.kind == Kind::Daemon || has_a_driver) {
-        users.extend(referrers(view, launch, &profile.path())?);
+        users.extend(referrers(view, &profile.path())?);
     }
-    let is_member = |process: &Stat| family.members.iter().any(|member| member.fingerprint() == process.fingerprint());
-    // A browser starts helpers at any time, so also between the listing of processes and that of references.
-    let is_newborn_member = |process: &Stat| {
-        view.ancestors(process).any(|above| is_member(&above))
-            && view.tree().is_ok_and(|tree| tree.all().all(|listed| listed.pid != process.pid))
-    };
-    let is_family = |user: &Outsider| match user.process.map(|process| view.find(process)) {
-        Some(Ok(Some(process))) => is_member(&process) || is_newborn_member(&process),
-        _ => false,
-    };
-    users.retain(|user| !is_family(user));
+    users.retain(|user| !family.has(view, user));
     Ok(users)
 }
 
-fn referrers(view: &View, launch: &Launch, folder: &Path) -> Fact<Vec<Outsider>> {
+fn referrers(view: &View, folder: &Path) -> Fact<Vec<Outsider>> {
     let does = |way: Way| match way {
         Way::WorkingDirectory => "has its working directory in the folder",
         Way::Descriptor | Way::Mapping => "runs or has open a file in the folder",
         Way::Argument | Way::Word => "has the folder in its command line",
     };
     let references = view.references()?;
-    let counted = references
-        .within(folder)
-        .filter(|&(pid, way)| !exceptions::apply(view, launch, Use::Reference { pid, way, folder }));
+    let counted = references.within(folder).filter(|&(pid, way)| !exceptions::cover_reference(view, pid, way, folder));
     Ok(counted.filter_map(|(pid, way)| Outsider::named(view, pid, does(way))).collect())
 }
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::ports::Port;
-use crate::launch::{Gauge, Launch};
-use crate::machine::{Entry, Fact, Fingerprint, TcpSocket, TcpState, View};
+use crate::launch::{DaemonGauge, Gauge, Launch};
+use crate::machine::{Fact, Fingerprint, TcpSocket, TcpState, View};
 
 /// For how long the kernel remembers a closed connection.
 const TRACE: Duration = Duration::from_secs(60);
@@ -54,9 +54,7 @@ pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Seen>) -> F
             }
         }
         Gauge::Browsers(browsers) => of_browsers(view, browsers, ports)?,
-        Gauge::Daemon { ping_bytes, browsers, socket, files_written } => {
-            of_daemon(view, launch, *ping_bytes, browsers, socket.as_deref(), *files_written, ports)?
-        }
+        Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,
     };
     let unseen = match seen {
         Some(seen) if Some(seen.counter) == counter => seen.unused_for,
@@ -91,20 +89,12 @@ fn of_browsers(view: &View, browsers: &[Fingerprint], ports: &[Port]) -> Fact<Re
 
 /// Every command makes a daemon write to its browser. Keep-alives do too, so they are taken out of the counter; and so
 /// is all that the daemon sends out of what its own browsers read, which leaves the jobs that drive those directly.
-fn of_daemon(
-    view: &View,
-    launch: &Launch,
-    ping_bytes: u64,
-    browsers: &[Fingerprint],
-    socket: Option<&Entry>,
-    files_written: SystemTime,
-    ports: &[Port],
-) -> Fact<Reading> {
-    let Some(daemon) = &launch.parts.main else { return Ok(Reading::default()) };
-    let connections = view.connections(daemon.pid)?;
+fn of_daemon(view: &View, daemon: &DaemonGauge, ports: &[Port]) -> Fact<Reading> {
+    let DaemonGauge { pid, ping_bytes, browsers, socket, files_written } = daemon;
+    let connections = view.connections(*pid)?;
     let own = of_browsers(view, browsers, ports)?;
     if connections.is_empty() {
-        return Ok(Reading { still_for: own.still_for.min(view.age(files_written)), ..own });
+        return Ok(Reading { still_for: own.still_for.min(view.age(*files_written)), ..own });
     }
     let (mut silent_for, mut counter) = (Duration::MAX, 0_u64);
     for connection in connections {
@@ -127,7 +117,7 @@ fn of_daemon(
     };
     // A page's own events wake its browser too. Without a counter to compare, only the traces of jobs tell them apart.
     let unasked_for =
-        socket.and_then(|socket| view.unvisited_for(socket)).unwrap_or_default().max(silent_for.min(TRACE));
-    let at_first_look = view.tcp_sockets(daemon.pid)?.iter().filter_map(closed).fold(unasked_for, Ord::min);
+        socket.as_ref().and_then(|socket| view.unvisited_for(socket)).unwrap_or_default().max(silent_for.min(TRACE));
+    let at_first_look = view.tcp_sockets(*pid)?.iter().filter_map(closed).fold(unasked_for, Ord::min);
     Ok(Reading { still_for: own.still_for.min(silent_for), counter: Some(counter), at_first_look })
 }

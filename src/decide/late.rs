@@ -5,37 +5,37 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::family::{self, Family};
-use super::run_end;
+use super::{Condemned, run_end};
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
 
 /// Too short for a freed pid to come round again and lead a session of its own.
 const SLACK: Duration = Duration::from_millis(50);
 
-/// `members` may be dead by now. They lived `during` the teardown so far.
-pub fn newcomers(
-    view: &View,
-    launch: &Launch,
-    family: &Family,
-    members: &[Stat],
-    during: RangeInclusive<Ticks>,
-) -> Fact<Vec<Stat>> {
-    if launch.parts.stop.alone {
-        return Ok(Vec::new());
+impl Condemned {
+    /// What it has started since it was asked to stop. `members` are all that are known, `during` is when they lived.
+    pub fn newcomers(&self, view: &View, members: &[Stat], during: RangeInclusive<Ticks>) -> Fact<Vec<Stat>> {
+        let (launch, family) = (self.launch(), self.family());
+        if launch.parts.stop.alone {
+            return Ok(Vec::new());
+        }
+        let meanwhile = *during.start()..=during.end().plus(SLACK);
+        let is_late = |process: &&Stat| {
+            meanwhile.contains(&process.start)
+                && (follows_a_member(view, process, family, members)
+                    || uses_its_own_folder(view, process, launch, members))
+                && view.has_kept_its_pid(process) == Ok(true)
+        };
+        let late: Vec<Stat> = view.tree()?.all().filter(is_late).cloned().collect();
+        let living = members.iter().filter(|member| view.find(member.fingerprint()) != Ok(None)).cloned();
+        let mut all =
+            family::with_descendants(view, living.chain(family::bearers(view, launch)?).chain(late).collect())?;
+        let (spared, callers) =
+            (run_end::all_that_they_need(view, launch, &family.left_running, &all)?, view.callers()?);
+        let known: HashSet<Fingerprint> = members.iter().chain(callers.iter()).map(Stat::fingerprint).collect();
+        all.retain(|process| !known.contains(&process.fingerprint()) && !spared.contains(&process.pid));
+        Ok(all)
     }
-    let meanwhile = *during.start()..=during.end().plus(SLACK);
-    let is_late = |process: &&Stat| {
-        meanwhile.contains(&process.start)
-            && (follows_a_member(view, process, family, members) || uses_its_own_folder(view, process, launch, members))
-            && view.has_kept_its_pid(process) == Ok(true)
-    };
-    let late: Vec<Stat> = view.tree()?.all().filter(is_late).cloned().collect();
-    let living = members.iter().filter(|member| view.find(member.fingerprint()) != Ok(None)).cloned();
-    let mut all = family::with_descendants(view, living.chain(family::bearers(view, launch)?).chain(late).collect())?;
-    let (spared, callers) = (run_end::all_that_they_need(view, launch, &family.left_running, &all)?, view.callers()?);
-    let known: HashSet<Fingerprint> = members.iter().chain(callers.iter()).map(Stat::fingerprint).collect();
-    all.retain(|process| !known.contains(&process.fingerprint()) && !spared.contains(&process.pid));
-    Ok(all)
 }
 
 /// It has inherited a session or a process group that only members were in.

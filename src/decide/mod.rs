@@ -64,10 +64,12 @@ pub enum Locks {
 }
 
 /// One launch and its verdict.
+#[derive(Clone)]
 pub struct Decision {
     pub launch: Arc<Launch>,
     pub facts: Facts,
     pub policy: Policy,
+    history: History,
     ruling: Ruling,
 }
 
@@ -86,28 +88,17 @@ impl Decider<'_> {
     pub fn decide(&self, launches: Vec<Launch>, unread: Option<Unknown>) -> Vec<Decision> {
         let flawed = launches.iter().find(|launch| launch.label.kind == Kind::FlawedRecord).and_then(Launch::anchor);
         let unread = unread.or(flawed.map(|record| Unknown(format!("{} cannot be read", record.display()))));
-        let launches: Vec<Arc<Launch>> =
-            overlap::drop_outranked(self.view, launches).into_iter().map(Arc::new).collect();
-        let histories: Vec<History> = launches.iter().map(|launch| (self.history)(launch)).collect();
-        let open = |(launch, facts): (&Arc<Launch>, Facts)| Decision {
-            launch: Arc::clone(launch),
-            facts,
-            policy: self.policy(launch),
-            ruling: Ruling::presumed(),
-        };
-        let mut decisions: Vec<Decision> = launches.iter().zip(self.gather(&launches, &histories)).map(open).collect();
+        let listed = overlap::drop_outranked(self.view, launches);
+        let mut decisions: Vec<Decision> = listed.into_iter().map(|launch| self.first_look(launch)).collect();
+        self.look_closer(&mut decisions);
         let mut shared: HashMap<usize, Finding> = HashMap::new();
         // An orphan owns nothing, so all begin as doomed. Each that turns out to stay may keep others in turn.
         loop {
             let doomed = doomed(&decisions);
-            for (index, (decision, history)) in decisions.iter_mut().zip(&histories).enumerate() {
-                let (shared, unread) = (shared.get(&index), unread.as_ref());
-                let circumstances = Circumstances {
-                    shared,
-                    unread,
-                    doomed: &doomed,
-                    ..Circumstances::alone(&self.settings.protect, history)
-                };
+            for (index, decision) in decisions.iter_mut().enumerate() {
+                let (protect, shared, unread) = (&self.settings.protect, shared.get(&index), unread.as_ref());
+                let circumstances =
+                    Circumstances { protect, history: &decision.history, doomed: &doomed, shared, unread };
                 decision.ruling = judge::judge(&decision.launch, &decision.facts, &circumstances);
             }
             let newly_shared = overlap::kept_by_others(&decisions);
@@ -126,34 +117,30 @@ impl Decider<'_> {
     }
 
     fn is_open(&self, launch: &Launch, facts: &Facts, history: &History) -> bool {
-        !judge::is_settled(launch, facts, &Circumstances::alone(&self.settings.protect, history))
+        let (protect, doomed) = (&self.settings.protect, &HashSet::new());
+        !judge::is_settled(launch, facts, &Circumstances { protect, history, doomed, shared: None, unread: None })
     }
 
-    /// A healthy or protected launch gets no closer look.
-    fn gather(&self, launches: &[Arc<Launch>], histories: &[History]) -> Vec<Facts> {
-        let mut all: Vec<Facts> = launches
-            .iter()
-            .zip(histories)
-            .map(|(launch, history)| Facts::of_owners(self.view, launch, history))
-            .collect();
-        let open: Vec<usize> =
-            (0..all.len()).filter(|&index| self.is_open(&launches[index], &all[index], &histories[index])).collect();
-        let item = |&index: &usize| {
-            (
-                launches[index].label.id.clone(),
-                (Arc::clone(&launches[index]), all[index].clone(), histories[index].clone()),
-            )
-        };
+    fn first_look(&self, launch: Launch) -> Decision {
+        let (history, policy) = ((self.history)(&launch), self.policy(&launch));
+        let facts = Facts::of_owners(self.view, &launch, &history);
+        Decision { launch: Arc::new(launch), facts, policy, history, ruling: Ruling::presumed() }
+    }
+
+    /// A healthy or protected launch is spared this.
+    fn look_closer(&self, decisions: &mut [Decision]) {
+        let open: Vec<&mut Decision> =
+            decisions.iter_mut().filter(|it| self.is_open(&it.launch, &it.facts, &it.history)).collect();
+        let keyed = open.iter().map(|it| (it.launch.label.id.clone(), Decision::clone(it))).collect();
         let (view, locks) = (Arc::clone(self.view), self.locks.clone());
-        let seen =
-            patience::map(open.iter().map(item).collect(), 1, patience::READING, move |(launch, facts, history)| {
-                Facts { busy: locks.is_busy(&view, &launch), ..facts.deepen(&view, &launch, &history) }
-            });
-        for (index, seen) in open.into_iter().zip(seen) {
-            all[index] = seen
-                .unwrap_or_else(|| Facts::unknown(all[index].owners.clone(), "its process or folder does not answer"));
+        let seen = patience::map(keyed, 1, patience::READING, move |Decision { launch, facts, history, .. }| Facts {
+            busy: locks.is_busy(&view, &launch),
+            ..facts.deepen(&view, &launch, &history)
+        });
+        for (Decision { facts, .. }, seen) in open.into_iter().zip(seen) {
+            *facts =
+                seen.unwrap_or_else(|| Facts::unknown(facts.owners.clone(), "its process or folder does not answer"));
         }
-        all
     }
 }
 
@@ -183,8 +170,8 @@ impl Decision {
         (self.ruling.verdict, self.policy) == (Verdict::Reap, Policy::Reap)
     }
 
-    /// Left to the next sweep.
-    pub fn postponed(self, why: &str) -> Self {
-        Self { ruling: Ruling::against(Reason::Busy.because(why), Vec::new()), ..self }
+    /// Leaves it to the next sweep.
+    pub fn postpone(&mut self, why: &str) {
+        self.ruling = Ruling::against(Reason::Busy.because(why), Vec::new());
     }
 }

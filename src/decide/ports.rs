@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::engines;
-use crate::machine::{Argv, Channel, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, seen_by};
+use crate::machine::{Argv, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, seen_by};
 
 const FIRST_EPHEMERAL: u16 = 32_768;
 
@@ -80,13 +80,8 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
         return Ok(Vec::new());
     }
     // A program with capabilities hides its descriptors. Any of this user's listeners that nobody shows may be its.
-    let mut ports: Vec<Port> = Vec::new();
-    for listener in
-        view.tcp_sockets(member.pid)?.iter().filter(is_listening).filter(|socket| socket.user == view.host.uid)
-    {
-        if view.holders(Channel::Socket(listener.inode))?.is_empty() {
-            ports.push(Port { socket: None, is_sure: false, ..Port::of(listener) });
-        }
-    }
-    Ok(ports)
+    let sockets = view.tcp_sockets(member.pid)?;
+    let unheld =
+        sockets.iter().filter(is_listening).filter(|socket| view.may_be_hidden(socket.inode, Some(socket.user)));
+    Ok(unheld.map(|listener| Port { socket: None, is_sure: false, ..Port::of(listener) }).collect())
 }

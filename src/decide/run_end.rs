@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use super::clients::Clients;
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
-use super::{clients, ports};
+use super::ports;
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Kind, Pid, Role, Stat, TcpState, View};
 use crate::tools::{self, Pane};
@@ -26,10 +27,11 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let doomed: HashSet<Pid> = pids.difference(&spared).copied().collect();
+        let search = Clients { view, launch, members: &doomed };
         for member in members.iter().filter(|member| doomed.contains(&member.pid) && Some(member.pid) != command) {
             let why = match is_detached(member) {
-                true => outside_use(view, launch, member, &doomed).unwrap_or_else(|unknown| Some(unknown.0)),
-                false => use_by(view, launch, member, &doomed, &spared),
+                true => outside_use(&search, member).unwrap_or_else(|unknown| Some(unknown.0)),
+                false => use_by(&spared, &search, member),
             };
             let Some(why) = why else { continue };
             // A worker may hold the connection for its master, and a driver closes its browser as it stops.
@@ -49,35 +51,27 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
 }
 
 /// Of a member that would otherwise end whoever uses it.
-fn use_by(view: &View, launch: &Launch, member: &Stat, doomed: &HashSet<Pid>, spared: &HashSet<Pid>) -> Option<String> {
-    let clients = (!spared.is_empty()).then(|| clients_of(view, launch, member, doomed, true).ok())??;
-    clients
-        .into_iter()
-        .find(|client| client.process.is_some_and(|client| spared.contains(&client.pid)))
-        .map(|client| client.doing)
+fn use_by(spared: &HashSet<Pid>, search: &Clients<'_>, member: &Stat) -> Option<String> {
+    let clients = (!spared.is_empty()).then(|| clients_of(search, member, true).ok())??;
+    let is_spared = |client: &Outsider| client.process.is_some_and(|client| spared.contains(&client.pid));
+    clients.into_iter().find(is_spared).map(|client| client.doing)
 }
 
-fn clients_of(
-    view: &View,
-    launch: &Launch,
-    member: &Stat,
-    doomed: &HashSet<Pid>,
-    on_ports: bool,
-) -> Fact<Vec<Outsider>> {
-    let mut clients = clients::on_unix_sockets(view, launch, member, &view.argv(member.pid)?, doomed)?;
+fn clients_of(search: &Clients<'_>, member: &Stat, on_ports: bool) -> Fact<Vec<Outsider>> {
+    let mut clients = search.on_unix_sockets(member)?;
     if on_ports {
-        for server in ports::servers(view, std::slice::from_ref(member))? {
-            clients.extend(clients::on_ports(view, launch, &server, doomed)?);
+        for server in ports::servers(search.view, std::slice::from_ref(member))? {
+            clients.extend(search.on_ports(&server)?);
         }
     }
     Ok(clients)
 }
 
 /// A dev server's TCP clients do not keep it; those of a browser, or of a driver above one, do.
-fn outside_use(view: &View, launch: &Launch, member: &Stat, doomed: &HashSet<Pid>) -> Fact<Option<String>> {
+fn outside_use(search @ Clients { view, .. }: &Clients<'_>, member: &Stat) -> Fact<Option<String>> {
     let has_a_browser =
         family::with_descendants(view, vec![member.clone()])?.iter().any(|below| is_a_browser(view, below));
-    let clients = clients_of(view, launch, member, doomed, has_a_browser)?;
+    let clients = clients_of(search, member, has_a_browser)?;
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
         |child: &Stat| view.environment(child.pid).is_ok_and(|its| tools::is_in_a_later_session(&its, member.pid));

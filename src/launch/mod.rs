@@ -90,8 +90,17 @@ pub enum Gauge {
     Folders(SystemTime, Date),
     /// The threads on which these browsers take commands.
     Browsers(Vec<Fingerprint>),
-    /// What the main process sends, apart from keep-alives of this size, and what its own browsers get from others.
-    Daemon { ping_bytes: u64, browsers: Vec<Fingerprint>, socket: Option<Box<Entry>>, files_written: SystemTime },
+    Daemon(Box<DaemonGauge>),
+}
+
+/// What a daemon sends, apart from keep-alives of this size, and what its own browsers get from others.
+#[derive(Clone, Debug)]
+pub struct DaemonGauge {
+    pub pid: Pid,
+    pub ping_bytes: u64,
+    pub browsers: Vec<Fingerprint>,
+    pub socket: Option<Entry>,
+    pub files_written: SystemTime,
 }
 
 impl Launch {
@@ -145,11 +154,10 @@ impl Terms {
     pub fn doubtful(doubt: Finding<Doubt>) -> Self {
         Self { doubt: Some(doubt), ..Self::of(Cause::AlreadyGone.because("")) }
     }
-}
 
-impl Wait {
-    pub fn new(period: Duration, gauge: Gauge, until_then: impl ToString) -> Option<Self> {
-        Some(Self { period, gauge, until_then: until_then.to_string() })
+    /// These terms, once `gauge` has stood still for `period`.
+    pub fn after(self, period: Duration, gauge: Gauge, until_then: impl ToString) -> Self {
+        Self { wait: Some(Wait { period, gauge, until_then: until_then.to_string() }), ..self }
     }
 }
 

@@ -95,14 +95,18 @@ impl Parts {
         main.into_iter().chain(self.companions.iter().copied())
     }
 
+    pub fn names(&self, process: &Stat) -> bool {
+        self.named_processes().any(|named| named == process.fingerprint())
+    }
+
     pub fn single_use_folders(&self) -> impl Iterator<Item = &Folder> {
         self.folders.iter().filter(|folder| matches!(folder, Folder::SingleUse(_)))
     }
 }
 
 impl Main {
-    pub fn exactly(process: &Stat) -> Option<Self> {
-        Some(Self { pid: process.pid, start: Some(process.start), command: Command::Any })
+    pub fn exactly(process: Fingerprint) -> Self {
+        Self { pid: process.pid, start: Some(process.start), command: Command::Any }
     }
 }
 

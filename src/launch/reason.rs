@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
 use crate::machine::Unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,13 +31,15 @@ pub struct Finding<R = Reason> {
 }
 
 macro_rules! reasons {
-    ($($variant:ident $name:literal $verdict:ident $remedy:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    ($($variant:ident $verdict:ident $remedy:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::IntoStaticStr)]
+        #[serde(into = "&str")]
+        #[strum(serialize_all = "snake_case")]
         pub enum Reason { $($variant),* }
 
         impl Reason {
             pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name),* }
+                self.into()
             }
 
             /// The verdict that it stands for. Litter that has waited long enough is reaped under its refusal's reason.
@@ -56,37 +56,37 @@ macro_rules! reasons {
 }
 
 reasons! {
-    OwnerAlive "owner_alive" Keep "It becomes an orphan when its owners have exited.",
-    HolderAlive "holder_alive" Keep "It becomes an orphan when its last holder has exited or dropped its lease.",
-    ClientConnected "client_connected" Keep "It can go once the client has disconnected.",
-    DirInUse "dir_in_use" Keep "It can go once nothing uses the folder.",
-    Busy "busy" Keep "The next sweep tries again.",
-    Protected "protected" Keep "Take its port or path out of [protect] in the config, or run reaper from outside it.",
-    Untracked "untracked" Keep "Remove what made the teardown fail, then run `reaper retry` with its id.",
-    RetryLater "retry_later" Keep "The daemon tries again after a delay; a one-shot sweep tries at once.",
-    TooYoung "too_young" Keep "It can go once it is older than min_age.",
-    RecentlyUsed "recently_used" Keep "It can go once it has provably been unused for long enough.",
-    Visible "visible" Keep "A browser with a window is only ever closed by its user.",
-    PartialMatch "partial_match" Keep "End it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
+    OwnerAlive Keep "It becomes an orphan when its owners have exited.",
+    HolderAlive Keep "It becomes an orphan when its last holder has exited or dropped its lease.",
+    ClientConnected Keep "It can go once the client has disconnected.",
+    DirInUse Keep "It can go once nothing uses the folder.",
+    Busy Keep "The next sweep tries again.",
+    Protected Keep "Take its port or path out of [protect] in the config, or run reaper from outside it.",
+    Untracked Keep "Remove what made the teardown fail, then run `reaper retry` with its id.",
+    RetryLater Keep "The daemon tries again after a delay; a one-shot sweep tries at once.",
+    TooYoung Keep "It can go once it is older than min_age.",
+    RecentlyUsed Keep "It can go once it has provably been unused for long enough.",
+    Visible Keep "A browser with a window is only ever closed by its user.",
+    PartialMatch Keep "End it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
 
-    OwnerDead "owner_dead" Reap "A live owner or holder, a connected client or a [protect] entry would keep it.",
-    AlreadyGone "already_gone" Reap "A process that used its folder, or a [protect] entry, would keep it.",
-    UnrecordedDir "unrecorded_dir" Reap "A process that used the folder, or a [protect] entry, would keep it.",
-    StarterGone "starter_gone" Reap "A connected client or a [protect] entry would keep it.",
-    Idle "idle" Reap "Any use, a longer idle_after or a [protect] entry would keep it.",
-    Stray "stray" Reap "A live driver, a connected client, a longer min_age or a [protect] entry would keep it.",
-    StrayDir "stray_dir" Reap "Any use or change of the folder, a longer min_age or a [protect] entry would keep it.",
+    OwnerDead Reap "A live owner or holder, a connected client or a [protect] entry would keep it.",
+    AlreadyGone Reap "A process that used its folder, or a [protect] entry, would keep it.",
+    UnrecordedDir Reap "A process that used the folder, or a [protect] entry, would keep it.",
+    StarterGone Reap "A connected client or a [protect] entry would keep it.",
+    Idle Reap "Any use, a longer idle_after or a [protect] entry would keep it.",
+    Stray Reap "A live driver, a connected client, a longer min_age or a [protect] entry would keep it.",
+    StrayDir Reap "Any use or change of the folder, a longer min_age or a [protect] entry would keep it.",
 
-    NoFingerprint "no_fingerprint" Refuse "End the process yourself; its files go once that pid is gone.",
-    ArgvMismatch "argv_mismatch" Refuse "Look at the process; the record goes once that process has exited.",
-    UnsafeDir "unsafe_dir" Refuse "Make it a real folder of this user, with the mode 0700.",
-    UnsafeRecord "unsafe_record" Refuse "Make it a regular file of this user with the mode 0600, or delete it.",
-    BadRecord "bad_record" Refuse "Mend or delete the file. One that is no JSON object goes when it is ten minutes old.",
-    OutsideRoot "outside_root" Refuse "Check what the record names, and remove it yourself.",
-    Foreign "foreign" Refuse "Run reaper in that namespace. Its files go once they have long been unchanged and unlocked.",
-    OtherUser "other_user" Refuse "Only that user's reaper may signal it.",
-    Unidentified "unidentified" Refuse "Look at the process, and end it yourself.",
-    Unknown "unknown" Refuse "Mend what could not be read; `reaper doctor` may say how.",
+    NoFingerprint Refuse "End the process yourself; its files go once that pid is gone.",
+    ArgvMismatch Refuse "Look at the process; the record goes once that process has exited.",
+    UnsafeDir Refuse "Make it a real folder of this user, with the mode 0700.",
+    UnsafeRecord Refuse "Make it a regular file of this user with the mode 0600, or delete it.",
+    BadRecord Refuse "Mend or delete the file. One that is no JSON object goes when it is ten minutes old.",
+    OutsideRoot Refuse "Check what the record names, and remove it yourself.",
+    Foreign Refuse "Run reaper in that namespace. Its files go once they have long been unchanged and unlocked.",
+    OtherUser Refuse "Only that user's reaper may signal it.",
+    Unidentified Refuse "Look at the process, and end it yourself.",
+    Unknown Refuse "Mend what could not be read; `reaper doctor` may say how.",
 }
 
 /// The reasons that a source may give. So no source can reap on a doubt, or keep on its own word.
@@ -168,11 +168,5 @@ impl From<Unknown> for Finding<Doubt> {
 impl From<Unknown> for Finding {
     fn from(unknown: Unknown) -> Self {
         Reason::Unknown.because(unknown)
-    }
-}
-
-impl Serialize for Reason {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
     }
 }

@@ -90,6 +90,11 @@ impl View {
         known.downcast().map_err(|_| Unknown(format!("`{name}` stands for two things")))
     }
 
+    /// Where a record with this label was written.
+    pub fn origin_of(&self, label: Option<&str>) -> Origin {
+        self.host.scope.as_ref().map_or(Origin::OtherNamespace, |scope| scope.origin_of(label))
+    }
+
     /// Zero for a time that lies in the future.
     pub fn age(&self, time: SystemTime) -> Duration {
         self.host.time.duration_since(time).unwrap_or_default()

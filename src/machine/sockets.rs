@@ -19,6 +19,12 @@ impl View {
         Ok(holders.get(&channel).cloned().unwrap_or_default())
     }
 
+    /// Whether a socket that `user` made could be that of one of our processes that hide their descriptors.
+    pub fn may_be_hidden(&self, inode: u64, user: Option<u32>) -> bool {
+        user.is_none_or(|user| user == self.host.uid)
+            && self.holders(Channel::Socket(inode)).unwrap_or_default().is_empty()
+    }
+
     /// Who visibly holds the [`Self::far_end`].
     pub fn other_end(&self, pid: Pid, number: i32) -> Fact<Option<Vec<Pid>>> {
         self.far_end(pid, number)?.map(|far| self.holders(far)).transpose()
@@ -41,11 +47,8 @@ impl View {
     /// The TCP sockets of the network that `pid` is on.
     pub fn tcp_sockets(&self, pid: Pid) -> Fact<Arc<[TcpSocket]>> {
         let network = self.network(pid)?;
-        self.tcp_table(if network.is_some() && network == self.network(self.host.reaper)? {
-            self.host.reaper
-        } else {
-            pid
-        })
+        let is_ours = network.is_some() && network == self.network(self.host.reaper)?;
+        self.tcp_table(if is_ours { self.host.reaper } else { pid })
     }
 
     /// Those that it has open. `None` when its descriptors are hidden.
@@ -75,6 +78,17 @@ impl View {
             .filter(|socket| socket.state == TcpState::Established && !is_served(socket))
             .copied()
             .collect())
+    }
+
+    /// Those who visibly serve these connections.
+    pub fn upstream(&self, pid: Pid) -> Fact<Vec<Pid>> {
+        let mut servers: Vec<Pid> = Vec::new();
+        for near in self.connections(pid)? {
+            for far in self.tcp_sockets(pid)?.iter().filter(|far| far.local == near.remote) {
+                servers.extend(self.holders(Channel::Socket(far.inode))?);
+            }
+        }
+        Ok(servers)
     }
 
     /// For how long nobody has connected: that moves a socket's access time, though usually only once a day.

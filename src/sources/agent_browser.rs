@@ -141,7 +141,9 @@ fn describe(context: &Context, session: &Session, identified: Identified) -> Lau
         Identified::Daemon(daemon) => {
             let provider = view.record(&session.root, &format!("{}.provider", session.name), 64).ok().flatten();
             match parts_of(context, &daemon, session, false) {
-                Err(unknown) => (Err(unknown.into()), Parts { main: Main::exactly(&daemon), ..Parts::default() }),
+                Err(unknown) => {
+                    (Err(unknown.into()), Parts { main: Some(Main::exactly(daemon.fingerprint())), ..Parts::default() })
+                }
                 Ok(parts) if provider.is_some_and(|(_, name)| tools::is_on_screen(&name)) => {
                     (Err(Doubt::HasWindow.because("it drives a desktop browser or a simulator")), parts)
                 }
@@ -215,7 +217,7 @@ pub fn parts_of(context: &Context, daemon: &Stat, session: &Session, alone: bool
     let (view, running) = (&context.view, browsers::running(context)?);
     let patience = if session.file(view, "provider").is_some() { CLOUD_PATIENCE } else { Duration::ZERO };
     Ok(Parts {
-        main: Main::exactly(daemon),
+        main: Some(Main::exactly(daemon.fingerprint())),
         stop: Stop { patience, alone, ..Stop::default() },
         ports: daemons::attached_ports(view, daemon)?,
         folders: browsers::under(&running, daemon, view)

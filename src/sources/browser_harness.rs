@@ -105,7 +105,7 @@ fn describe(context: &Context, session: &Session, logs: &Path, likely: Vec<Pid>)
         ..request.clone()
     };
     let parts = Parts {
-        main: daemon.as_ref().and_then(Main::exactly),
+        main: daemon.as_ref().map(Stat::fingerprint).map(Main::exactly),
         checkup: stop.request.as_ref().map(checkup),
         stop: Stop { alone: true, ..stop },
         ports: ports.unwrap_or_default(),

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
 
-use crate::launch::{Cause, Doubt, Finding, Folder, Gauge, Kind, Label, Launch, Parts, Terms, Wait};
-use crate::machine::{Date, Entry, Origin, Pid, Rejection, Root, Ticks, View};
+use crate::launch::{Cause, Doubt, Finding, Folder, Gauge, Kind, Label, Launch, Parts, Terms};
+use crate::machine::{Date, Entry, Origin, Pid, Rejection, Root, View};
 use crate::text;
 
 const LARGEST: u64 = 64 * 1024;
@@ -29,6 +29,10 @@ pub fn read<T>(
     name: &str,
     parse: impl FnOnce(Fields) -> Result<T, String>,
 ) -> Option<Result<(Entry, T), Flaw>> {
+    // No pid in it would mean anything.
+    if let Err(unknown) = &view.host.scope {
+        return Some(Err(Flaw::Refused(unknown.clone().into())));
+    }
     let (entry, bytes) = match view.record(folder, name, LARGEST + 1) {
         Ok(found) => found?,
         Err(rejection) => return Some(Err(Flaw::Refused(unsafe_record(name, &rejection)))),
@@ -53,9 +57,9 @@ impl Flaw {
         let (terms, files) = match self {
             Self::Refused(doubt) => (Terms::doubtful(doubt), Vec::new()),
             Self::Junk(entry, why) => {
-                let wait =
-                    Wait::new(JUNK_AGE, Gauge::Since(entry.meta().modified), format!("{why}; it goes when it is old"));
-                (Terms { wait, ..Terms::of(Cause::Junk.because(why)) }, vec![*entry])
+                let (gauge, until_then) =
+                    (Gauge::Since(entry.meta().modified), format!("{why}; it goes when it is old"));
+                (Terms::of(Cause::Junk.because(why)).after(JUNK_AGE, gauge, until_then), vec![*entry])
             }
         };
         Launch { label: Label { kind: Kind::FlawedRecord, ..label }, terms, parts: Parts { files, ..Parts::default() } }
@@ -83,10 +87,10 @@ pub fn from_origin(view: &View, origin: Origin, written: &Entry, launch: Launch)
     let terms = Terms {
         owners: Vec::new(),
         doubt: terms.doubt.or(is_shared.then(shared)),
-        wait: Wait::new(period, gauge, format!("it is from {place}, and has not been unchanged for long enough")),
         cause: Cause::Foreign.because(format!("it is from {place}, and has long been unchanged")),
         ..terms
     };
+    let terms = terms.after(period, gauge, format!("it is from {place}, and has not been unchanged for long enough"));
     Launch { label, terms, parts: Parts { main: None, companions: Vec::new(), lineage: None, ..parts } }
 }
 
@@ -118,41 +122,19 @@ impl Fields {
         }
     }
 
+    /// A field that is missing is null.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, String> {
+        let value = self.0.get(key).unwrap_or(&Value::Null);
+        if value.as_str().is_some_and(|text| text.contains('\0')) {
+            return Err(format!("`{key}` has a NUL in it"));
+        }
+        T::deserialize(value).map_err(|error| format!("`{key}` is wrong: {:.200}", error.to_string()))
+    }
+
     /// A process that may be signalled, so never init.
     pub fn target(&self, key: &str) -> Result<Pid, String> {
-        self.owner(key)
-            .ok()
-            .filter(|pid| !pid.is_init())
-            .ok_or_else(|| format!("`{key}` is not an integer from 2 to 2147483647"))
-    }
-
-    pub fn owner(&self, key: &str) -> Result<Pid, String> {
-        self.0
-            .get(key)
-            .and_then(|value| Pid::new(value.as_u64()?))
-            .ok_or_else(|| format!("`{key}` is not an integer from 1 to 2147483647"))
-    }
-
-    pub fn start(&self, key: &str) -> Result<Option<Ticks>, String> {
-        self.optional(key, "a start time", |value| value.as_u64().map(Ticks))
-    }
-
-    pub fn text(&self, key: &str) -> Result<Option<&str>, String> {
-        self.optional(key, "a string", |value| value.as_str().filter(|text| !text.contains('\0')))
-    }
-
-    pub fn flag(&self, key: &str) -> Result<bool, String> {
-        Ok(self.optional(key, "true or false", Value::as_bool)?.unwrap_or(false))
-    }
-
-    pub fn optional<'a, T>(
-        &'a self,
-        key: &str,
-        kind: &str,
-        read: impl Fn(&'a Value) -> Option<T>,
-    ) -> Result<Option<T>, String> {
-        let value = self.0.get(key).filter(|value| !value.is_null());
-        value.map(|value| read(value).ok_or_else(|| format!("`{key}` is not {kind}"))).transpose()
+        let pid = self.get::<Pid>(key).ok().filter(|pid| !pid.is_init());
+        pid.ok_or_else(|| format!("`{key}` is not an integer from 2 to 2147483647"))
     }
 }
 

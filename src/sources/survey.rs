@@ -33,15 +33,11 @@ pub struct Survey {
     pub watches: Vec<Watch>,
     /// Private folders that others can look into.
     pub loose: Vec<PathBuf>,
-    visits: Vec<(Visit, Reading)>,
+    /// Each with the source that asked for it.
+    visits: Vec<((&'static str, Place), Reading)>,
 }
 
 type Reading = Box<dyn FnOnce(&Context, &mut Survey) + Send>;
-
-struct Visit {
-    source: &'static str,
-    place: Place,
-}
 
 /// What a visit reads.
 #[derive(Clone, Debug)]
@@ -73,15 +69,15 @@ impl Survey {
     ) -> Self {
         sources.for_each(|source| source(context, &mut self));
         while !self.visits.is_empty() {
-            let (visits, readings): (Vec<Visit>, Vec<Reading>) = self.visits.drain(..).unzip();
-            let keys = visits.iter().map(|visit| format!("{} {:?}", visit.source, visit.place));
+            let (visits, readings): (Vec<(&str, Place)>, Vec<Reading>) = self.visits.drain(..).unzip();
+            let keys = visits.iter().map(|visit| format!("{visit:?}"));
             let shared = Arc::clone(context);
             let found = patience::map(keys.zip(readings).collect(), 4, patience::READING, move |read| {
                 let mut found = Self::default();
                 read(&shared, &mut found);
                 found
             });
-            for (Visit { source, place }, found) in visits.into_iter().zip(found) {
+            for ((source, place), found) in visits.into_iter().zip(found) {
                 self.absorb(found.unwrap_or_else(|| Self::of_hanging(&place)), context.settings.policy(source), &place);
             }
         }
@@ -105,7 +101,7 @@ impl Survey {
         read: impl FnOnce(&Context, &Path, &mut Self) + Send + 'static,
     ) {
         let path = place.path().to_owned();
-        self.visits.push((Visit { source, place }, Box::new(move |context, found| read(context, &path, found))));
+        self.visits.push(((source, place), Box::new(move |context, found| read(context, &path, found))));
     }
 
     pub(super) fn watch(&mut self, dir: impl Into<PathBuf>, prefix: &str) {

@@ -112,16 +112,17 @@ impl Case {
         Self { decision, outcome, proof: None, size: None }
     }
 
-    pub(super) fn acted_on(is_untracked: bool, decision: Decision, proof: Proof) -> Self {
+    pub(super) fn conclude(&mut self, is_untracked: bool, proof: Proof) {
         if proof.delay == Some(Delay::Postponed) {
-            return Self::unacted(decision.postponed(&proof.left_behind.join("; ")));
+            self.outcome = Outcome::None;
+            return self.decision.postpone(&proof.left_behind.join("; "));
         }
-        let outcome = match (proof.proved, is_untracked) {
+        self.outcome = match (proof.proved, is_untracked) {
             (true, _) => Outcome::Reaped,
             (false, false) => Outcome::Failed,
             (false, true) => Outcome::Untracked,
         };
-        Self { decision, outcome, size: Some(proof.freed), proof: Some(proof) }
+        (self.size, self.proof) = (Some(proof.freed), Some(proof));
     }
 
     pub fn verdict(&self) -> Verdict {

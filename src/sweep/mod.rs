@@ -10,7 +10,7 @@ pub use case::{Case, Outcome, Sweep, summarize};
 
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
-use crate::decide::{Condemned, Decider, Decision, Locks};
+use crate::decide::{Condemned, Decider, Locks};
 use crate::launch::{Launch, Reason};
 use crate::machine::View;
 use crate::sources::{self, Context, Survey};
@@ -44,13 +44,8 @@ pub fn dry_run(context: &Arc<Context>) -> Sweep {
 
 /// The verdicts by one view, be it live or read back from a capture.
 pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
-    let sweep = unacted(context, sources::begin_survey(context), ledger, &HashSet::new());
+    let sweep = decide(context, sources::begin_survey(context), ledger, &HashSet::new(), Locks::Probing);
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
-}
-
-fn unacted(context: &Arc<Context>, begun: Survey, ledger: &Ledger, postponed: &HashSet<String>) -> Sweep {
-    let (survey, decisions) = decide(context, begun, ledger, postponed, Locks::Probing);
-    Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
 }
 
 pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Sweep {
@@ -61,7 +56,7 @@ pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Swe
     let suspects =
         Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
     if suspects.is_empty() {
-        let sweep = unacted(&first, begun, &ledger, postponed);
+        let sweep = decide(&first, begun, &ledger, postponed, Locks::Probing);
         // Root's service leaves no state folder in the home of a user who has never had a launch.
         let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
         if settings.is_worker && ledger.last_sweep.is_none() && found_nothing {
@@ -75,17 +70,15 @@ pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Swe
     drop((begun, first));
 
     let second = Context::live(settings);
-    let (survey, decisions) = decide(&second, sources::begin_survey(&second), &store.ledger, postponed, locks);
-    let condemned = Condemned::among(&decisions);
+    let mut sweep = decide(&second, sources::begin_survey(&second), &store.ledger, postponed, locks);
+    let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
     condemned.iter().for_each(|one| store.ledger.begin(&second.view, one, settings.max_failures));
     store.save();
-    let mut proofs = act::execute(condemned, &second.view, settings.grace, releases).into_iter();
-    let conclude = |decision: Decision| match decision.is_planned().then(|| proofs.next()).flatten() {
-        Some(proof) => Case::acted_on(store.ledger.end(&decision.launch, &proof), decision, proof),
-        None => Case::unacted(decision),
-    };
-    let cases = decisions.into_iter().map(conclude).collect();
-    remember(Sweep { cases, survey, ..Sweep::default() }, store, &second.view, began)
+    let proofs = act::execute(condemned, &second.view, settings.grace, releases);
+    for (case, proof) in sweep.cases.iter_mut().filter(|case| case.is_planned()).zip(proofs) {
+        case.conclude(store.ledger.end(&case.launch, &proof), proof);
+    }
+    remember(sweep, store, &second.view, began)
 }
 
 /// Decides on one launch that is its caller's own, and tears it down whatever its source's policy. No lock or ledger is needed.
@@ -98,28 +91,22 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
         let view = View::live();
         let decider =
             Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
-        (decider.decide(vec![launch.clone()], None), view)
+        (Case::unacted(decider.decide(vec![launch.clone()], None).remove(0)), view)
     };
-    let is_clear = |(decisions, _): &(Vec<Decision>, _)| decisions[0].ruling().finding.reason != Reason::Unknown;
-    let (mut decisions, view) = std::iter::repeat_with(look).take(LOOKS - 1).find(is_clear).unwrap_or_else(look);
-    match act::execute(Condemned::among(&decisions), &view, settings.grace, &Releases::waiting(Duration::ZERO)).pop() {
-        Some(proof) => Case::acted_on(false, decisions.remove(0), proof),
-        None => Case::unacted(decisions.remove(0)),
-    }
+    let is_clear = |(case, _): &(Case, _)| case.finding().reason != Reason::Unknown;
+    let (mut case, view) = std::iter::repeat_with(look).take(LOOKS - 1).find(is_clear).unwrap_or_else(look);
+    let proofs = act::execute(Condemned::among([&*case]), &view, settings.grace, &Releases::waiting(Duration::ZERO));
+    proofs.into_iter().for_each(|proof| case.conclude(false, proof));
+    case
 }
 
-fn decide(
-    context: &Arc<Context>,
-    begun: Survey,
-    ledger: &Ledger,
-    postponed: &HashSet<String>,
-    locks: Locks,
-) -> (Survey, Vec<Decision>) {
+/// Finishes the survey, and gives the verdicts.
+fn decide(context: &Arc<Context>, begun: Survey, ledger: &Ledger, postponed: &HashSet<String>, locks: Locks) -> Sweep {
     let (mut survey, view) = (sources::finish_survey(context, begun), &context.view);
     let history = |launch: &Launch| ledger.history(view, launch, postponed);
     let decider = Decider { view, settings: &context.settings, history: &history, locks };
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
-    (survey, decisions)
+    Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
 }
 
 fn remember(mut sweep: Sweep, mut store: Store, view: &Arc<View>, began: Instant) -> Sweep {

@@ -4,7 +4,7 @@
 mod tests;
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::History;
@@ -12,7 +12,7 @@ use super::facts::Facts;
 use super::identity::{Identity, Presence};
 use crate::config::Protect;
 use crate::launch::{Cause, Evidence, Finding, Folder, Launch, Reason, Role, Verdict};
-use crate::machine::{Fingerprint, Unknown};
+use crate::machine::{Entry, Fingerprint, Unknown};
 use crate::text;
 
 #[must_use]
@@ -36,13 +36,6 @@ pub struct Circumstances<'a> {
     pub shared: Option<&'a Finding>,
     /// A record that could not be read.
     pub unread: Option<&'a Unknown>,
-}
-
-impl<'a> Circumstances<'a> {
-    pub fn alone(protect: &'a Protect, history: &'a History) -> Self {
-        static NOBODY: LazyLock<HashSet<Fingerprint>> = LazyLock::new(HashSet::new);
-        Self { protect, history, doomed: &NOBODY, shared: None, unread: None }
-    }
 }
 
 /// A check either passes, with words for `explain` if it had anything to look at, or decides.
@@ -95,20 +88,12 @@ impl Ruling {
 
 fn declared_protection(launch: &Launch, _: &Facts, circumstances: &Circumstances<'_>) -> Check {
     let (protect, Launch { label, parts, .. }) = (circumstances.protect, launch);
-    let mut paths = parts
-        .folders
-        .iter()
-        .map(Folder::path)
-        .chain(parts.files.iter().map(|file| file.path()))
-        .chain(label.record.clone());
-    let within_home =
-        || protect.paths.iter().find(|path| label.home.as_ref().is_some_and(|home| home.starts_with(path)));
-    if let Some(path) =
-        paths.find_map(|path| protect.covering(&path)).or_else(|| within_home().map(|path| path.as_path()))
-    {
-        return Err(Reason::Protected.because(format!("{} is protected", path.display())));
-    }
-    unprotected(&parts.ports, protect).map(|()| None)
+    let files = parts.files.iter().map(Entry::path).chain(label.record.clone());
+    // A protected path inside a home does not protect all of the home's launches.
+    let above_its_home =
+        protect.paths.iter().filter(|path| label.home.as_ref().is_some_and(|home| home.starts_with(path)));
+    let paths = parts.folders.iter().map(Folder::path).chain(files).chain(above_its_home.cloned());
+    unprotected(paths, parts.ports.iter().copied(), protect).map(|()| None)
 }
 
 fn owners(_: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
@@ -161,18 +146,19 @@ fn observed_protection(_: &Launch, facts: &Facts, circumstances: &Circumstances<
     if facts.family.as_ref().map_err(Clone::clone)?.holds_reaper {
         return Err(Reason::Protected.because("reaper itself runs inside it"));
     }
-    let ports: Vec<u16> = facts.ports.clone()?.iter().map(|port| port.number).collect();
-    unprotected(&ports, circumstances.protect)?;
-    let profiles = facts.profiles.as_ref().map_err(Clone::clone)?;
-    if let Some(path) = profiles.iter().find_map(|profile| circumstances.protect.covering(profile)) {
-        return Err(Reason::Protected.because(format!("{} is protected", path.display())));
-    }
+    let ports = facts.ports.clone()?.into_iter().map(|port| port.number);
+    unprotected(facts.profiles.clone()?.into_iter(), ports, circumstances.protect)?;
     Ok(Some("none of its paths or ports is protected".to_owned()))
 }
 
-fn unprotected(ports: &[u16], protect: &Protect) -> Result<(), Finding> {
-    let protected = ports.iter().find(|port| protect.ports.contains(port));
-    protected.map_or(Ok(()), |port| Err(Reason::Protected.because(format!("its port {port} is protected"))))
+fn unprotected(
+    mut paths: impl Iterator<Item = PathBuf>,
+    mut ports: impl Iterator<Item = u16>,
+    protect: &Protect,
+) -> Result<(), Finding> {
+    let path = paths.find_map(|path| protect.covering(&path)).map(|path| path.display().to_string());
+    let port = ports.find(|port| protect.ports.contains(port)).map(|port| format!("its port {port}"));
+    path.or(port).map_or(Ok(()), |what| Err(Reason::Protected.because(format!("{what} is protected"))))
 }
 
 fn lock(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {

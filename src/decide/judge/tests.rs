@@ -9,7 +9,7 @@ use crate::decide::facts::Outsider;
 use crate::decide::family::Family;
 use crate::decide::idle::Idleness;
 use crate::decide::ports::Port;
-use crate::launch::{Command, Doubt, Gauge, Kind, Label, Main, Owner, Parts, Start, Terms, Wait};
+use crate::launch::{Command, Doubt, Gauge, Kind, Label, Main, Owner, Parts, Start, Terms};
 use crate::machine::tests::{MadeUp, ago, pid};
 use crate::machine::{Fact, Stat, Ticks};
 
@@ -45,10 +45,11 @@ impl Scene {
         ];
         let launch = Launch {
             label: Label::of_record("test", Kind::Browser, "/state/record".into(), Some(Path::new("/home/a/h"))),
-            terms: Terms {
-                wait: Wait::new(Duration::from_secs(60), Gauge::Since(ago(Duration::ZERO)), ""),
-                ..Terms::of(Cause::OwnerDead.because(""))
-            },
+            terms: Terms::of(Cause::OwnerDead.because("")).after(
+                Duration::from_secs(60),
+                Gauge::Since(ago(Duration::ZERO)),
+                "",
+            ),
             parts: Parts {
                 main: Some(Main { pid: pid(20), start: Some(Ticks(2000)), command: Command::Any }),
                 folders: vec![Folder::Absent("/tmp/profile".into())],

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::launch::{Gauge, Start, Wait};
+use crate::launch::{DaemonGauge, Gauge, Start};
 use crate::machine::tests::{NOW, REAPER, address, ago};
 use crate::machine::{Activity, Date, Role, TcpState, Traffic, Way};
 
@@ -244,7 +244,8 @@ fn whatever_keeps_one_claim_keeps_all_that_share_with_it() {
 #[test]
 fn idle_time_counts_only_while_the_reading_stands_still() {
     let unused = |s: &Scene| s.decide()[0].facts.idle.as_ref().ok().map(|idle| idle.unused_for.as_secs());
-    let gauge = |s: &mut Scene, gauge: Gauge| s.launch().terms.wait = Wait::new(seconds(600), gauge, "");
+    let gauge =
+        |s: &mut Scene, gauge: Gauge| s.launch().terms = s.launch().terms.clone().after(seconds(600), gauge, "");
     let asleep = |s: &mut Scene, time: u64| {
         s.machine.at(BROWSER).activity = Some(Activity { wakeups: 5, bytes_read: 900, asleep_for: seconds(time) })
     };
@@ -263,10 +264,16 @@ fn idle_time_counts_only_while_the_reading_stands_still() {
         s.machine.at(BROWSER).stat.parent = Some(pid(400));
         *s.main() = Main { pid: pid(400), start: Some(Ticks(400)), command: Command::Any };
         sent(s, 800, 10);
-        let socket = Some(Box::new(s.machine.entry("/run/a.sock")));
+        let socket = Some(s.machine.entry("/run/a.sock"));
         gauge(
             s,
-            Gauge::Daemon { ping_bytes: 6, browsers: vec![process(BROWSER)], socket, files_written: ago(seconds(15)) },
+            Gauge::Daemon(Box::new(DaemonGauge {
+                pid: pid(400),
+                ping_bytes: 6,
+                browsers: vec![process(BROWSER)],
+                socket,
+                files_written: ago(seconds(15)),
+            })),
         );
     };
     let unvisited = |s: &mut Scene| {
@@ -326,7 +333,9 @@ fn only_a_reap_under_its_lock_and_its_policy_is_condemned() {
     );
     let suspects = |scene: &Scene| scene.with(Locks::Probing, |decider| decider.suspects(&scene.launches).len());
     assert_eq!(suspects(&scene), 1);
-    assert_eq!(scene.decide().remove(0).postponed("").ruling().finding.reason, Reason::Busy);
+    let mut decision = scene.decide().remove(0);
+    decision.postpone("");
+    assert_eq!(decision.ruling().finding.reason, Reason::Busy);
     scene.machine.file("/state/lock").held = true;
     assert_eq!(condemned(&scene, Locks::Probing), 0);
     scene.launch().label.source = "agent-browser";

@@ -9,8 +9,9 @@ pub use session::{Session, parse_pid_file};
 
 use super::Context;
 use super::browsers::{self, Browser};
-use crate::launch::{Cause, Doubt, Finding, Gauge, Terms, Wait};
-use crate::machine::{Channel, Fact, Stat, View, seen_by};
+use crate::launch::{Cause, DaemonGauge, Doubt, Finding, Gauge, Terms};
+use crate::machine::{Fact, Stat, View, seen_by};
+use crate::tools::Pane;
 use crate::{engines, text};
 
 /// How a kind of daemon treats its browser.
@@ -45,46 +46,30 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
     {
         return Err(Doubt::HasWindow.because("its browser has a window"));
     }
-    let watched = match starter::of(view, daemon) {
-        starter::Starter::Gone(what) => return Ok(Terms::of(Cause::StarterGone.because(format!("{what} is gone")))),
-        starter::Starter::Alive(processes) => processes,
-    };
-    if is_attached_to_a_window(view, daemon, &running)? {
+    let pane = Pane::of(&view.environment(daemon.pid).unwrap_or_default());
+    let remains = pane.as_ref().and_then(|pane| starter::remains_of(view, pane, daemon));
+    if let (Some(Pane { id, .. }), Some([])) = (pane, remains.as_deref()) {
+        return Ok(Terms::of(Cause::StarterGone.because(format!("the tmux pane that started it ({id}) is gone"))));
+    }
+    let watched = remains.unwrap_or_default();
+    let windows: Vec<&Browser> = running.iter().filter(|browser| !engines::is_headless(&browser.argv)).collect();
+    if !windows.is_empty()
+        && view.upstream(daemon.pid)?.iter().any(|pid| windows.iter().any(|it| it.process.pid == *pid))
+    {
         return Ok(Terms {
             watched,
             ..Terms::doubtful(Doubt::HasWindow.because("it is attached to a browser that has a window"))
         });
     }
     let period = context.settings.idle_after;
-    let gauge = Gauge::Daemon {
+    let dates = session.socket.iter().chain(&session.pid_file).map(|file| file.meta().modified);
+    let gauge = Gauge::Daemon(Box::new(DaemonGauge {
+        pid: daemon.pid,
         ping_bytes: habits.ping_bytes,
         browsers: own.iter().map(|browser| browser.process.fingerprint()).collect(),
-        socket: session.socket.clone().map(Box::new),
-        files_written: session
-            .socket
-            .iter()
-            .chain(&session.pid_file)
-            .map(|file| file.meta().modified)
-            .fold(std::time::UNIX_EPOCH, Ord::max),
-    };
+        socket: session.socket.clone(),
+        files_written: dates.fold(std::time::UNIX_EPOCH, Ord::max),
+    }));
     let cause = Cause::Idle.because(format!("it has had no client and no use for {}", text::span(period)));
-    Ok(Terms {
-        watched,
-        wait: Wait::new(period, gauge, "it has not been provably idle for long enough"),
-        ..Terms::of(cause)
-    })
-}
-
-fn is_attached_to_a_window(view: &View, daemon: &Stat, running: &[Browser]) -> Fact<bool> {
-    let windows = running.iter().filter(|browser| !engines::is_headless(&browser.argv));
-    let open: Vec<_> =
-        windows.filter_map(|browser| view.descriptors(browser.process.pid).transpose()).collect::<Fact<_>>()?;
-    for near in view.connections(daemon.pid)? {
-        let sockets = view.tcp_sockets(daemon.pid)?;
-        let mut far_ends = sockets.iter().filter(|far| far.local == near.remote);
-        if far_ends.any(|far| open.iter().any(|channels| channels.contains(&Channel::Socket(far.inode)))) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    Ok(Terms { watched, ..Terms::of(cause) }.after(period, gauge, "it has not been provably idle for long enough"))
 }

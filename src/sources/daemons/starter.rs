@@ -6,24 +6,8 @@ use crate::engines;
 use crate::machine::{Environment, Fingerprint, Listener, Pid, Stat, View};
 use crate::tools::{self, Pane};
 
-pub enum Starter {
-    Gone(String),
-    /// Or not provably gone. With the processes that are known to remain of it.
-    Alive(Vec<Fingerprint>),
-}
-
-pub fn of(view: &View, daemon: &Stat) -> Starter {
-    let Some(pane) = Pane::of(&view.environment(daemon.pid).unwrap_or_default()) else {
-        return Starter::Alive(Vec::new());
-    };
-    match remains_of(view, &pane, daemon) {
-        Some(remains) if remains.is_empty() => Starter::Gone(format!("the tmux pane that started it ({})", pane.id)),
-        remains => Starter::Alive(remains.unwrap_or_default()),
-    }
-}
-
-/// `None` when it cannot be told.
-fn remains_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerprint>> {
+/// The processes that remain of the pane that started `daemon`. `None` when it cannot be told.
+pub fn remains_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerprint>> {
     // Without the socket, the variables may have come from another machine or container.
     let socket = view.meta(Path::new(&pane.socket)).ok()??;
     match view.living(pane.server).ok()?.filter(|server| server.start <= daemon.start) {

@@ -66,13 +66,9 @@ pub fn without_record(view: &View, state: &Root, name: &str, label: Label) -> Op
 type Lease = (Owner, Origin);
 
 fn read(view: &View, state: &Root, name: &str) -> Option<Result<(Entry, Lease), Flaw>> {
-    let scope = match &view.host.scope {
-        Ok(scope) => scope,
-        Err(unknown) => return Some(Err(Flaw::Refused(unknown.clone().into()))),
-    };
     record_file::read(view, state, name, |fields: Fields| {
-        let holder = owners::recorded(Role::Holder, fields.owner("holder_pid")?, fields.start("holder_start_time")?);
-        Ok((holder, scope.origin_of(fields.text("ns")?)))
+        let holder = owners::recorded(Role::Holder, fields.get("holder_pid")?, fields.get("holder_start_time")?);
+        Ok((holder, view.origin_of(fields.get::<Option<String>>("ns")?.as_deref())))
     })
 }
 

@@ -25,11 +25,9 @@ pub fn read(view: &View, home: &Path, survey: &mut Survey) {
 
 /// The server, its port and its owner.
 fn parse(fields: Fields) -> Result<(Main, u16, Pid), String> {
-    let (pid, start, owner) = (fields.target("pid")?, fields.start("start_time")?, fields.owner("owner_pid")?);
-    let port =
-        fields.optional("port", "a port", |port| u16::try_from(port.as_u64()?).ok())?.ok_or("`port` is missing")?;
+    let (pid, start, port): (Pid, _, u16) = (fields.target("pid")?, fields.get("start_time")?, fields.get("port")?);
     let words = ["serve", "--host", "127.0.0.1", "--port", &port.to_string()].map(str::to_owned);
-    Ok((Main { pid, start, command: Command::Words(words.into()) }, port, owner))
+    Ok((Main { pid, start, command: Command::Words(words.into()) }, port, fields.get("owner_pid")?))
 }
 
 fn describe(view: &View, label: Label, file: Entry, (server, port, owner): (Main, u16, Pid)) -> Launch {

@@ -35,20 +35,13 @@ pub fn survey(context: &Context, survey: &mut Survey) {
 }
 
 fn homes(settings: &Settings) -> Vec<PathBuf> {
-    let usual = || {
-        let mut homes = vec![settings.places.home.join(".hermes")];
-        if let Some(current) = settings.places.variable("HERMES_HOME") {
-            let root = current
-                .parent()
-                .filter(|parent| parent.ends_with("profiles"))
-                .and_then(Path::parent)
-                .map(Path::to_owned);
-            homes
-                .extend([current].into_iter().chain(root).filter(|home| *home != settings.places.home.join(".hermes")));
-        }
-        homes
-    };
-    settings.homes.clone().unwrap_or_else(usual)
+    let current = settings.places.variable("HERMES_HOME");
+    let profiles = current.as_deref().and_then(Path::parent).filter(|parent| parent.ends_with("profiles"));
+    let root = profiles.and_then(Path::parent).map(Path::to_owned);
+    let mut usual: Vec<PathBuf> =
+        [settings.places.home.join(".hermes")].into_iter().chain(root).chain(current).collect();
+    usual.dedup();
+    settings.homes.clone().unwrap_or(usual)
 }
 
 fn lock_dir(settings: &Settings) -> PathBuf {

@@ -27,13 +27,7 @@ pub fn in_containers(view: &View, pid: Pid, file: &Entry) -> Fact<Vec<Owner>> {
             && view.is_this_users(process.pid)
     };
     let inner_pids = view.inner_pids()?;
-    let bearers = inner_pids.iter().filter(|(_, inner)| *inner == pid).map(|(outer, _)| view.living(*outer));
-    let bearers: Vec<Stat> = bearers.filter_map(Result::transpose).collect::<Fact<_>>()?;
-    Ok(bearers
-        .iter()
-        .filter(|bearer| could_have_written(bearer))
-        .map(|bearer| Owner::exactly(bearer.fingerprint()))
-        .collect())
+    as_owners(view, inner_pids.iter().filter(|(_, inner)| *inner == pid).map(|(outer, _)| *outer), could_have_written)
 }
 
 /// A forked worker writes its own pid over its parent's. So an owner that got its pid after the daemon did, or whose
@@ -51,10 +45,10 @@ pub fn overwritten(view: &View, owner: Pid, daemon: &Stat, session: &Entry) -> F
     let programs = view.programs()?;
     let pythons =
         programs.iter().filter(|(pid, program)| tools::is_python(program) && view.is_ours(*pid) && is_beside(*pid));
-    let pythons: Vec<Stat> = pythons.filter_map(|(pid, _)| view.living(*pid).transpose()).collect::<Fact<_>>()?;
-    Ok(pythons
-        .iter()
-        .filter(|python| python.start < daemon.start)
-        .map(|python| Owner::exactly(python.fingerprint()))
-        .collect())
+    as_owners(view, pythons.map(|(pid, _)| *pid), |python| python.start < daemon.start)
+}
+
+fn as_owners(view: &View, pids: impl Iterator<Item = Pid>, wanted: impl Fn(&Stat) -> bool) -> Fact<Vec<Owner>> {
+    let living = pids.filter_map(|pid| view.living(pid).map(|living| living.filter(&wanted)).transpose());
+    living.map(|owner| Ok(Owner::exactly(owner?.fingerprint()))).collect()
 }

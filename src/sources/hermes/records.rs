@@ -43,7 +43,7 @@ struct BrowserRecord {
     profile: PathBuf,
     home: Option<PathBuf>,
     ephemeral: bool,
-    scope: Option<String>,
+    origin: Origin,
 }
 
 /// `None` when the folder cannot be listed.
@@ -56,10 +56,10 @@ pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Sur
     for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".json")?))) {
         let (lease_names, mut home) = (leases.remove(stem).unwrap_or_default(), None);
         let read = record_file::read(view, state, name, |fields| {
-            let path = |key: &str| fields.text(key).ok().flatten().map(Path::new);
-            recorded.names.extend(path("user_data_dir").and_then(Path::file_name).map(OsString::from));
-            home = path("home_key").map(Path::to_owned);
-            parse(&fields, home.clone())
+            let profile: Option<PathBuf> = fields.get("user_data_dir").ok();
+            recorded.names.extend(profile.as_deref().and_then(Path::file_name).map(OsString::from));
+            home = fields.get::<PathBuf>("home_key").ok();
+            parse(view, &fields)
         });
         recorded.digests.extend(name.get(..16).map(str::to_owned));
         let home = match whose {
@@ -90,16 +90,16 @@ pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Sur
     Some(recorded)
 }
 
-fn parse(fields: &Fields, home: Option<PathBuf>) -> Result<BrowserRecord, String> {
-    let profile = fields.text("user_data_dir")?.map(PathBuf::from).filter(|path| path.is_absolute());
+fn parse(view: &View, fields: &Fields) -> Result<BrowserRecord, String> {
+    let profile = fields.get::<PathBuf>("user_data_dir").ok().filter(|path| path.is_absolute());
     Ok(BrowserRecord {
         pid: fields.target("pid")?,
-        start: fields.start("start_time")?,
-        owner: owners::recorded(Role::Owner, fields.owner("owner_pid")?, fields.start("owner_start_time")?),
+        start: fields.get("start_time")?,
+        owner: owners::recorded(Role::Owner, fields.get("owner_pid")?, fields.get("owner_start_time")?),
         profile: profile.ok_or("`user_data_dir` is not an absolute path")?,
-        home,
-        ephemeral: fields.flag("ephemeral")?,
-        scope: fields.text("ns")?.map(str::to_owned),
+        home: fields.get("home_key").ok(),
+        ephemeral: fields.get::<Option<bool>>("ephemeral")? == Some(true),
+        origin: view.origin_of(fields.get::<Option<String>>("ns")?.as_deref()),
     })
 }
 
@@ -111,13 +111,7 @@ fn describe(
     whose: Whose<'_>,
     leases: &[&str],
 ) -> Launch {
-    let label = Label { pid: Some(record.pid), ..label };
-    let origin = match &view.host.scope {
-        Ok(scope) => scope.origin_of(record.scope.as_deref()),
-        Err(unknown) => {
-            return Launch { label, terms: Terms::doubtful(unknown.clone().into()), parts: Parts::default() };
-        }
-    };
+    let (label, origin) = (Label { pid: Some(record.pid), ..label }, record.origin);
     let leases = leases::of_record(view, file.root(), leases, origin);
     let lasting =
         || Folder::Lasting(NamedFolder { path: view.real_path(&record.profile), id: view.id_of(&record.profile) });
@@ -131,7 +125,6 @@ fn describe(
         Whose::Shared(_) => Err(Doubt::OutsideRoot.because("it says ephemeral, but a shared profile never is")),
     };
     let terms = Terms {
-        owners: [record.owner].into_iter().chain(leases.holders.iter().copied()).collect(),
         doubt: leases.doubt.or(folder.clone().err()),
         ..Terms::of(Cause::OwnerDead.because(format!("its owner (pid {}) is dead", record.owner.pid)))
     };
@@ -144,11 +137,8 @@ fn describe(
     };
     let launch = record_file::from_origin(view, origin, file, Launch { label, terms, parts });
     // A holder in this namespace keeps even a foreign record.
-    if origin == Origin::Here {
-        launch
-    } else {
-        Launch { terms: Terms { owners: leases.holders, ..launch.terms }, ..launch }
-    }
+    let owners = (origin == Origin::Here).then_some(record.owner).into_iter().chain(leases.holders).collect();
+    Launch { terms: Terms { owners, ..launch.terms }, ..launch }
 }
 
 /// The folder at `path`, if that is a direct child of the home's ephemeral root.

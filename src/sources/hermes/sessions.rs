@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use super::{NAME, owners};
 use crate::engines;
-use crate::launch::{
-    Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Parts, Stop, Terms, Wait,
-};
+use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Parts, Stop, Terms};
 use crate::machine::{Date, Entry, Fact, Pid, Stat, Trust, View};
 use crate::sources::agent_browser::{self, Daemon, Identified};
 use crate::sources::daemons::{self, Session};
@@ -111,7 +109,8 @@ fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running
         Identified::Doubtful(doubt, _) => (None, Err(doubt.clone())),
     };
     let doubt: Option<Finding<Doubt>> = processes.as_ref().err().cloned();
-    let mut parts = processes.unwrap_or_else(|_| Parts { main: daemon.and_then(Main::exactly), ..Parts::default() });
+    let main = daemon.map(Stat::fingerprint).map(Main::exactly);
+    let mut parts = processes.unwrap_or(Parts { main, ..Parts::default() });
     if folder.target == Target::RealProfile {
         let owner_file = view.entry(&session.root, folder.owner_file.as_ref()).ok().flatten();
         parts.files = session
@@ -185,11 +184,10 @@ fn terms(
             return Err(Doubt::BadRecord.because(format!("{name}: it holds no pid")));
         }
         let is_hermes = |file: &String| file == name || is_output(file) || agent_browser::is_a_sessions_file(file);
-        let wait = Wait::new(UNCLAIMED_AGE, Gauge::Folders(written, Date::Written), "it names no owner yet");
         let cause = Cause::AlreadyGone.because("it names no owner, has no daemon, and has long been unchanged");
-        return Ok(
-            (launched.is_none() && folder.names.iter().all(is_hermes)).then(|| Terms { wait, ..Terms::of(cause) })
-        );
+        let terms =
+            Terms::of(cause).after(UNCLAIMED_AGE, Gauge::Folders(written, Date::Written), "it names no owner yet");
+        return Ok((launched.is_none() && folder.names.iter().all(is_hermes)).then_some(terms));
     };
     let owner = owners::bare(view, pid, owner_file, launched);
     let is_dead = view.living(pid)?.is_none_or(|now| !owner.could_be(&now, 0));
@@ -198,14 +196,14 @@ fn terms(
         None if is_dead && launched.is_none() => owners::in_containers(view, pid, owner_file)?,
         _ => Vec::new(),
     };
-    // A Hermes in a namespace that we cannot see has a command's output here from before its daemon starts.
-    let wait = Wait::new(DAEMON_START, Gauge::Since(written), "a command may be starting its daemon");
     let cause = if launched.is_some() { Cause::OwnerDead } else { Cause::AlreadyGone };
-    Ok(Some(Terms {
-        owners: [owner].into_iter().chain(others).collect(),
-        wait: wait.filter(|_| launched.is_none() && folder.names.iter().any(is_output)),
-        ..Terms::of(cause.because(format!("its owner (pid {pid}) is dead")))
-    }))
+    let owners = [owner].into_iter().chain(others).collect();
+    let terms = Terms { owners, ..Terms::of(cause.because(format!("its owner (pid {pid}) is dead"))) };
+    // A Hermes in a namespace that we cannot see has a command's output here from before its daemon starts.
+    if launched.is_none() && folder.names.iter().any(is_output) {
+        return Ok(Some(terms.after(DAEMON_START, Gauge::Since(written), "a command may be starting its daemon")));
+    }
+    Ok(Some(terms))
 }
 
 fn is_of_a_served_home(Context { settings, view }: &Context, daemon: &Stat) -> bool {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::NAME;
 use super::sides::{self, Temp};
 use crate::engines;
-use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms, Wait};
+use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
 use crate::machine::{Date, Entry, Fact, Root, Stat};
 use crate::sources::{Context, Survey, browsers};
 use crate::tools::{self, Purpose, Shape};
@@ -90,14 +90,15 @@ fn of_lone_side(context: &Context, side: &Temp<'_>) -> Launch {
 }
 
 fn of_folder(context: &Context, entry: &Entry, origin: &str) -> Launch {
-    let wait = Wait::new(
-        context.settings.min_age,
-        Gauge::Folders(entry.meta().changed, Date::Touched),
-        "it has changed too recently",
-    );
+    let (cause, gauge) =
+        (format!("{origin}, and nothing uses it"), Gauge::Folders(entry.meta().changed, Date::Touched));
     Launch {
         label: Label::new(NAME, Evidence::Guess, Kind::Folder, &entry.path()),
-        terms: Terms { wait, ..Terms::of(Cause::StrayDir.because(format!("{origin}, and nothing uses it"))) },
+        terms: Terms::of(Cause::StrayDir.because(cause)).after(
+            context.settings.min_age,
+            gauge,
+            "it has changed too recently",
+        ),
         parts: Parts { folders: vec![Folder::SingleUse(entry.clone())], ..Parts::default() },
     }
 }

@@ -15,9 +15,7 @@ use super::browsers::{self, Browser};
 use super::survey::Place;
 use super::{Context, Survey};
 use crate::engines;
-use crate::launch::{
-    Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Owner, Parts, Terms, Wait,
-};
+use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Owner, Parts, Terms};
 use crate::machine::{FileId, Fingerprint, Root, Stat, Trust};
 use drivers::Chain;
 
@@ -58,6 +56,7 @@ pub fn survey(_: &Context, survey: &mut Survey) {
 }
 
 fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Browser]) -> Launch {
+    const TOO_RECENT: &str = "it was started, driven or connected to too recently";
     let first = group[0];
     let tool = first.tool.as_deref().unwrap_or("an unknown tool");
     let cause = Cause::Stray.because(match chain.links.first() {
@@ -69,7 +68,7 @@ fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Bro
     let browsers: Vec<Fingerprint> = group.iter().map(|browser| browser.process.fingerprint()).collect();
     let links = chain.links.iter().filter(|_| chain.holder == Ok(None)).map(Stat::fingerprint);
     let parts = Parts {
-        main: Main::exactly(&first.process),
+        main: Some(Main::exactly(browsers[0])),
         companions: links.chain(browsers[1..].iter().copied()).collect(),
         folders: group.iter().filter_map(|browser| browser.profile.clone()).collect(),
         ..Parts::default()
@@ -78,12 +77,7 @@ fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Bro
     let terms = Terms {
         owners: chain.holder.iter().flatten().map(|holder| Owner::exactly(holder.fingerprint())).collect(),
         doubt: chain.holder.clone().err().or_else(|| group.iter().copied().chain(under_its_driver).find_map(misfit)),
-        wait: Wait::new(
-            context.settings.min_age,
-            Gauge::Browsers(browsers),
-            "it was started, driven or connected to too recently",
-        ),
-        ..Terms::of(cause)
+        ..Terms::of(cause).after(context.settings.min_age, Gauge::Browsers(browsers), TOO_RECENT)
     };
     // By its folder where it has one of its own, so that it keeps its id once its processes are gone.
     let by_process = || PathBuf::from(format!("{}-{}", first.process.pid, first.process.start.0));

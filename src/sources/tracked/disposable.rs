@@ -10,11 +10,10 @@ use crate::tools;
 pub enum Unfit {
     #[error("{0}")]
     Precious(&'static str),
-    /// Whatever has that name is no folder of this user.
     #[error("{0}")]
-    NoFolder(Rejection),
+    Folder(Rejection),
     #[error("{0}")]
-    Unreadable(Rejection),
+    TempRoot(Rejection),
 }
 
 /// The folder at `path`, if it is clearly disposable. `tmpdir` is one more temp root. `None` when it does not exist.
@@ -40,14 +39,8 @@ pub fn check(view: &View, path: &Path, tmpdir: Option<&Path>, places: &Places) -
     if tools::is_a_programs_own(&name.to_string_lossy()) {
         return Err(Unfit::Precious("its name is that of a browser's or another program's own folder"));
     }
-    let Some(root) = view.root(&parent, Trust::Temp).map_err(Unfit::Unreadable)? else { return Ok(None) };
-    view.child(&root, name, Kind::Directory).map_err(|rejection| {
-        if matches!(rejection, Rejection::Unreadable(_)) {
-            Unfit::Unreadable(rejection)
-        } else {
-            Unfit::NoFolder(rejection)
-        }
-    })
+    let Some(root) = view.root(&parent, Trust::Temp).map_err(Unfit::TempRoot)? else { return Ok(None) };
+    view.child(&root, name, Kind::Directory).map_err(Unfit::Folder)
 }
 
 fn settings_folders(view: &View, places: &Places) -> Vec<PathBuf> {

@@ -9,7 +9,7 @@ use super::survey::Place;
 use super::{Context, Survey, agent_browser, record_file};
 use crate::cloud::Remote;
 use crate::config::Places;
-use crate::launch::{Cause, Command, Doubt, Finding, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Terms};
+use crate::launch::{Cause, Doubt, Finding, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Terms};
 use crate::machine::{Entry, Rejection, Trust};
 use disposable::Unfit;
 use record::{Record, TrackedDir};
@@ -54,10 +54,7 @@ fn is_served(Context { settings, view }: &Context, record: &Record) -> bool {
 fn of_file(context: &Context, file: &Entry, record: &Record) -> Launch {
     let launch = describe(context, &file.path(), Some(file), record);
     let launch = Launch { label: Label { is_served: is_served(context, record), ..launch.label }, ..launch };
-    match &context.view.host.scope {
-        Ok(scope) => record_file::from_origin(&context.view, scope.origin_of(record.ns.as_deref()), file, launch),
-        Err(unknown) => Launch { terms: Terms::doubtful(unknown.clone().into()), ..launch },
-    }
+    record_file::from_origin(&context.view, context.view.origin_of(record.ns.as_deref()), file, launch)
 }
 
 /// All that the record says.
@@ -68,11 +65,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
     let secrets = secrets_file(record.home.as_deref(), &context.settings.places);
     let leftovers = run.and_then(|run| agent_browser::namespace_leftovers(&context.view, run.namespace.as_ref()?));
     let parts = Parts {
-        main: record.processes.first().map(|first| Main {
-            pid: first.pid,
-            start: Some(first.start),
-            command: Command::Any,
-        }),
+        main: record.processes.first().copied().map(Main::exactly),
         companions: record.processes.iter().skip(1).copied().collect(),
         lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
@@ -102,16 +95,13 @@ fn folder(
     record: &Record,
 ) -> Result<Option<Entry>, Finding<Doubt>> {
     let doubt = |doubt: Doubt, why: &Unfit| Err(doubt.because(format!("{}: {why}", dir.path.display())));
+    let has_its_inode = || view.id_of(&dir.path).is_some_and(|id| id.inode == dir.inode);
     match disposable::check(view, &dir.path, record.tmpdir.as_deref(), &settings.places) {
         Ok(Some(entry)) => Ok(dir.is(view, &entry)?.then_some(entry)),
-        Err(why @ Unfit::NoFolder(Rejection::Owner(_)))
-            if view.id_of(&dir.path).is_some_and(|id| id.inode == dir.inode) =>
-        {
-            doubt(Doubt::UnsafeDir, &why)
-        }
-        Ok(None) | Err(Unfit::NoFolder(_)) => Ok(None),
+        Err(why @ Unfit::Folder(Rejection::Owner(_))) if has_its_inode() => doubt(Doubt::UnsafeDir, &why),
+        Err(why @ (Unfit::TempRoot(_) | Unfit::Folder(Rejection::Unreadable(_)))) => doubt(Doubt::Unknown, &why),
         Err(why @ Unfit::Precious(_)) => doubt(Doubt::OutsideRoot, &why),
-        Err(why @ Unfit::Unreadable(_)) => doubt(Doubt::Unknown, &why),
+        Ok(None) | Err(Unfit::Folder(_)) => Ok(None),
     }
 }
 

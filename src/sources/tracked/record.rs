@@ -14,7 +14,7 @@ const VERSION: u64 = 1;
 /// A mark is a resource limit's value, and no limit that anybody means is this large.
 pub const SMALLEST_MARK: u64 = 1 << 52;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     version: u64,
     pub ns: Option<String>,
@@ -55,18 +55,7 @@ pub struct Run {
 impl Record {
     pub fn new(view: &View, owners: Vec<Fingerprint>, places: &Places) -> Fact<Self> {
         let ns = view.host.scope.clone()?.label();
-        let tmpdir = places.variable("TMPDIR");
-        Ok(Self {
-            version: VERSION,
-            ns,
-            owners,
-            processes: Vec::new(),
-            dirs: Vec::new(),
-            remotes: Vec::new(),
-            home: None,
-            tmpdir,
-            run: None,
-        })
+        Ok(Self { version: VERSION, ns, owners, tmpdir: places.variable("TMPDIR"), ..Self::default() })
     }
 
     pub fn parse(fields: Fields) -> Result<Self, String> {
