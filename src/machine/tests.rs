@@ -86,6 +86,7 @@ impl MadeUp {
             name,
             zombie: false,
             stopped: false,
+            running: false,
             has_terminal: false,
         };
         let profile = line.split(' ').find_map(|word| word.strip_prefix("--user-data-dir="));

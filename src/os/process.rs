@@ -110,6 +110,8 @@ pub struct Stat {
     /// All its threads have exited.
     pub zombie: bool,
     pub stopped: bool,
+    /// It is neither stopped nor waiting for anything but a core or a disk.
+    pub running: bool,
     /// It has a controlling terminal, which it loses when that hangs up.
     pub has_terminal: bool,
 }

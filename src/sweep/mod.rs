@@ -83,18 +83,25 @@ pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Swe
 
 /// Decides on one launch that is its caller's own, and tears it down whatever its source's policy. No lock or ledger is needed.
 pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
-    /// Its processes may be exiting under our eyes, and no later sweep may come.
-    const LOOKS: usize = 6;
+    /// Its processes may be exiting under our eyes, and no later sweep may come. One that has just been forked has
+    /// yet to take up its input.
+    const SETTLING: Duration = Duration::from_secs(1);
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
-    let look = || {
+    let mut pause = Duration::from_millis(1);
+    let (mut case, view) = loop {
         let view = View::live();
         let decider =
             Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
-        (Case::unacted(decider.decide(vec![launch.clone()], None).remove(0)), view)
+        let case = Case::unacted(decider.decide(vec![launch.clone()], None).remove(0));
+        let is_starting =
+            case.facts.members().iter().any(|member| member.running && view.since(member.start) < SETTLING);
+        if pause > SETTLING / 2 || !(is_starting || case.finding().reason == Reason::Unknown) {
+            break (case, view);
+        }
+        std::thread::sleep(pause);
+        pause *= 2;
     };
-    let is_clear = |(case, _): &(Case, _)| case.finding().reason != Reason::Unknown;
-    let (mut case, view) = std::iter::repeat_with(look).take(LOOKS - 1).find(is_clear).unwrap_or_else(look);
     let proofs = act::execute(Condemned::among([&*case]), &view, settings.grace, &Releases::waiting(Duration::ZERO));
     proofs.into_iter().for_each(|proof| case.conclude(false, proof));
     case

@@ -32,6 +32,16 @@ fn a_slow_chain_of_filters_finishes() {
 }
 
 #[test]
+fn a_filter_that_has_yet_to_take_up_its_input_finishes() {
+    as_each_user(|w| {
+        let busy = "until=$((${EPOCHREALTIME/./} + 150000)); while ((${EPOCHREALTIME/./} < until)); do :; done";
+        let filter = format!("exec 4<&0 </dev/null; {busy}; gzip <&4 >log");
+        write(w.home.join("job"), format!("exec > >({filter}); sleep 0.02; echo FINISHED"));
+        assert_eq!(w.sh("cd; reaper run -- bash job; zcat <log"), "FINISHED\n");
+    });
+}
+
+#[test]
 fn a_filter_on_a_named_fifo_finishes() {
     as_each_user(|w| assert_the_log_is_whole(w, "mkfifo fifo; xz <fifo >log & exec >fifo", "xzcat"));
 }

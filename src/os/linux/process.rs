@@ -82,6 +82,7 @@ pub fn parse_stat(line: &[u8]) -> Option<Stat> {
         // A process whose first thread has exited shows as a zombie while its other threads run.
         zombie: matches!(state, "Z" | "X") && threads <= 1,
         stopped: matches!(state, "T" | "t"),
+        running: matches!(state, "R" | "D"),
         has_terminal,
     })
 }

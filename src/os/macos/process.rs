@@ -62,6 +62,8 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
         name: short_name(&process.p_comm),
         zombie,
         stopped: process.p_stat as u32 == libc::SSTOP,
+        // The kernel calls every live process running.
+        running: false,
         has_terminal: more.e_tdev != -1,
     }))
 }
