@@ -29,11 +29,12 @@ pub struct Store {
     saved: Ledger,
 }
 
-#[derive(Serialize)]
-struct Versioned<'a> {
+/// The version is read alone, because it says how to read the rest.
+#[derive(Serialize, Deserialize)]
+struct Header<'a> {
     version: u32,
-    #[serde(flatten)]
-    ledger: &'a Ledger,
+    #[serde(flatten, skip_deserializing)]
+    ledger: Option<&'a Ledger>,
 }
 
 #[derive(Debug)]
@@ -70,7 +71,7 @@ impl Store {
         if self.lock.is_none() || self.ledger == self.saved {
             return self.lock.is_some();
         }
-        let content = serde_json::to_vec(&Versioned { version: VERSION, ledger: &self.ledger });
+        let content = serde_json::to_vec(&Header { version: VERSION, ledger: Some(&self.ledger) });
         match content.map_err(io::Error::from).and_then(|content| write_in_time(&self.path, content, 0o600)) {
             Ok(()) => self.saved = self.ledger.clone(),
             Err(error) => self.warn(format!("the ledger could not be written, so failures are not counted: {error}")),
@@ -79,7 +80,8 @@ impl Store {
     }
 
     fn guarded(dir: &Path, open: impl FnOnce(&mut Self, &Path) -> Result<(), Rejection> + Send + 'static) -> Self {
-        let (mut store, owned) = (Self::empty(dir), dir.to_owned());
+        let empty = || Self { path: dir.join(FILE), ..Self::default() };
+        let (mut store, owned) = (empty(), dir.to_owned());
         let opened = patience::one(store.path.display().to_string(), patience::READING, move || {
             if let Err(rejection) = open(&mut store, &owned) {
                 store.warn(format!("going on without the ledger, because of its folder: {rejection}"));
@@ -87,14 +89,10 @@ impl Store {
             store
         });
         opened.unwrap_or_else(|| {
-            let mut store = Self::empty(dir);
+            let mut store = empty();
             store.warn("going on without the ledger: its file system does not answer".to_owned());
             store
         })
-    }
-
-    fn empty(dir: &Path) -> Self {
-        Self { path: dir.join(FILE), ..Self::default() }
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {
@@ -138,10 +136,6 @@ pub fn write_in_time(path: &Path, content: Vec<u8>, mode: u32) -> io::Result<()>
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Ledger, Unloadable> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
     let source = text::decode(bytes).ok_or_else(|| Unloadable::Damaged("it is not text".to_owned()))?;
     let damaged = |error: serde_json::Error| Unloadable::Damaged(error.to_string());
     match serde_json::from_str::<Header>(&source).map_err(damaged)?.version {
