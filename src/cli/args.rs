@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use humantime::format_duration;
 
 use super::Failure;
 use crate::cloud::Session;
-use crate::config::{Fragment, Policy, Settings, SourceName, Span};
+use crate::config::{ConfigPath, Fragment, Policy, Settings, SourceName, Span};
 use crate::report::{json, terminal};
 
 const EXIT_CODES: &str = "\
@@ -172,6 +173,7 @@ pub struct Common {
     pub json: bool,
     /// Serve only this home and its profiles (repeatable); for `track`, the home whose .env has the keys
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(std::path::absolute))]
     pub home: Vec<PathBuf>,
     /// Read this file instead of ~/.config/reaper/config.toml
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -205,20 +207,16 @@ impl SweepArgs {
 
 impl Common {
     pub(super) fn settings(&self) -> Result<Arc<Settings>, Failure> {
-        let flags = Fragment::from_flags(self.homes()?, [self.grace, self.min_age, self.idle_after], &self.source);
-        let settings =
-            if self.worker { Settings::load_as_worker(flags) } else { Settings::load(self.config.as_deref(), flags) };
-        Ok(Arc::new(settings?))
+        let Self { grace, min_age, idle_after, .. } = *self;
+        let homes = (!self.home.is_empty()).then(|| self.home.iter().cloned().map(ConfigPath).collect());
+        let sources = self.source.iter().copied().collect();
+        let flags = Fragment { homes, grace, min_age, idle_after, sources, ..Fragment::default() };
+        Settings::load(self.config.as_deref(), flags, self.worker).map(Arc::new).map_err(Failure::usage)
     }
 
     /// Prints a command's result in the form that was asked for.
     pub fn print(&self, as_json: impl serde::Serialize, in_words: impl FnOnce() -> String) {
         terminal::print(if self.json { json::render(&as_json) } else { in_words() });
-    }
-
-    pub(super) fn homes(&self) -> Result<Vec<PathBuf>, Failure> {
-        let unusable = |home: &PathBuf, error| Failure::usage(format!("--home {}: {error}", home.display()));
-        self.home.iter().map(|home| std::path::absolute(home).map_err(|error| unusable(home, error))).collect()
     }
 
     /// The flags for one user's part of `--all-users`.
@@ -229,7 +227,7 @@ impl Common {
     /// These flags again, apart from `--json`, for another `reaper` that may run in another folder.
     pub fn repeat(&self) -> Vec<OsString> {
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone()).into_os_string();
-        let homes = self.home.iter().map(|home| ("--home", absolute(home)));
+        let homes = self.home.iter().map(|home| ("--home", home.into()));
         let config = self.config.iter().map(|file| ("--config", absolute(file)));
         let sources = self.source.iter().map(|(name, policy)| ("--source", format!("{}={policy}", name.0).into()));
         let spans = [("--grace", self.grace), ("--min-age", self.min_age), ("--idle-after", self.idle_after)];

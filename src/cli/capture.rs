@@ -29,7 +29,9 @@ struct Capture {
 /// `context` is that of a dry run that has ended.
 pub fn write(path: &Path, Context { settings, view }: &Context) -> io::Result<()> {
     view.forget_secrets();
-    let settings = Arc::new(settings.with_variables(tools::is_known_variable));
+    let mut settings = Arc::clone(settings);
+    // The other variables of this process may be secret.
+    Arc::make_mut(&mut settings).places.variables.retain(|name, _| tools::is_known_variable(name));
     let ledger = Store::peek(&settings.places.state_dir()).ledger;
     let capture = Capture { version: VERSION, ledger, settings, view: Arc::clone(view) };
     fs::write_atomically(path, &serde_json::to_vec(&capture)?, 0o600)

@@ -66,7 +66,7 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
         // Without its protections, nothing may be probed.
         Err(Failure { message, code }) => {
             let check = Check::problem("config", message, "reaper doctor   # once that is mended");
-            (Arc::new(Settings::defaults(Places::from_environment()?)), vec![check], code)
+            (Arc::new(Settings::defaults(Places::from_environment().map_err(Failure::usage)?)), vec![check], code)
         }
     };
     checks.extend(kernel());
@@ -165,7 +165,7 @@ fn kernel() -> impl Iterator<Item = Check> {
 fn service(settings: &Settings) -> Check {
     let holds =
         |lock: &str| Dir::open(&settings.places.state_dir()).and_then(|dir| dir.is_locked(lock)).unwrap_or(false);
-    let services = [Service::for_user(&settings.places), Service::for_system()];
+    let services = [Some(&settings.places), None].map(Service::of);
     if holds(daemon::LOCK) || holds(daemon::supervisor::LOCK) || services.iter().any(Service::is_active) {
         return Check::ok("service", "a daemon is running");
     }

@@ -18,7 +18,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::config::ConfigError;
 use crate::report::terminal;
 use args::{Cli, Command};
 
@@ -45,12 +44,6 @@ impl Failure {
 
     fn usage(message: impl ToString) -> Self {
         Self { code: BAD_USAGE, message: message.to_string() }
-    }
-}
-
-impl From<ConfigError> for Failure {
-    fn from(error: ConfigError) -> Self {
-        Self::usage(error)
     }
 }
 

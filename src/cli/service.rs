@@ -19,7 +19,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
     // A bad config is no reason to keep a service.
     let places = match action {
         ServiceAction::Install => common.settings()?.places.clone(),
-        ServiceAction::Uninstall => Places::from_environment()?,
+        ServiceAction::Uninstall => Places::from_environment().map_err(Failure::usage)?,
     };
     if system && !print {
         if host::uid() != 0 {
@@ -27,7 +27,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
         }
         super::sweep::check_all_users(common)?;
     }
-    let service = if system { Service::for_system() } else { Service::for_user(&places) };
+    let service = Service::of((!system).then_some(&places));
     let program = std::env::current_exe().map(|path| fs::real_path(&path)).map_err(Failure::new)?;
     let carried = CARRIED.into_iter().chain(WHERE_TO_LOOK).filter(|_| !system);
     let variables: Vec<_> = carried.filter_map(|name| Some((name, places.variable(name)?))).collect();

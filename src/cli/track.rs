@@ -30,7 +30,7 @@ pub fn track(common: &Common, args: TrackArgs) -> Exit {
     }
     record.dirs = args.dir.iter().map(|dir| folder(&view, dir, &settings)).collect::<Result<_, _>>()?;
     record.remotes = args.remote;
-    record.home = match &common.homes()?[..] {
+    record.home = match &common.home[..] {
         [] => None,
         [home] => match Dir::open(home) {
             Ok(_) => Some(real_path(home)),

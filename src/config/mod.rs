@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use file::{ConfigError, Fragment};
+pub use file::Fragment;
 pub use places::Places;
 pub use schedule::Schedule;
-pub use values::{Policy, SourceName, Span, Tool};
+pub use values::{ConfigPath, Policy, SourceName, Span, Tool};
 
 use crate::os::fs::{Dir, real_path};
 use crate::os::patience;
@@ -64,27 +64,24 @@ impl Protect {
 }
 
 impl Settings {
-    /// Reads the config files. `named` takes the place of the user's own.
-    pub fn load(named: Option<&Path>, flags: Fragment) -> Result<Self, ConfigError> {
+    /// Reads the config files. `named` takes the place of the user's own, except for a worker, whose user's file
+    /// goes between the two that root has read and checked.
+    pub fn load(named: Option<&Path>, flags: Fragment, is_worker: bool) -> Result<Self, String> {
         let places = Places::from_environment()?;
-        let system = ConfigText::read_if_present(Path::new(SYSTEM_FILE))?;
-        let user = named.map_or_else(|| ConfigText::read_if_present(&places.config_file()), ConfigText::read)?;
-        let only_these_homes = flags.homes.is_some();
-        let layers = [system.parse()?, user.parse()?, flags];
-        let operator_files = [system, if named.is_some() { user } else { ConfigText::default() }];
-        Ok(Self { operator_files, only_these_homes, ..layers.into_iter().fold(Self::defaults(places), Self::under) })
-    }
-
-    /// For one user's part of `--all-users`: that user's file, between the two that root has read and checked.
-    pub fn load_as_worker(flags: Fragment) -> Result<Self, ConfigError> {
-        let places = Places::from_environment()?;
-        let [system, named]: [ConfigText; 2] =
-            std::env::var(HANDOVER).ok().and_then(|texts| serde_json::from_str(&texts).ok()).unwrap_or_default();
+        let operator_files: [ConfigText; 2] = if is_worker {
+            std::env::var(HANDOVER).ok().and_then(|texts| serde_json::from_str(&texts).ok()).unwrap_or_default()
+        } else {
+            let system = ConfigText::read(Path::new(SYSTEM_FILE), false)?;
+            [system, named.map(|path| ConfigText::read(path, true)).transpose()?.unwrap_or_default()]
+        };
         // Many a system account may not enter its own home.
-        let may_enter = Dir::open(&places.home).is_ok();
-        let user = if may_enter { ConfigText::read_if_present(&places.config_file())? } else { ConfigText::default() };
-        let layers = [system.parse()?, user.parse()?, named.parse()?, flags];
-        Ok(Self { is_worker: true, metrics_file: None, ..layers.into_iter().fold(Self::defaults(places), Self::under) })
+        let reads_own = if is_worker { Dir::open(&places.home).is_ok() } else { named.is_none() };
+        let own = if reads_own { ConfigText::read(&places.config_file(), false)? } else { ConfigText::default() };
+        let only_these_homes = flags.homes.is_some() && !is_worker;
+        let layers = [operator_files[0].parse()?, own.parse()?, operator_files[1].parse()?, flags];
+        let layered = layers.into_iter().fold(Self::defaults(places), Self::under);
+        let metrics_file = layered.metrics_file.filter(|_| !is_worker);
+        Ok(Self { operator_files, only_these_homes, is_worker, metrics_file, ..layered })
     }
 
     /// The variable through which a worker gets the operator's files, which its user may not be able to read.
@@ -111,20 +108,13 @@ impl Settings {
         }
     }
 
-    /// Without the other variables of this process, which may be secret.
-    pub fn with_variables(&self, wanted: impl Fn(&str) -> bool) -> Self {
-        let mut settings = self.clone();
-        settings.places.variables.retain(|name, _| wanted(name));
-        settings
-    }
-
     pub fn policy(&self, source: &str) -> Policy {
-        self.sources.get(source).copied().unwrap_or(Policy::Off)
+        self.sources.iter().find(|(name, _)| name.0 == source).map_or(Policy::Off, |(_, policy)| *policy)
     }
 
     /// Later values replace earlier ones, except that protections and tools add up.
     fn under(mut self, top: Fragment) -> Self {
-        let expand = |path: values::ConfigPath| path.expand(&self.places.home);
+        let expand = |path: ConfigPath| path.expand(&self.places.home);
         self.schedule = top.schedule.unwrap_or(self.schedule);
         self.homes = top.homes.map(|homes| homes.into_iter().map(expand).collect()).or(self.homes);
         self.grace = top.grace.map_or(self.grace, |span| span.0);

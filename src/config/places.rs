@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::ConfigError;
-
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     pub home: PathBuf,
     /// Those that hold an absolute path, with `~` expanded.
-    pub(super) variables: BTreeMap<String, PathBuf>,
+    pub variables: BTreeMap<String, PathBuf>,
     system_temp: Vec<PathBuf>,
 }
 
 impl Places {
-    pub fn from_environment() -> Result<Self, ConfigError> {
-        let home = directories::BaseDirs::new().ok_or(ConfigError::NoHome)?.home_dir().to_owned();
+    pub fn from_environment() -> Result<Self, String> {
+        let home = directories::BaseDirs::new().ok_or("this user has no home folder; set HOME")?.home_dir().to_owned();
         let as_path = |(name, value): (OsString, OsString)| {
             let path = super::values::ConfigPath::try_from(PathBuf::from(value)).ok()?;
             Some((name.into_string().ok()?, path.expand(&home)))
@@ -57,9 +55,7 @@ impl Places {
 
     /// `$TMPDIR` first, if it is set.
     pub fn temp_roots(&self) -> Vec<PathBuf> {
-        let usual = self.system_temp.iter().cloned();
-        let mut roots: Vec<PathBuf> = self.variable("TMPDIR").into_iter().collect();
-        roots.extend(usual.filter(|root| Some(root) != self.variable("TMPDIR").as_ref()));
-        roots
+        let own = self.variable("TMPDIR");
+        own.iter().chain(self.system_temp.iter().filter(|root| Some(*root) != own.as_ref())).cloned().collect()
     }
 }

@@ -1,11 +1,10 @@
 //! The values that a config file or a flag can hold. Each is checked as it is parsed.
 
-use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_with::DeserializeFromStr;
 
 /// What a sweep does with a source's orphans.
@@ -37,16 +36,8 @@ impl FromStr for SourceName {
 
     fn from_str(spelled: &str) -> Result<Self, String> {
         let names: Vec<&'static str> = Self::DEFAULTS.iter().map(|(name, _)| name.0).collect();
-        let known = names.iter().find(|name| **name == spelled);
-        known
-            .map(|name| Self(name))
-            .ok_or_else(|| format!("unknown source `{spelled}`, expected one of {}", names.join(", ")))
-    }
-}
-
-impl Borrow<str> for SourceName {
-    fn borrow(&self) -> &str {
-        self.0
+        let unknown = || format!("unknown source `{spelled}`, expected one of {}", names.join(", "));
+        names.iter().copied().find(|name| *name == spelled).map(Self).ok_or_else(unknown)
     }
 }
 
@@ -70,7 +61,7 @@ impl FromStr for Span {
 /// An absolute path, or one under `~`. A relative one would mean something else to the service.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "PathBuf")]
-pub struct ConfigPath(pub(super) PathBuf);
+pub struct ConfigPath(pub PathBuf);
 
 impl ConfigPath {
     pub fn expand(self, home: &Path) -> PathBuf {
@@ -98,32 +89,12 @@ pub struct Tool {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Prefix(pub String);
+pub struct Prefix(#[serde(deserialize_with = "narrow_prefix")] pub String);
 
-impl TryFrom<String> for Prefix {
-    type Error = String;
-
-    fn try_from(prefix: String) -> Result<Self, String> {
-        const SHORTEST: usize = 6;
-        if prefix.chars().count() < SHORTEST || prefix.contains(['/', '*']) {
-            return Err(format!(
-                "a prefix is the start of a folder's name: {SHORTEST} characters or more, without / or *"
-            ));
-        }
-        Ok(Self(prefix))
+fn narrow_prefix<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let prefix = String::deserialize(input)?;
+    if prefix.chars().count() < 6 || prefix.contains(['/', '*']) {
+        return Err(D::Error::custom("a prefix is the start of a folder's name: 6 characters or more, without / or *"));
     }
-}
-
-/// The config format's version. A file without one is version 1.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(try_from = "i64")]
-pub struct Version;
-
-impl TryFrom<i64> for Version {
-    type Error = &'static str;
-
-    fn try_from(version: i64) -> Result<Self, &'static str> {
-        if version == 1 { Ok(Self) } else { Err("this reaper reads config version 1") }
-    }
+    Ok(prefix)
 }

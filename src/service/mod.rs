@@ -44,12 +44,9 @@ type Command = Vec<String>;
 const IS_LAUNCHD: bool = cfg!(target_os = "macos");
 
 impl Service {
-    pub fn for_user(places: &Places) -> Self {
-        if IS_LAUNCHD { launchd::service(Some(&places.home)) } else { systemd::service(Some(places)) }
-    }
-
-    pub fn for_system() -> Self {
-        if IS_LAUNCHD { launchd::service(None) } else { systemd::service(None) }
+    /// Without a user, the system's.
+    pub fn of(user: Option<&Places>) -> Self {
+        if IS_LAUNCHD { launchd::service(user.map(|places| &*places.home)) } else { systemd::service(user) }
     }
 
     /// The daemon's own file comes first.
