@@ -1,7 +1,7 @@
 //! `reaper demo`: a leak staged in a scratch home, and reaped by the real pipeline.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -52,14 +52,10 @@ fn stage(scratch: &Path, quiet: bool, children: &mut Vec<Child>) -> io::Result<S
     let mut settings = Settings::defaults(Places::within(scratch.to_owned()));
     settings.homes = Some(vec![home]);
     settings.sources.retain(|name, _| name.0 == "hermes");
-    let agent = start(part("agent")?, children)?;
+    let agent = start(&mut part("agent")?, children)?;
     let (browser, kind) = match start_browser(&profile, scratch, children) {
         Some(browser) => (browser, "a headless"),
-        None => {
-            let mut stand_in = part("browser")?;
-            stand_in.arg(profile_argument(&profile));
-            (start(stand_in, children)?, "a stand-in for")
-        }
+        None => (start(part("browser")?.arg(profile_argument(&profile)), children)?, "a stand-in for"),
     };
     let record = serde_json::json!({
         "owner_pid": agent.pid, "owner_start_time": agent.start, "pid": browser.pid, "start_time": browser.start,
@@ -86,7 +82,7 @@ fn part(name: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-fn start(mut command: Command, children: &mut Vec<Child>) -> io::Result<Fingerprint> {
+fn start(command: &mut Command, children: &mut Vec<Child>) -> io::Result<Fingerprint> {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let pid = Pid::new(child.id());
     children.push(child);
@@ -97,12 +93,11 @@ fn start(mut command: Command, children: &mut Vec<Child>) -> io::Result<Fingerpr
 /// `None` where there is no browser, or it does not come up in the scratch home (a snap cannot).
 fn start_browser(profile: &Path, scratch: &Path, children: &mut Vec<Child>) -> Option<Fingerprint> {
     let search_path = std::env::var_os("PATH")?;
-    let candidates = std::env::split_paths(&search_path).flat_map(|dir| engines::PROGRAMS.map(|name| dir.join(name)));
-    let program: PathBuf = candidates.into_iter().find(|program| fs::Meta::of(program).is_ok())?;
-    let mut command = Command::new(&program);
-    command.env_clear().env("PATH", search_path).env("HOME", scratch).env("TMPDIR", scratch).current_dir(scratch);
+    let mut programs = std::env::split_paths(&search_path).flat_map(|dir| engines::PROGRAMS.map(|name| dir.join(name)));
+    let mut command = Command::new(programs.find(|program| fs::Meta::of(program).is_ok())?);
+    command.env_clear().env("PATH", &search_path).env("HOME", scratch).env("TMPDIR", scratch).current_dir(scratch);
     command.arg(profile_argument(profile)).args(engines::quiet_arguments(host::uid() == 0));
-    let browser = start(command, children).ok()?;
+    let browser = start(&mut command, children).ok()?;
     let deadline = Instant::now() + STARTUP;
     while !signal::await_exit(browser, Instant::now() + Duration::from_millis(50)) && Instant::now() < deadline {
         if [engines::PORT_FILE, engines::READY_FILE].iter().all(|file| fs::Meta::of(&profile.join(file)).is_ok()) {

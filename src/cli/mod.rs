@@ -63,21 +63,20 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
     if common.worker {
         crate::os::host::take_own_name();
     }
-    match command {
-        None => sweep::run(&common, sweep),
-        Some(Command::Sweep(after)) => sweep::run(&common, sweep.with(after)),
-        Some(Command::Explain { what }) => explain::run(&common, &what),
-        Some(Command::Status) => status::run(&common),
-        Some(Command::Retry { id, .. }) => status::retry(&common, id.as_deref()),
-        Some(Command::Doctor { capture }) => doctor::run(&common, capture.as_deref()),
-        Some(Command::Replay { capture }) => capture::replay(&capture),
-        Some(Command::Daemon { all_users, verbose }) => start::daemon(&common, all_users, verbose),
-        Some(Command::Service { action, system, print }) => service::run(&common, action, system, print),
-        Some(Command::Run(args)) => start::run(&common, args),
-        Some(Command::Track(args)) => track::track(&common, args),
-        Some(Command::Untrack { id }) => track::untrack(&common, &id),
-        Some(Command::Demo) => demo::run(&common),
-        Some(Command::Generate { dir }) => generate::run(&dir),
-        Some(Command::DemoPart { .. }) => demo::idle(),
+    match command.unwrap_or(Command::Sweep(sweep)) {
+        Command::Sweep(after) => sweep::run(&common, sweep.with(after)),
+        Command::Explain { what } => explain::run(&common, &what),
+        Command::Status => status::run(&common),
+        Command::Retry { id, .. } => status::retry(&common, id.as_deref()),
+        Command::Doctor { capture } => doctor::run(&common, capture.as_deref()),
+        Command::Replay { capture } => capture::replay(&capture),
+        Command::Daemon { all_users, verbose } => start::daemon(&common, all_users, verbose),
+        Command::Service { action, system, print } => service::run(&common, action, system, print),
+        Command::Run(args) => start::run(&common, args),
+        Command::Track(args) => track::track(&common, args),
+        Command::Untrack { id } => track::untrack(&common, &id),
+        Command::Demo => demo::run(&common),
+        Command::Generate { dir } => generate::run(&dir),
+        Command::DemoPart { .. } => demo::idle(),
     }
 }
