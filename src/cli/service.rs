@@ -1,6 +1,8 @@
 //! `reaper service install` and `reaper service uninstall`.
 
+use std::fs::DirBuilder;
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 
 use super::args::{Common, ServiceAction};
 use super::{Exit, Failure};
@@ -55,7 +57,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
                 return Ok(0);
             }
             let stopped = manage(&service, &service.deactivation(), "It is stopped. The config and the ledger stay.");
-            present.into_iter().try_for_each(|file| report("Removed", file, fs::remove_own_file(&file.path)))?;
+            present.into_iter().try_for_each(|file| report("Removed", file, std::fs::remove_file(&file.path)))?;
             let _ = service.has_manager.then(|| service.reload.iter().try_for_each(|command| host::run(command)));
             stopped?;
         }
@@ -64,7 +66,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
 }
 
 fn write(file: &File) -> io::Result<()> {
-    file.path.parent().map_or(Ok(()), fs::make_dir)?;
+    file.path.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o755).create(dir))?;
     fs::write_atomically(&file.path, file.content.as_bytes(), 0o644)
 }
 

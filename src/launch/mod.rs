@@ -47,7 +47,8 @@ pub enum Evidence {
     Guess,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Browser,
     Daemon,
@@ -55,8 +56,10 @@ pub enum Kind {
     Folder,
     Lease,
     /// Whatever a tracked record names.
+    #[strum(serialize = "launch")]
     Tracked,
     Run,
+    #[strum(serialize = "record")]
     FlawedRecord,
 }
 
@@ -127,21 +130,6 @@ impl Label {
             home: home.map(Path::to_owned),
             record: Some(record.clone()),
             ..Self::new(source, Evidence::Record, kind, &record)
-        }
-    }
-}
-
-impl Kind {
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Browser => "browser",
-            Self::Daemon => "daemon",
-            Self::Session => "session",
-            Self::Folder => "folder",
-            Self::Lease => "lease",
-            Self::Tracked => "launch",
-            Self::Run => "run",
-            Self::FlawedRecord => "record",
         }
     }
 }

@@ -9,7 +9,8 @@ pub struct Owner {
     pub start: Start,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     Owner,
     Holder,
@@ -44,15 +45,6 @@ impl Owner {
             }
             Start::NoLaterThan(latest) => process.start <= latest,
             Start::Unrecorded => true,
-        }
-    }
-}
-
-impl Role {
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Owner => "owner",
-            Self::Holder => "holder",
         }
     }
 }

@@ -4,21 +4,12 @@ use std::fmt;
 
 use crate::machine::Unknown;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Reap,
     Refuse,
     Keep,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Reap => "reap",
-            Self::Refuse => "refuse",
-            Self::Keep => "keep",
-        }
-    }
 }
 
 /// A reason, a cause or a doubt, and the words for it in one case.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -62,12 +62,8 @@ pub fn one<R: Send + 'static>(key: String, stall: Duration, work: impl FnOnce() 
 /// Says that this thread is not stuck. Fails once it has been given up on: it must then change nothing more.
 pub fn progress() -> io::Result<()> {
     PULSE.with(|pulse| match pulse.get() {
-        Some(pulse) if pulse.abandoned.load(Relaxed) => Err(io::ErrorKind::TimedOut.into()),
-        Some(pulse) => {
-            pulse.beats.fetch_add(1, Relaxed);
-            Ok(())
-        }
-        None => Ok(()),
+        Some(pulse) if !pulse.beat() => Err(io::ErrorKind::TimedOut.into()),
+        _ => Ok(()),
     })
 }
 
@@ -84,10 +80,14 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The checks since a thread last made progress. Past [`CHECKS`] it has been given up on, for good.
 #[derive(Default)]
-struct Pulse {
-    beats: AtomicU64,
-    abandoned: AtomicBool,
+struct Pulse(AtomicU32);
+
+impl Pulse {
+    fn beat(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |silent| (silent <= CHECKS).then_some(0)).is_ok()
+    }
 }
 
 struct Pool<T, R> {
@@ -99,14 +99,7 @@ struct Pool<T, R> {
 struct Board<T, R> {
     queue: Vec<(usize, (String, T))>,
     results: Vec<Option<R>>,
-    busy: Vec<Busy>,
-}
-
-struct Busy {
-    key: String,
-    pulse: Arc<Pulse>,
-    beats_seen: u64,
-    silent_checks: u32,
+    busy: Vec<(String, Arc<Pulse>)>,
 }
 
 impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
@@ -124,15 +117,15 @@ impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
     fn serve(&self, pulse: &Arc<Pulse>) {
         let mut board = lock(&self.board);
         while let Some((index, (key, item))) = board.queue.pop() {
-            board.busy.push(Busy { key: key.clone(), pulse: Arc::clone(pulse), beats_seen: 0, silent_checks: 0 });
+            board.busy.push((key.clone(), Arc::clone(pulse)));
             drop(board);
             let result = catch_unwind(AssertUnwindSafe(|| (self.work)(item))).ok();
             board = lock(&self.board);
-            if pulse.abandoned.load(Relaxed) {
+            if !pulse.beat() {
                 lock(&STUCK).remove(&key);
                 return;
             }
-            board.busy.retain(|busy| !Arc::ptr_eq(&busy.pulse, pulse));
+            board.busy.retain(|(_, busy)| !Arc::ptr_eq(busy, pulse));
             board.results[index] = result;
         }
         if board.is_done() {
@@ -148,16 +141,8 @@ impl<T, R> Board<T, R> {
 
     fn abandon_the_silent(&mut self) -> bool {
         let before = self.busy.len();
-        self.busy.retain_mut(|busy| {
-            let beats = busy.pulse.beats.load(Relaxed);
-            busy.silent_checks = if beats == busy.beats_seen { busy.silent_checks + 1 } else { 0 };
-            busy.beats_seen = beats;
-            if busy.silent_checks > CHECKS {
-                busy.pulse.abandoned.store(true, Relaxed);
-                lock(&STUCK).insert(busy.key.clone());
-            }
-            busy.silent_checks <= CHECKS
-        });
+        let silent = self.busy.extract_if(.., |(_, pulse)| pulse.0.fetch_add(1, Relaxed) >= CHECKS);
+        lock(&STUCK).extend(silent.map(|(key, _)| key));
         before > self.busy.len()
     }
 }

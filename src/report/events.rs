@@ -80,7 +80,7 @@ pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
 pub fn of_case(case: &Case) -> Event {
     let (launch, finding) = (&case.launch, case.finding());
     let Label { id, source, kind, home, pid, record, .. } = &launch.label;
-    let what = format!("the {} {id}{}", kind.noun(), pid.map_or_else(String::new, |pid| format!(" (pid {pid})")));
+    let what = format!("the {kind} {id}{}", pid.map_or_else(String::new, |pid| format!(" (pid {pid})")));
     let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
     let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
     let event = match case.outcome {

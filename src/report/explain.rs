@@ -17,7 +17,7 @@ pub fn as_json(case: &Case) -> Value {
 pub fn in_words(case: &Case) -> String {
     let (launch, ruling) = (&case.launch, case.ruling());
     let mut lines =
-        vec![format!("{}: a {} from the source {}", launch.label.id, launch.label.kind.noun(), launch.label.source)];
+        vec![format!("{}: a {} from the source {}", launch.label.id, launch.label.kind, launch.label.source)];
     lines.extend(launch.label.home.iter().map(|home| format!("  home     {}", home.display())));
     lines.extend(launch.label.record.iter().map(|record| format!("  record   {}", record.display())));
     for folder in &launch.parts.folders {
@@ -30,7 +30,7 @@ pub fn in_words(case: &Case) -> String {
     lines.push("Checks, in order:".to_owned());
     lines.extend(ruling.passed.iter().map(|check| format!("  passed   {check}")));
     lines.extend((ruling.verdict != Verdict::Reap).then(|| format!("  stopped  {}", ruling.finding)));
-    lines.push(format!("Verdict: {} ({}): {}.", ruling.verdict.name(), ruling.finding.reason.name(), ruling.finding));
+    lines.push(format!("Verdict: {} ({}): {}.", ruling.verdict, ruling.finding.reason.name(), ruling.finding));
     lines.push(format!("What would change it: {}", remedy(case)));
     lines.iter().map(|line| printable(line)).collect::<Vec<String>>().join("\n")
 }

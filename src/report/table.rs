@@ -90,7 +90,7 @@ fn cells(case: &Case) -> [String; 6] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     let amount = |bytes: Option<u64>| or_dash(bytes.filter(|&bytes| bytes > 0).map(text::bytes));
     let verdict = match case.outcome {
-        Outcome::None | Outcome::Planned => case.verdict().name(),
+        Outcome::None | Outcome::Planned => case.verdict().into(),
         Outcome::Reported => "report",
         done => done.into(),
     };
@@ -122,7 +122,7 @@ fn summary(sweep: &Sweep) -> Vec<String> {
         let mut nouns: BTreeMap<&str, usize> = BTreeMap::new();
         let mut size: Option<Size> = None;
         for case in sweep.cases.iter().filter(|case| case.outcome == outcome) {
-            *nouns.entry(case.launch.label.kind.noun()).or_default() += 1;
+            *nouns.entry(case.launch.label.kind.into()).or_default() += 1;
             case.size.into_iter().for_each(|own| *size.get_or_insert_default() += own);
         }
         let nouns: Vec<String> = nouns.into_iter().map(|(noun, number)| text::count(number, noun)).collect();

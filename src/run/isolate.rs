@@ -99,8 +99,11 @@ fn folders() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 fn create_folders(dir: &Path, places: &Places) -> io::Result<()> {
     folders().try_for_each(|(_, folder)| fs::make_private_dir(&dir.join(folder)))?;
-    let downloads = places.home.join(tools::DOWNLOADS_IN_HOME);
-    Meta::of(&downloads).map_or(Ok(()), |_| fs::make_link(&downloads, &dir.join("home").join(tools::DOWNLOADS_IN_HOME)))
+    let [downloads, link] = [&places.home, &dir.join("home")].map(|home| home.join(tools::DOWNLOADS_IN_HOME));
+    if let (Ok(_), Some(parent)) = (Meta::of(&downloads), link.parent()) {
+        fs::make_private_dir(parent).and_then(|()| std::os::unix::fs::symlink(downloads, &link))?;
+    }
+    Ok(())
 }
 
 fn free_port(settings: &Settings) -> io::Result<(u16, OwnedFd)> {

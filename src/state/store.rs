@@ -106,9 +106,10 @@ impl Store {
             Err(Rejection::Unreadable(error)) => Err(Unloadable::Unusable(error.to_string())),
             Err(rejection) => Err(Unloadable::Damaged(rejection.to_string())),
         };
+        let aside = self.path.with_file_name(SET_ASIDE);
         match loaded {
             Ok(ledger) => (self.saved, self.ledger) = (ledger.clone(), ledger),
-            Err(Unloadable::Damaged(why)) if may_repair && fs::set_aside(&self.path, SET_ASIDE).is_ok() => {
+            Err(Unloadable::Damaged(why)) if may_repair && std::fs::rename(&self.path, aside).is_ok() => {
                 self.warn(format!("the ledger was damaged ({why}); it is set aside as {SET_ASIDE}"));
             }
             Err(Unloadable::Damaged(why)) => self.warn(format!("the ledger is damaged ({why}); going on without it")),

@@ -11,7 +11,7 @@ use super::History;
 use super::facts::Facts;
 use super::identity::{Identity, Presence};
 use crate::config::Protect;
-use crate::launch::{Cause, Evidence, Finding, Folder, Launch, Reason, Role, Verdict};
+use crate::launch::{Cause, Evidence, Finding, Folder, Launch, Owner, Reason, Role, Verdict};
 use crate::machine::{Entry, Fingerprint, Unknown};
 use crate::text;
 
@@ -100,7 +100,7 @@ fn owners(_: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
     let mut unknown: Option<Finding> = None;
     let mut gone: Vec<String> = Vec::new();
     for (owner, presence) in &facts.owners {
-        let (role, pid) = (owner.role.noun(), owner.pid);
+        let Owner { role, pid, .. } = owner;
         match presence {
             Ok(Presence::Alive(process)) => {
                 let reason = if owner.role == Role::Holder { Reason::HolderAlive } else { Reason::OwnerAlive };
@@ -123,7 +123,7 @@ fn doubt(launch: &Launch, _: &Facts, _: &Circumstances<'_>) -> Check {
 }
 
 fn identity(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
-    let noun = launch.label.kind.noun();
+    let noun = launch.label.kind;
     let pid = launch.label.pid.map_or_else(String::new, |pid| format!("pid {pid}"));
     match facts.identity.clone()? {
         Identity::Absent => Ok(None),

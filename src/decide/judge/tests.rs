@@ -9,7 +9,7 @@ use crate::decide::facts::Outsider;
 use crate::decide::family::Family;
 use crate::decide::idle::Idleness;
 use crate::decide::ports::Port;
-use crate::launch::{Command, Doubt, Gauge, Kind, Label, Main, Owner, Parts, Start, Terms};
+use crate::launch::{Command, Doubt, Gauge, Kind, Label, Main, Parts, Start, Terms};
 use crate::machine::tests::{MadeUp, ago, pid};
 use crate::machine::{Fact, Stat, Ticks};
 
@@ -157,7 +157,7 @@ fn each_fact_gives_its_verdict() {
     let unknown = BLINDING.into_iter().map(|change| (change, "refuse unknown"));
     for (index, (change, expected)) in SPARING.into_iter().chain(HARMLESS).chain(unknown).enumerate() {
         let ruling = Scene::orphan().with(change).ruling();
-        assert_eq!(format!("{} {}", ruling.verdict.name(), ruling.finding.reason.name()), expected, "row {index}");
+        assert_eq!(format!("{} {}", ruling.verdict, ruling.finding.reason.name()), expected, "row {index}");
     }
 }
 

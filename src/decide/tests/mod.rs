@@ -112,9 +112,8 @@ impl Scene {
     }
 
     fn reasons(&self) -> String {
-        let said = |decision: &Decision| {
-            format!("{} {}", decision.ruling.verdict.name(), decision.ruling.finding.reason.name())
-        };
+        let said =
+            |decision: &Decision| format!("{} {}", decision.ruling.verdict, decision.ruling.finding.reason.name());
         self.decide().iter().map(said).collect::<Vec<_>>().join(", ")
     }
 }

@@ -14,4 +14,4 @@ pub use meta::{FileId, Kind, Meta, real_path};
 pub use remove::{MEASURED_IN_PASSING, Removed};
 pub use root::{Entry, Rejection, Root, Trust};
 pub use scan::{disk_usage, find_held, last_change};
-pub use store::{make_dir, make_link, make_private_dir, read_bounded, remove_own_file, set_aside, write_atomically};
+pub use store::{make_private_dir, read_bounded, write_atomically};

@@ -47,21 +47,3 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()
     }
     written
 }
-
-/// Gives a file another name in its folder.
-pub fn set_aside(path: &Path, name: &str) -> io::Result<()> {
-    fs::rename(path, path.with_file_name(name))
-}
-
-pub fn make_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o755).create(path)
-}
-
-/// Removes a file that [`write_atomically`] put there.
-pub fn remove_own_file(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-}
-
-pub fn make_link(target: &Path, link: &Path) -> io::Result<()> {
-    link.parent().map_or(Ok(()), make_private_dir).and_then(|()| std::os::unix::fs::symlink(target, link))
-}
