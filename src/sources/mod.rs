@@ -35,6 +35,10 @@ pub fn begin_survey(context: &Arc<Context>) -> Survey {
     Survey::default().with(context, records.chain(guesses(context, Policy::Reap)).map(|(_, source)| source))
 }
 
+pub fn survey_records(context: &Arc<Context>) -> Survey {
+    Survey::default().with(context, RECORDS.into_iter().map(|(_, source)| source))
+}
+
 /// Adds the sources that only report.
 pub fn finish_survey(context: &Arc<Context>, begun: Survey) -> Survey {
     begun.with(context, guesses(context, Policy::Report).map(|(_, source)| source))

@@ -11,7 +11,7 @@ pub use case::{Case, Outcome, Sweep, summarize};
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
 use crate::decide::{Condemned, Decider, Locks};
-use crate::launch::{Launch, Reason};
+use crate::launch::{Kind, Launch, Reason};
 use crate::machine::View;
 use crate::sources::{self, Context, Survey};
 use crate::state::{LastSweep, Ledger, Store, unix_time};
@@ -88,12 +88,15 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
     const SETTLING: Duration = Duration::from_secs(1);
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
+    let settings = Arc::new(settings);
+    let shields = launch.parts.lineage.map(|_| owned_records(&Context::live(&settings))).unwrap_or_default();
+    let launches = [vec![launch.clone()], shields].concat();
     let mut pause = Duration::from_millis(1);
     let (mut case, view) = loop {
         let view = View::live();
         let decider =
             Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
-        let case = Case::unacted(decider.decide(vec![launch.clone()], None).remove(0));
+        let case = Case::unacted(decider.decide(launches.clone(), None).remove(0));
         let is_starting =
             case.facts.members().iter().any(|member| member.running && view.since(member.start) < SETTLING);
         if pause > SETTLING / 2 || !(is_starting || case.finding().reason == Reason::Unknown) {
@@ -105,6 +108,16 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
     let proofs = act::execute(Condemned::among([&*case]), &view, settings.grace, &Releases::waiting(Duration::ZERO));
     proofs.into_iter().for_each(|proof| case.conclude(false, proof));
     case
+}
+
+/// The other records that may have a live owner. Another run's is left out: it has all that an inner one has.
+fn owned_records(context: &Arc<Context>) -> Vec<Launch> {
+    let may_be_owned =
+        |launch: &Launch| launch.terms.owners.iter().any(|owner| context.view.living(owner.pid) != Ok(None));
+    let mut launches = sources::survey_records(context).launches;
+    launches.retain(|launch| launch.label.kind != Kind::Run && may_be_owned(launch));
+    launches.iter_mut().for_each(|launch| launch.label.is_served = false);
+    launches
 }
 
 /// Finishes the survey, and gives the verdicts.

@@ -321,3 +321,19 @@ agent = socket.socket(socket.AF_UNIX); agent.connect(sys.argv[1]); agent.recv(99
         assert!(agent.is_alive() && said.contains("left running: gpg-agent"), "{said}");
     });
 }
+
+#[test]
+fn what_a_record_has_handed_to_an_outside_owner_outlives_the_run() {
+    as_each_user(|w| {
+        let owner = w.idler("");
+        let run = Run::start(w, &format!("sleep 601 & echo $! >pid; reaper track --owner {} --pid $!", owner.pid));
+        let (server, said) = (pid_from(w, "cat ~/pid"), run.end(w));
+        assert!(server.is_alive() && said.contains(&format!("(pid {}) is alive", owner.pid)), "{said}");
+        owner.kill();
+        w.sweep(&[]);
+        assert!(!server.is_alive() && names_in(records(w)).is_empty());
+
+        let said = Run::start(w, "sleep 602 & owner=$!; sleep 603 & reaper track --owner $owner --pid $!").end(w);
+        assert_eq!((running("sleep 60"), said.as_str()), (Vec::new(), ""));
+    });
+}
