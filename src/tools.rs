@@ -73,6 +73,10 @@ pub fn shapes(settings: &Settings) -> impl Iterator<Item = Shape<'_>> {
     own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile }).chain(SHAPES)
 }
 
+pub fn is_generated(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| SHAPES.iter().any(|shape| shape.fits(&name.to_string_lossy())))
+}
+
 pub fn is_engine_temp(name: &str) -> bool {
     SHAPES.iter().any(|shape| shape.purpose == Purpose::EngineTemp && shape.fits(name))
 }

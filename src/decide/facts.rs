@@ -106,8 +106,11 @@ impl Facts {
         self.profiles =
             Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
         let has_only_files = family.members.is_empty() && launch.parts.remotes.is_empty();
-        self.users =
-            if has_only_files { folder_use::of(view, launch) } else { folder_use::while_running(view, launch, family) };
+        self.users = if has_only_files {
+            folder_use::of(view, launch)
+        } else {
+            folder_use::while_running(view, launch, family, &servers)
+        };
         self.idle = idle::of(view, launch, &ports, history.seen);
         Self { ports: Ok(ports), ..self }
     }

@@ -1,12 +1,14 @@
 //! The rule for a folder: it is in use when any process refers to it or to anything in it, in any way.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::exceptions;
 use super::facts::Outsider;
 use super::family::Family;
-use crate::launch::{Cause, Evidence, Folder, Kind, Launch};
-use crate::machine::{Fact, Sight, View, Way};
+use super::ports::Server;
+use crate::launch::{Cause, Folder, Launch};
+use crate::machine::{Entry, Fact, Sight, View, Way};
+use crate::tools;
 
 /// Who uses the folders of a launch whose own processes are gone.
 pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
@@ -37,12 +39,16 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
     Ok(users)
 }
 
-/// A daemon or a driver removes its browser's profile as it stops, so it may not even be asked while others use that.
-pub fn while_running(view: &View, launch: &Launch, family: &Family) -> Fact<Vec<Outsider>> {
-    let has_a_driver = launch.label.evidence == Evidence::Guess && !launch.parts.companions.is_empty();
+/// Whatever drives a browser removes its temp folders as it stops, so it may not even be asked while others use them.
+pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
+    let is_driven = |browser: &&Server<'_>| family.members.iter().any(|it| browser.process.parent == Some(it.pid));
+    let profiles: Vec<PathBuf> =
+        servers.iter().filter(is_driven).flat_map(|it| &it.profiles).map(|profile| profile.path.clone()).collect();
+    let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
+    let is_temp = |path: &&PathBuf| tools::is_generated(path) || (profiles.contains(path) && own.contains(path));
     let mut users: Vec<Outsider> = Vec::new();
-    for profile in launch.parts.single_use_folders().filter(|_| launch.label.kind == Kind::Daemon || has_a_driver) {
-        users.extend(referrers(view, &profile.path())?);
+    for folder in profiles.iter().chain(&own).filter(|_| !profiles.is_empty()).filter(is_temp) {
+        users.extend(referrers(view, folder)?);
     }
     users.retain(|user| !family.has(view, user));
     Ok(users)

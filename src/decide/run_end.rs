@@ -34,10 +34,11 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
                 false => use_by(&spared, &search, member),
             };
             let Some(why) = why else { continue };
-            // A worker may hold the connection for its master, and a driver closes its browser as it stops.
-            let drives_it = |above: &Stat| Some(above.pid) == member.parent && is_a_browser(view, member);
+            // A worker may hold the connection for its master, and a browser is closed when any above it stops.
             let is_a_master = |above: &Stat| {
-                Some(above.pid) != command && (is_detached(above) || (pids.contains(&above.pid) && drives_it(above)))
+                Some(above.pid) != command
+                    && pids.contains(&above.pid)
+                    && (is_detached(above) || is_a_browser(view, member))
             };
             let master = view.ancestors(member).take_while(is_a_master).last().unwrap_or_else(|| member.clone());
             if servers.iter().all(|(known, _)| known.pid != master.pid) {
@@ -92,45 +93,53 @@ pub fn at_home(view: &View, launch: &Launch, servers: &[(Stat, String)]) -> Vec<
     residents.filter_map(|server| Outsider::named(view, server.pid, "has its home in the folder")).collect()
 }
 
-/// Those servers with their own families, what was started from their panes, and what reads from them.
+/// Those servers with their own families, what was started from their panes, and the pipelines that they are in.
 pub fn all_that_they_need(
     view: &View,
     launch: &Launch,
     servers: &[(Stat, String)],
     members: &[Stat],
 ) -> Fact<HashSet<Pid>> {
-    if servers.is_empty() {
-        return Ok(HashSet::new());
+    let command = launch.parts.main.as_ref().map(|main| main.pid);
+    let across = |pid: Pid, number: i32| view.other_end(pid, number).ok().flatten().unwrap_or_default();
+    let pane = |pid: Pid| Pane::of(&view.environment(pid).ok()?);
+    let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| across(server.pid, 0)).collect();
+    let (mut needed, mut more): (Vec<Stat>, Vec<Stat>) =
+        (Vec::new(), servers.iter().map(|(it, _)| it.clone()).collect());
+    while !more.is_empty() {
+        needed = family::with_helpers(view, launch, family::with_descendants(view, [needed, more].concat())?)?;
+        let pids = family::pids(&needed);
+        let readers: Vec<Pid> = pids.iter().flat_map(|&pid| [across(pid, 1), across(pid, 2)]).flatten().collect();
+        let is_needed = |Stat { pid, .. }: &&Stat| {
+            feeders.contains(pid) || readers.contains(pid) || pane(*pid).is_some_and(|pane| pids.contains(&pane.server))
+        };
+        let rest = members.iter().filter(|member| !pids.contains(&member.pid) && Some(member.pid) != command);
+        more = rest.filter(is_needed).cloned().collect();
     }
-    let servers: Vec<Stat> = servers.iter().map(|(server, _)| server.clone()).collect();
-    let pids = family::pids(&servers);
-    let is_needed = |member: &&Stat| {
-        view.environment(member.pid).ok().as_ref().and_then(Pane::of).is_some_and(|pane| pids.contains(&pane.server))
-            || view
-                .other_end(member.pid, 0)
-                .ok()
-                .flatten()
-                .is_some_and(|writers| writers.iter().any(|writer| pids.contains(writer)))
-    };
-    let roots = servers.iter().chain(members.iter().filter(is_needed)).cloned().collect();
-    Ok(family::pids(&family::with_helpers(view, launch, family::with_descendants(view, roots)?)?))
+    Ok(family::pids(&needed))
 }
 
 /// The filters that the command wrote to, as in `exec > >(gzip >log)`, with their children. Each ends with its input.
 pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<Fingerprint>> {
     let command = launch.parts.main.as_ref().map(|main| main.pid);
-    let is_a_filter =
-        |member: &&Stat| Some(member.pid) != command && reads_a_pipe(view, member.pid) && !listens(view, member.pid);
-    let filters = members.iter().filter(|_| launch.parts.lineage.is_some()).filter(is_a_filter).cloned().collect();
-    Ok(family::with_descendants(view, filters)?.iter().map(Stat::fingerprint).collect())
+    let may_drain = |it: &Stat| launch.parts.lineage.is_some() && Some(it.pid) != command && members.contains(it);
+    let is_a_filter = |it: &&Stat| (reads_a_pipe(view, it.pid) || reads_a_fifo(view, it.pid)) && !listens(view, it.pid);
+    let filters: Vec<Stat> = members.iter().filter(|member| may_drain(member)).filter(is_a_filter).cloned().collect();
+    // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
+    let on_fifos = filters.iter().filter(|filter| reads_a_fifo(view, filter.pid));
+    let shells: Vec<Stat> = on_fifos.flat_map(|filter| view.ancestors(filter).take_while(may_drain)).collect();
+    Ok(family::with_descendants(view, filters)?.iter().chain(&shells).map(Stat::fingerprint).collect())
 }
 
 /// Or a socket pair, which is what Node.js makes. The run's own input is not the command's output.
 fn reads_a_pipe(view: &View, pid: Pid) -> bool {
     let input = view.descriptor(pid, 0);
+    matches!(input, Ok(Some(_))) && input != view.descriptor(view.host.reaper, 0)
+}
+
+fn reads_a_fifo(view: &View, pid: Pid) -> bool {
     let is_a_fifo = |file: &PathBuf| view.meta(file).ok().flatten().is_some_and(|file| file.kind == Kind::Fifo);
-    (matches!(input, Ok(Some(_))) && input != view.descriptor(view.host.reaper, 0))
-        || view.read_files(pid).is_ok_and(|files| files.iter().any(is_a_fifo))
+    view.read_files(pid).is_ok_and(|files| files.iter().any(is_a_fifo))
 }
 
 fn listens(view: &View, pid: Pid) -> bool {

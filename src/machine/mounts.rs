@@ -41,11 +41,16 @@ impl Mounts {
         let on_device = home.root.join(folder.strip_prefix(&home.place).unwrap_or(folder));
         let own = self.own.iter().map(|mount| (None, mount));
         let others = self.others.iter().flat_map(|(pid, table)| table.iter().map(|mount| (Some(*pid), mount)));
-        let sight = |(viewer, mount): (Option<Pid>, &'a Mount)| match mount.root.starts_with(&on_device) {
-            true => Some(Sight::Mounted(viewer, &mount.place)),
-            false => Some(Sight::At(mount.place.join(on_device.strip_prefix(&mount.root).ok()?))),
+        let sight = |(viewer, mount): (Option<Pid>, &'a Mount)| {
+            let root = Some(&mount.root).filter(|_| mount.device == home.device);
+            if root.is_some_and(|root| root.starts_with(&on_device))
+                || mount.layers.iter().any(|it| it.starts_with(folder))
+            {
+                return Some(Sight::Mounted(viewer, &mount.place));
+            }
+            Some(Sight::At(mount.place.join(on_device.strip_prefix(root?).ok()?)))
         };
-        own.chain(others).filter(|(_, mount)| mount.device == home.device).filter_map(sight).collect()
+        own.chain(others).filter_map(sight).collect()
     }
 }
 

@@ -98,8 +98,10 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
 /// Where a path ends and, if symlinks lead there, the folders that they are in: a venv's Python is such a link.
 fn passed_through(path: PathBuf) -> Vec<PathBuf> {
     const MOST_LINKS: usize = 8;
-    if real_path(&path) == path {
-        return vec![path];
+    // Paths that are equal may still differ as text, by `./` or `//`.
+    let real = real_path(&path);
+    if real == path {
+        return vec![real];
     }
     let hops = std::iter::successors(Some(path), |link| Some(link.parent()?.join(link.read_link().ok()?)));
     hops.take(MOST_LINKS).flat_map(|hop| hop.ancestors().map(real_path).collect::<Vec<PathBuf>>()).collect()
@@ -113,17 +115,18 @@ fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
     let mut parts: BTreeSet<(&[u8], Way)> = BTreeSet::new();
     for word in argv.words().map(OsStr::as_bytes) {
         let value = word.splitn(2, |&byte| byte == b'=').nth(1);
-        parts.extend([word].into_iter().chain(value).map(|part| (part, Way::Argument)));
+        let attached = word.strip_prefix(b"-").filter(|flag| !flag.starts_with(b"-")).and_then(|flag| flag.get(1..));
+        parts.extend([word].into_iter().chain(value).chain(attached).map(|part| (part, Way::Argument)));
     }
     for phrase in argv.as_bytes().split(|byte| b"\0\t\n=:,;&|<>()[]{}`'\"".contains(byte)) {
         let blanks = (0..phrase.len()).filter(|&at| phrase[at] == b' ');
         let ends: Vec<usize> = blanks.chain([phrase.len()]).collect();
         for (index, start) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).take(ends.len()).enumerate() {
-            // Nothing shows that a bare word of a script is a path.
-            let Some(slash) = phrase[start..ends[index]].iter().position(|&byte| byte == b'/') else { continue };
+            let slash = phrase[start..ends[index]].iter().position(|&byte| byte == b'/');
             // As in `-I/path` and `@/path`.
-            let start = if b"-@+".contains(&phrase[start]) { start + slash } else { start };
-            parts.extend(ends[index..].iter().take(1 + MOST_BLANKS).map(|&end| (&phrase[start..end], Way::Word)));
+            let start = start + slash.filter(|_| b"-@+".contains(&phrase[start])).unwrap_or(0);
+            let readings = ends[index..].iter().take(1 + slash.map_or(0, |_| MOST_BLANKS));
+            parts.extend(readings.map(|&end| (&phrase[start..end], Way::Word)));
         }
     }
     parts.retain(|(part, _)| (1..LONGEST_PATH).contains(&part.len()) && part[0] != b'-');

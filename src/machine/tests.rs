@@ -39,6 +39,8 @@ pub struct Process {
     pub is_hidden: bool,
     /// It exits, and its pid is reused, between the first reading and the second.
     pub is_replaced: bool,
+    /// It is born after the processes have been listed.
+    pub is_newborn: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -103,6 +105,7 @@ impl MadeUp {
             activity: Some(Activity { wakeups: 1, bytes_read: 1, asleep_for: Duration::MAX }),
             is_hidden: false,
             is_replaced: false,
+            is_newborn: false,
         };
         self.processes.insert(raw, process);
         self.at(raw)
@@ -255,7 +258,7 @@ impl Machine for MadeUp {
         Ok(self.processes.get(&pid.raw()).map(now))
     }
     fn processes(&self) -> Fact<Arc<Vec<(Pid, Stat)>>> {
-        let living = self.processes.values().filter(|it| !it.stat.zombie);
+        let living = self.processes.values().filter(|it| !it.stat.zombie && !it.is_newborn);
         self.see("processes").map(|()| Arc::new(living.map(|it| (it.stat.pid, it.stat.clone())).collect()))
     }
     fn user(&self, pid: Pid) -> Fact<u32> {
@@ -377,6 +380,7 @@ impl Machine for MadeUp {
             device: "1".into(),
             root: root.into(),
             place: place.into(),
+            layers: Vec::new(),
         };
         let others =
             self.binds.iter().map(|(viewer, folder, place)| (pid(*viewer), vec![mount(folder, place)])).collect();

@@ -162,6 +162,8 @@ pub struct Mount {
     /// The folder of that device that is shown.
     pub root: PathBuf,
     pub place: PathBuf,
+    /// The folders that an overlay is made of.
+    pub layers: Vec<PathBuf>,
 }
 
 /// The variables that a process was started with.

@@ -168,6 +168,30 @@ fn an_argument_that_leads_through_a_symlink() {
 }
 
 #[test]
+fn any_spelling_of_its_path() {
+    as_each_user(|w| {
+        for spelling in ["./NAME", "UP//NAME/Default", "UP/./NAME", "file://UP/NAME/a.html", "-CNAME", "ls NAME; true"]
+        {
+            assert_kept_by(w, |dir| {
+                let (above, name) = (dir.parent().unwrap(), dir.file_name().unwrap().to_str().unwrap());
+                let argument = spelling.replace("NAME", name).replace("UP", above.to_str().unwrap());
+                Proc::announced_by(w.standin("worker", "").current_dir(above).arg(argument))
+            });
+        }
+    });
+}
+
+#[test]
+fn a_layer_of_an_overlay() {
+    as_root(|w| {
+        let dirs = abandoned(w);
+        let layers = dirs.each_ref().map(|dir| dir.join("Default").display().to_string()).join(":");
+        root_sh(&format!("mkdir /run/merged; mount -t overlay -o lowerdir={layers} overlay /run/merged"));
+        assert_kept_until(w, &dirs, || _ = root_sh("umount /run/merged"));
+    });
+}
+
+#[test]
 fn the_value_of_an_option() {
     as_each_user(|w| assert_kept_by(w, |dir| with_arguments(w, &[&format!("--output={}/out", dir.display())])));
 }
@@ -299,5 +323,20 @@ fn a_hidden_holders_file_however_deep_and_whoever_made_it() {
         let service = Proc::announced_by(&mut World::of("root").python(&[], &format!("{logs}\n")));
         dirs.iter().for_each(|dir| _ = root_sh(&format!("chown bob {dir:?}/log")));
         assert_kept_until(w, &dirs, || _ = service.kill());
+    });
+}
+
+#[test]
+fn the_profile_that_a_tracked_driver_would_remove_on_its_way_out() {
+    as_root(|w| {
+        let (mut script, owner) = (w.puppeteer(), w.idler(""));
+        track(w, owner, &["--pid", &script.process.pid.to_string()]);
+        let name = names_in("/tmp").into_iter().find(|name| name.starts_with("puppeteer_dev")).unwrap();
+        let visitor = w.idler(&format!("cd=/tmp/{name}/Default"));
+        owner.kill();
+        w.sweep(&[]).assert(&[IN_USE]);
+        script.assert_works();
+        visitor.kill();
+        w.sweep(&[]).assert(&[REAPED]);
     });
 }

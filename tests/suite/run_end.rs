@@ -47,6 +47,14 @@ fn a_filter_on_a_named_fifo_finishes() {
 }
 
 #[test]
+fn the_step_after_a_filter_on_a_named_fifo_is_taken() {
+    as_each_user(|w| {
+        let filter = "(xz -9e <fifo >draft && mv draft log) &";
+        assert_the_log_is_whole(w, &format!("mkfifo fifo; {filter} exec >fifo; seq 300000"), "xzcat");
+    });
+}
+
+#[test]
 fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
     as_each_user(|w| {
         assert_the_log_is_whole(w, "exec > >(xz >log); sleep 601 &", "xzcat");
@@ -335,5 +343,17 @@ fn what_a_record_has_handed_to_an_outside_owner_outlives_the_run() {
 
         let said = Run::start(w, "sleep 602 & owner=$!; sleep 603 & reaper track --owner $owner --pid $!").end(w);
         assert_eq!((running("sleep 60"), said.as_str()), (Vec::new(), ""));
+    });
+}
+
+#[test]
+fn the_whole_pipeline_of_a_server_that_is_left_running_stays() {
+    as_each_user(|w| {
+        let server = start_server(w, "/tmp/service.sock", true).replace(" | head -1 >pid", "");
+        let opening = format!("sleep 601 | {server} 2>&1 | cat | tee pid | sleep 602 &\nsleep 603 &");
+        let run = Run::start(w, &format!("{opening}\nuntil [ -s pid ]; do sleep 0.01; done"));
+        let (client, said) = (w.client(&[], "/tmp/service.sock", ""), run.end(w));
+        let left = ["sleep 601", "tee pid", "sleep 602", "sleep 603"].map(|line| running(line).len());
+        assert!(client.is_alive() && left == [1, 1, 1, 0], "{left:?} {said}");
     });
 }

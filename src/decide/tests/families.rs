@@ -112,6 +112,10 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,99,0 TMUX_PANE=%1".into() } => [500, 650],
         |s| { server(&mut s, 700); left(&mut s, 650, "proxy"); s.machine.pipe((600, 1), (650, 0)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 650, "sed"); left(&mut s, 651, "tee"); s.machine.pipe((601, 2), (650, 0)); s.machine.pipe((650, 1), (651, 0)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 550, "feeder"); s.machine.pipe((550, 1), (600, 0)) } => [500],
+        |s| { server(&mut s, 700); s.machine.pipe((600, 1), (500, 5)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 540, "python"); s.machine.start(550, 540, "node"); s.machine.at(600).stat.parent = Some(pid(550)); s.machine.at(600).stat.name = "firefox".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "filter"); s.machine.pipe((500, 1), (650, 0)) } => [500, 650],
     }
 }
@@ -156,6 +160,8 @@ fn the_end_of_a_run_lets_its_filters_drain() {
     table! { draining;
         |s| { filter(&mut s); s.machine.start(601, 600, "date"); left(&mut s, 650, "sleep") } => [600, 601],
         |s| { left(&mut s, 600, "cat").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [600],
+        |s| { left(&mut s, 550, "sh"); s.machine.start(600, 550, "xz").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [550, 600],
+        |s| { left(&mut s, 550, "sh"); s.machine.start(600, 550, "xz"); s.machine.pipe((550, 5), (600, 0)) } => [600],
         |s| { left(&mut s, 600, "cat").refers("/tmp/file", Way::Descriptor) } => [0; 0],
         |s| { left(&mut s, 600, "gzip").descriptors.insert(0, Channel::Socket(9)) } => [600],
         |s| { filter(&mut s); s.machine.listen(600, 80) } => [0; 0],

@@ -13,6 +13,7 @@ const CLIENT: &str = "keep client_connected";
 const IN_USE: &str = "keep dir_in_use";
 const OWNED: &str = "keep owner_alive";
 const UNKNOWN: &str = "refuse unknown";
+const ARTIFACTS: &str = "/tmp/playwright-artifacts-Ab12Cd";
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -29,6 +30,19 @@ impl Scene {
     fn guessed(&mut self) -> &mut MadeUp {
         (self.launch().label.evidence, self.launch().label.source) = (Evidence::Guess, "strays");
         self.peopled()
+    }
+
+    /// Under a driver, 450, that goes with it.
+    fn driven(&mut self) -> &mut MadeUp {
+        self.machine.start(450, 1, "node");
+        self.machine.at(BROWSER).stat.parent = Some(pid(450));
+        self.launch().parts.companions.push(process(450));
+        self.peopled()
+    }
+
+    fn add_folder(&mut self, path: &str) {
+        let folder = Folder::Reusable(self.machine.entry(path));
+        self.launch().parts.folders.push(folder);
     }
 
     fn as_root(&mut self) {
@@ -81,6 +95,8 @@ fn a_process_is_in_use_when_an_outsider_is_connected() {
         |s| { s.peopled().connect(BROWSER, 700, 8080) } => REAP,
         |s| { s.peopled().connect(700, 1, 9222); s.machine.tcp[0].local = "[::1]:9222".parse().unwrap() } => REAP,
         |s| { s.peopled().connect(700, BROWSER, 9222); s.machine.tcp[0].local = "0.0.0.0:9222".parse().unwrap() } => CLIENT,
+        |s| { s.peopled().listen(501, 81); s.machine.connect(700, 501, 80) } => CLIENT,
+        |s| { s.peopled().start(502, 501, "fork").is_newborn = true; s.machine.connect(502, BROWSER, 9222) } => REAP,
         |s| { s.peopled().connect(501, BROWSER, 9222); s.machine.tcp(BROWSER, TcpState::Established, 9222, 7) } => CLIENT,
         |s| { s.peopled().connect(700, BROWSER, 9222); half_close(&mut s) } => CLIENT,
         |s| { s.peopled().connect(0, BROWSER, 9222); half_close(&mut s); s.machine.tcp[2].inode = 0 } => REAP,
@@ -186,12 +202,16 @@ fn a_folder_is_in_use_when_anybody_refers_to_it() {
         |s| { lock(&mut s, "here", REAPER, 3590) } => CLEAR,
         |s| { lock(&mut s, "here", BROWSER, 0); s.machine.start(BROWSER, 1, "newcomer").stat.start = Ticks(600) } => CLEAR,
         // A daemon or a driver would remove it when asked to stop.
-        |s| { s.launch().label.kind = Kind::Daemon } => REAP,
-        |s| { s.launch().label.kind = Kind::Daemon; s.launch().label.source = "agent-browser" } => REAP,
-        |s| { s.launch().label.kind = Kind::Daemon; s.peopled().at(700).refers(PROFILE, Way::Mapping) } => IN_USE,
+        |s| { s.driven() } => REAP,
+        |s| { s.driven().at(700).refers(PROFILE, Way::Mapping) } => IN_USE,
         |s| { s.guessed().at(700).refers(PROFILE, Way::Mapping) } => REAP,
-        |s| { s.guessed().at(700).refers(PROFILE, Way::Mapping); s.launch().parts.companions.push(process(501)) } => IN_USE,
-        |s| { s.peopled().at(700).refers(PROFILE, Way::Mapping); s.launch().parts.companions.push(process(501)) } => REAP,
+        |s| { s.driven().at(700).refers(PROFILE, Way::Mapping); s.launch().parts.folders.clear() } => REAP,
+        |s| { s.driven().at(700).refers(ARTIFACTS, Way::Mapping); s.add_folder(ARTIFACTS) } => IN_USE,
+        |s| { s.peopled().at(700).refers(ARTIFACTS, Way::Mapping); s.add_folder(ARTIFACTS) } => REAP,
+        |s| { s.driven().at(700).refers("/tmp/job", Way::Mapping); s.add_folder("/tmp/job") } => REAP,
+        |s| { s.driven().start(502, BROWSER, ON_PROFILE).is_newborn = true } => REAP,
+        |s| { s.driven().start(701, 700, ON_PROFILE).is_newborn = true } => IN_USE,
+        |s| { s.driven().start(502, BROWSER, ON_PROFILE).stat.start = Ticks(500); s.machine.at(BROWSER).is_replaced = true } => IN_USE,
         // Any other orphan is stopped, and its teardown asks again.
         |s| { s.machine.start(700, 1, "job").refers(PROFILE, Way::Mapping) } => REAP,
     }

@@ -113,7 +113,12 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     let unescaped =
         |path: &str| path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\");
+    let layers = |info: &MountInfo| {
+        let options = info.super_options.iter().filter(|(name, _)| info.fs_type == "overlay" && name.contains("dir"));
+        options.flat_map(|(_, list)| list).flat_map(|list| list.split(':')).map(|it| unescaped(it).into()).collect()
+    };
     let describe = |info: MountInfo| Mount {
+        layers: layers(&info),
         root: unescaped(&info.root).into(),
         place: unescaped(&info.mount_point.to_string_lossy()).into(),
         device: info.majmin,
