@@ -83,9 +83,9 @@ pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Swe
 
 /// Decides on one launch that is its caller's own, and tears it down whatever its source's policy. No lock or ledger is needed.
 pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
-    /// Its processes may be exiting under our eyes, and no later sweep may come. One that has just been forked has
-    /// yet to take up its input.
-    const SETTLING: Duration = Duration::from_secs(1);
+    /// Its processes may be exiting under our eyes, and no later sweep may come. One that is running may be about to
+    /// open its input, or to take a filter's last step.
+    const LONGEST_PAUSE: Duration = Duration::from_millis(256);
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
     let settings = Arc::new(settings);
@@ -97,9 +97,8 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
         let decider =
             Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
         let case = Case::unacted(decider.decide(launches.clone(), None).remove(0));
-        let is_starting =
-            case.facts.members().iter().any(|member| member.running && view.since(member.start) < SETTLING);
-        if pause > SETTLING / 2 || !(is_starting || case.finding().reason == Reason::Unknown) {
+        let is_at_rest = !case.facts.members().iter().any(|member| member.running);
+        if pause > LONGEST_PAUSE || (is_at_rest && case.finding().reason != Reason::Unknown) {
             break (case, view);
         }
         std::thread::sleep(pause);

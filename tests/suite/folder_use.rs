@@ -170,8 +170,7 @@ fn an_argument_that_leads_through_a_symlink() {
 #[test]
 fn any_spelling_of_its_path() {
     as_each_user(|w| {
-        for spelling in ["./NAME", "UP//NAME/Default", "UP/./NAME", "file://UP/NAME/a.html", "-CNAME", "ls NAME; true"]
-        {
+        for spelling in ["./NAME", "UP//NAME/Default", "UP/./NAME", "file://UP/NAME?a", "-CNAME", "ls NAME; true"] {
             assert_kept_by(w, |dir| {
                 let (above, name) = (dir.parent().unwrap(), dir.file_name().unwrap().to_str().unwrap());
                 let argument = spelling.replace("NAME", name).replace("UP", above.to_str().unwrap());
