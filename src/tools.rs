@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::config::Settings;
 use crate::engines;
 use crate::os::argv::Argv;
-use crate::os::process::{Environment, Pid};
+use crate::os::process::{Environment, Pid, Stat};
 
 /// How a tool names a temp folder, and what for.
 #[derive(Clone, Copy)]
@@ -202,10 +202,10 @@ impl Pane {
     }
 }
 
-/// Whether a process is in a pane of this tmux server, in another session than the one that started the server.
-pub fn is_in_a_later_session(environment: &Environment, server: Pid) -> bool {
-    Pane::of(environment).is_some_and(|pane| pane.server == server)
-        && environment.text("TMUX").is_some_and(|tmux| !tmux.ends_with(",0"))
+/// Whether a child of `server` may be a tmux pane in another session than the one that started the server.
+/// Its environment may be hidden or overwritten.
+pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bool {
+    server.name.starts_with("tmux") && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
 }
 
 /// Set for agent-browser's daemon, and so for its children too.

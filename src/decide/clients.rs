@@ -60,16 +60,17 @@ impl Clients<'_> {
     /// On a path or an abstract name, accepted or still waiting.
     pub fn on_unix_sockets(&self, server: &Stat) -> Fact<Vec<Outsider>> {
         let Self { view, launch, .. } = self;
-        if exceptions::cover_unix_clients(server, &view.argv(server.pid)?) {
-            return Ok(Vec::new());
-        }
-        let sockets = match view.unix_sockets(server.pid)? {
+        let argv = view.argv(server.pid)?;
+        let mut sockets = match view.unix_sockets(server.pid)? {
             Some(sockets) => sockets,
+            // A browser in a sandbox has no socket but its own.
+            None if engines::is_debuggable(&argv) || engines::is_part_of_a_browser(&server.name, &argv) => Vec::new(),
             None if view.is_exiting(server.pid)? || exceptions::cover_hidden_sockets(view, launch, server) => {
                 Vec::new()
             }
             None => sockets_of_the_hidden(view, server)?,
         };
+        sockets.retain(|socket| !exceptions::cover_socket(socket));
         let listens_on = |wanted: &str| sockets.iter().any(|socket| socket.role == Role::Listening(wanted.to_owned()));
         let is_serving = |socket: &&UnixSocket| match &socket.role {
             Role::Listening(_) => socket.peers.is_some(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::engines;
 use crate::launch::{Kind, Launch};
-use crate::machine::{Argv, Pid, Stat, View, Way};
+use crate::machine::{Pid, Role, Stat, UnixSocket, View, Way};
 
 /// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
 ///
@@ -29,10 +29,10 @@ pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> b
     launch.label.kind == Kind::Run || (launch.label.kind == Kind::Tracked && !has_a_browser())
 }
 
-/// A browser's one socket only takes a window over from a second start, and its sandbox hides the other ends of the
-/// rest. chromium::an_orphan_goes_whole_and_its_neighbour_stays
-pub fn cover_unix_clients(member: &Stat, argv: &Argv) -> bool {
-    engines::is_debuggable(argv) || engines::is_part_of_a_browser(&member.name, argv)
+/// A browser's own socket only takes a window over from a second start.
+/// chromium::an_orphan_goes_whole_and_its_neighbour_stays
+pub fn cover_socket(socket: &UnixSocket) -> bool {
+    matches!(&socket.role, Role::Listening(name) | Role::Named(name) if name.ends_with(engines::SOCKET))
 }
 
 /// The sockets that a member may hold, since it hides its descriptors. To root without capabilities every service of

@@ -75,7 +75,7 @@ fn outside_use(search @ Clients { view, .. }: &Clients<'_>, member: &Stat) -> Fa
     let clients = clients_of(search, member, has_a_browser)?;
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
-        |child: &Stat| view.environment(child.pid).is_ok_and(|its| tools::is_in_a_later_session(&its, member.pid));
+        |child: &Stat| tools::may_be_in_a_later_session(&view.environment(child.pid).unwrap_or_default(), member);
     let session = view
         .tree()?
         .children(member.pid)
@@ -137,9 +137,12 @@ fn reads_a_pipe(view: &View, pid: Pid) -> bool {
     matches!(input, Ok(Some(_))) && input != view.descriptor(view.host.reaper, 0)
 }
 
+/// One that was given its name may have read it to the end already, and closed it.
 fn reads_a_fifo(view: &View, pid: Pid) -> bool {
     let is_a_fifo = |file: &PathBuf| view.meta(file).ok().flatten().is_some_and(|file| file.kind == Kind::Fifo);
+    let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
     view.read_files(pid).is_ok_and(|files| files.iter().any(is_a_fifo))
+        || argv.words().skip(1).any(|word| is_a_fifo(&cwd.join(word)))
 }
 
 fn listens(view: &View, pid: Pid) -> bool {

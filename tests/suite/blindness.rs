@@ -155,8 +155,9 @@ fn assert_a_download_lasts_as_long_as_its_job(w: &World, sandbox: &[&str]) {
 
     let family = job.process.family();
     family.iter().for_each(|process| process.signal(Signal::SIGKILL));
+    // The init of a namespace shows as a zombie while one of its threads still waits for the rest.
     eventually("the job has gone", || {
-        family.iter().all(|process| !process.is_alive()) && running("chromium").is_empty()
+        family.iter().all(|process| !exists(format!("/proc/{}", process.pid))) && running("chromium").is_empty()
     });
     let report = w.json(&[]);
     assert!(!exists(artifacts), "{report}");

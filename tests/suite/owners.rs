@@ -133,3 +133,15 @@ for line in sys.stdin: print(evaluate('window.state'), flush=True)";
         w.sweep(&[]).assert(&[REAPED]);
     });
 }
+
+#[test]
+fn released_hermes_whose_first_daemon_was_killed_leaves_neither_browser() {
+    as_root(|w| {
+        let mut hermes = w.released_hermes(&[]);
+        running("agent-browser-linux")[0].kill();
+        hermes.assert_works();
+        hermes.process.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+        assert_eq!(running("/usr/lib/chromium"), []);
+    });
+}

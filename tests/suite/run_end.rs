@@ -55,6 +55,16 @@ fn the_step_after_a_filter_on_a_named_fifo_is_taken() {
 }
 
 #[test]
+fn a_filter_that_has_read_and_closed_its_fifo_finishes() {
+    as_each_user(|w| {
+        let filter = "import sys, time; all = open(sys.argv[1]).read(); time.sleep(0.7); print(all, end='')";
+        write(w.home.join("filter.py"), filter);
+        write(w.home.join("job"), "mkfifo fifo; python3 filter.py fifo >log & echo FINISHED >fifo; sleep 0.2");
+        assert_eq!(w.sh("cd; reaper run -- sh job; cat log"), "FINISHED\n");
+    });
+}
+
+#[test]
 fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
     as_each_user(|w| {
         assert_the_log_is_whole(w, "exec > >(xz >log); sleep 601 &", "xzcat");
@@ -355,5 +365,26 @@ fn the_whole_pipeline_of_a_server_that_is_left_running_stays() {
         let (client, said) = (w.client(&[], "/tmp/service.sock", ""), run.end(w));
         let left = ["sleep 601", "tee pid", "sleep 602", "sleep 603"].map(|line| running(line).len());
         assert!(client.is_alive() && left == [1, 1, 1, 0], "{left:?} {said}");
+    });
+}
+
+#[test]
+fn a_tmux_whose_command_line_has_a_browsers_flags_is_no_browser() {
+    as_each_user(|w| {
+        let run = Run::start(w, "tmux new-session -d sh -c 'exec sleep 601' --remote-debugging-port=9222");
+        let script = "echo $$; exec tmux wait-for -S here ';' wait-for never";
+        let client = Proc::announced_by(w.command("sh").args(["-c", script]));
+        w.sh("tmux wait-for here");
+        assert_left_running(w, run, pid_from(w, "tmux display -p '#{pid}'"), "tmux", client);
+    });
+}
+
+#[test]
+fn a_tmux_with_a_pane_that_shows_no_session_is_left_running() {
+    as_each_user(|w| {
+        let run = Run::start(w, TMUX);
+        w.sh("tmux new-session -d -s mine env -i sleep 602");
+        eventually("it runs", || everyone().iter().any(|pane| pane.command_line() == "sleep 602 "));
+        assert!(run.end(w).contains("left running: tmux") && running("sleep 602").len() == 1);
     });
 }

@@ -81,7 +81,7 @@ fn a_process_is_a_member_only_if_the_kernel_ties_it() {
 fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
     let server = |s: &mut Scene, client: i32| {
         left(s, 600, "tmux").leads_a_session();
-        s.machine.start(601, 600, "editor");
+        s.machine.start(601, 600, "editor").environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%0".into();
         s.machine.start(700, 1, "outsider");
         s.machine.connect_unix(client, 600, "/tmp/tmux");
     };
@@ -112,6 +112,9 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "job").environment = "TMUX=/tmp/tmux,99,0 TMUX_PANE=%1".into() } => [500, 650],
         |s| { server(&mut s, 700); left(&mut s, 650, "proxy"); s.machine.pipe((600, 1), (650, 0)) } => [500],
+        |s| { server(&mut s, 500); s.machine.at(601).environment.clear() } => [500],
+        |s| { server(&mut s, 500); s.machine.at(601).environment.clear(); s.machine.at(600).stat.name = "sshd".into() } => [500, 600, 601],
+        |s| { server(&mut s, 700); s.machine.at(600).argv = "tmux\0new\0chromium\0--remote-debugging-port=1".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "sed"); left(&mut s, 651, "tee"); s.machine.pipe((601, 2), (650, 0)); s.machine.pipe((650, 1), (651, 0)) } => [500],
         |s| { server(&mut s, 700); left(&mut s, 550, "feeder"); s.machine.pipe((550, 1), (600, 0)) } => [500],
         |s| { server(&mut s, 700); s.machine.pipe((600, 1), (500, 5)) } => [500],

@@ -143,10 +143,14 @@ fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat
         Some(daemon) => agent_browser::parts_of(context, daemon, session, alone)?,
         None => Parts { stop: Stop { alone, ..Stop::default() }, ..Parts::default() },
     };
-    for browser in browsers::running(context)?.iter().filter(|_| daemon.is_none() && folder.target == Target::Local) {
+    for browser in browsers::running(context)?.iter().filter(|_| folder.target == Target::Local) {
         let is_automated =
             matches!(browser.profile, Some(Folder::SingleUse(_))) && engines::is_debuggable(&browser.argv);
-        if is_automated && agent_browser::socket_folder(&browser.environment).is_some_and(|path| is_here(&path)) {
+        let is_the_daemons = view.ancestors(&browser.process).any(|above| daemon.is_some_and(|it| it.pid == above.pid));
+        if is_automated
+            && !is_the_daemons
+            && agent_browser::socket_folder(&browser.environment).is_some_and(|path| is_here(&path))
+        {
             parts.companions.push(browser.process.fingerprint());
             parts.folders.extend(browser.profile.clone());
         }

@@ -1,0 +1,50 @@
+//! The pipeline for one launch that is its caller's own, as at the end of a run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Case;
+use crate::act::{self, Releases};
+use crate::config::{Policy, Settings};
+use crate::decide::{Condemned, Decider, Locks};
+use crate::launch::{Kind, Launch, Reason};
+use crate::machine::View;
+use crate::sources::{self, Context};
+
+/// Decides on it, and tears it down whatever its source's policy. No lock or ledger is needed.
+pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
+    /// Its processes may be exiting under our eyes, and no later sweep may come. One that is running may be about to
+    /// open its input, or to take a filter's last step.
+    const LONGEST_PAUSE: Duration = Duration::from_millis(256);
+    let mut settings = settings.clone();
+    settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
+    let settings = Arc::new(settings);
+    let shields = launch.parts.lineage.map(|_| owned_records(&Context::live(&settings))).unwrap_or_default();
+    let launches = [vec![launch.clone()], shields].concat();
+    let mut pause = Duration::from_millis(1);
+    let (mut case, view) = loop {
+        let view = View::live();
+        let decider =
+            Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
+        let case = Case::unacted(decider.decide(launches.clone(), None).remove(0));
+        let is_at_rest = !case.facts.members().iter().any(|member| member.running);
+        if pause > LONGEST_PAUSE || (is_at_rest && case.finding().reason != Reason::Unknown) {
+            break (case, view);
+        }
+        std::thread::sleep(pause);
+        pause *= 2;
+    };
+    let proofs = act::execute(Condemned::among([&*case]), &view, settings.grace, &Releases::waiting(Duration::ZERO));
+    proofs.into_iter().for_each(|proof| case.conclude(false, proof));
+    case
+}
+
+/// The other records that may have a live owner. Another run's is left out: it has all that an inner one has.
+fn owned_records(context: &Arc<Context>) -> Vec<Launch> {
+    let may_be_owned =
+        |launch: &Launch| launch.terms.owners.iter().any(|owner| context.view.living(owner.pid) != Ok(None));
+    let mut launches = sources::survey_records(context).launches;
+    launches.retain(|launch| launch.label.kind != Kind::Run && may_be_owned(launch));
+    launches.iter_mut().for_each(|launch| launch.label.is_served = false);
+    launches
+}
