@@ -77,7 +77,7 @@ impl Stopping {
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
         if condemned.launch().parts.lineage.is_some() {
-            self.let_drain(&condemned.family().draining);
+            self.let_drain(&condemned.family().draining, &condemned.family().used_for_draining);
             self.ask_from_the_top(&HashSet::new());
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
@@ -120,12 +120,12 @@ impl Stopping {
     }
 
     /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
-    fn let_drain(&mut self, filters: &HashSet<Fingerprint>) {
+    fn let_drain(&mut self, filters: &HashSet<Fingerprint>, their_servers: &HashSet<Fingerprint>) {
         const DRAIN_WAIT: Duration = Duration::from_secs(1);
         if filters.is_empty() {
             return;
         }
-        self.ask_from_the_top(filters);
+        self.ask_from_the_top(&(filters | their_servers));
         let filters: Vec<Fingerprint> = filters.iter().copied().collect();
         if !self.await_exits(&filters, self.deadline) {
             let writers: Vec<Fingerprint> =

@@ -79,9 +79,17 @@ impl Clients<'_> {
             Role::Unseen => sockets.iter().any(|socket| matches!(socket.role, Role::Listening(_))),
             Role::Unnamed => false,
         };
-        let far_ends: Vec<Vec<u64>> =
-            sockets.iter().filter(is_serving).map(|socket| peers(server.pid, socket)).collect::<Fact<_>>()?;
-        self.holding(far_ends.into_iter().flatten().map(Channel::Socket), "is connected to its socket")
+        let mut far_ends: Vec<u64> = Vec::new();
+        for socket in sockets.iter().filter(is_serving) {
+            far_ends.extend(peers(server.pid, socket)?);
+            // Only its senders show that they are connected to a datagram socket.
+            if matches!(&socket.role, Role::Named(name) if !listens_on(name)) {
+                let sends_to_it =
+                    |other: &&UnixSocket| other.peers.as_ref().is_some_and(|it| it.contains(&socket.inode));
+                far_ends.extend(view.all_unix_sockets(server.pid)?.iter().filter(sends_to_it).map(|other| other.inode));
+            }
+        }
+        self.holding(far_ends.into_iter().map(Channel::Socket), "is connected to its socket")
     }
 
     /// The outsiders that hold these ends. An end that nobody visibly holds is an outsider's.

@@ -20,6 +20,8 @@ pub struct Family {
     pub shared_groups: Vec<Pid>,
     /// The members that still work through a run's output.
     pub draining: HashSet<Fingerprint>,
+    /// The members that those need until they have finished.
+    pub used_for_draining: HashSet<Fingerprint>,
     /// Servers that a run started and others use, each with the words for that. They are no members.
     pub left_running: Vec<(Stat, String)>,
 }
@@ -53,11 +55,13 @@ impl Family {
         members.retain(|member| !spared.contains(&member.pid));
         let (tree, pids) = (view.tree()?, pids(&members));
         let is_shared = |leader: &Pid| tree.followers(*leader).any(|follower| !pids.contains(&follower.pid));
+        let draining = run_end::draining(view, launch, &members)?;
         Ok(Self {
             strays,
             holds_reaper: members.iter().any(is_off_limits),
             shared_groups: pids.iter().copied().filter(is_shared).collect(),
-            draining: run_end::draining(view, launch, &members)?,
+            used_for_draining: run_end::used_by(view, launch, &draining, &members)?,
+            draining,
             left_running,
             members,
         })

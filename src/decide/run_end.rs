@@ -111,7 +111,10 @@ pub fn all_that_they_need(
         let pids = family::pids(&needed);
         let readers: Vec<Pid> = pids.iter().flat_map(|&pid| [across(pid, 1), across(pid, 2)]).flatten().collect();
         let is_needed = |Stat { pid, .. }: &&Stat| {
-            feeders.contains(pid) || readers.contains(pid) || pane(*pid).is_some_and(|pane| pids.contains(&pane.server))
+            across(*pid, 0).iter().any(|writer| pids.contains(writer))
+                || feeders.contains(pid)
+                || readers.contains(pid)
+                || pane(*pid).is_some_and(|pane| pids.contains(&pane.server))
         };
         let rest = members.iter().filter(|member| !pids.contains(&member.pid) && Some(member.pid) != command);
         more = rest.filter(is_needed).cloned().collect();
@@ -129,6 +132,19 @@ pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<
     let on_fifos = filters.iter().filter(|filter| reads_a_fifo(view, filter.pid));
     let shells: Vec<Stat> = on_fifos.flat_map(|filter| view.ancestors(filter).take_while(may_drain)).collect();
     Ok(family::with_descendants(view, filters)?.iter().chain(&shells).map(Stat::fingerprint).collect())
+}
+
+/// The servers through which those filters pass their output on, as `ssh` does through its master.
+pub fn used_by(
+    view: &View,
+    launch: &Launch,
+    filters: &HashSet<Fingerprint>,
+    members: &[Stat],
+) -> Fact<HashSet<Fingerprint>> {
+    let filters: HashSet<Pid> = filters.iter().map(|filter| filter.pid).collect();
+    let search = Clients { view, launch, members: &HashSet::new() };
+    let servers = members.iter().filter(|member| use_by(&filters, &search, member).is_some());
+    Ok(family::with_descendants(view, servers.cloned().collect())?.iter().map(Stat::fingerprint).collect())
 }
 
 /// Or a socket pair, which is what Node.js makes. The run's own input is not the command's output.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
 use crate::os::argv::Argv;
@@ -77,12 +78,15 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     // A program may have left the folder in which its arguments were given.
     let places = process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default();
     // A sandboxed helper has shut itself into an empty root.
-    let exists = |path: &&Path| Meta::of(path).or_else(|_| Meta::of(&process::seen_by(pid, path))).is_ok();
+    let exists = |path: &&Path| path.symlink_metadata().is_ok() || Meta::of(&process::seen_by(pid, path)).is_ok();
     let existing = |start: &Path, path: &Path| {
         start.join(path).ancestors().take_while(|head| *head != start).find(exists).map(Path::to_owned)
     };
     let mut paths: BTreeSet<(PathBuf, Way)> = BTreeSet::new();
-    for (text, way) in candidates(argv).into_iter().take_while(|_| patience::progress().is_ok()) {
+    // As a shell or a URL's reader takes it.
+    let unescaped = Argv::new(percent_decode(argv.as_bytes()).filter(|&byte| byte != b'\\').collect());
+    let texts = &candidates(argv) | &candidates(&unescaped);
+    for (text, way) in texts.into_iter().take_while(|_| patience::progress().is_ok()) {
         let path = Path::new(OsStr::from_bytes(text));
         let (path, starts) = match path.strip_prefix("~") {
             _ if path.is_absolute() => (path, [Some(Path::new("/")), None]),
@@ -100,7 +104,7 @@ fn passed_through(path: PathBuf) -> Vec<PathBuf> {
     const MOST_LINKS: usize = 8;
     // Paths that are equal may still differ as text, by `./` or `//`.
     let real = real_path(&path);
-    if real == path {
+    if real == path && !path.is_symlink() {
         return vec![real];
     }
     let hops = std::iter::successors(Some(path), |link| Some(link.parent()?.join(link.read_link().ok()?)));

@@ -170,13 +170,33 @@ fn an_argument_that_leads_through_a_symlink() {
 #[test]
 fn any_spelling_of_its_path() {
     as_each_user(|w| {
-        for spelling in ["./NAME", "UP//NAME/Default", "UP/./NAME", "file://UP/NAME?a", "-CNAME", "ls NAME; true"] {
+        for spelling in [
+            "./NAME",
+            "UP//NAME/Default",
+            "UP/./NAME",
+            "file://UP/NAME?a",
+            "-CNAME",
+            r#"eval "ls \"UP/NAME\"""#,
+            "file://UP%2FNAME",
+            "ls NAME; true",
+        ] {
             assert_kept_by(w, |dir| {
                 let (above, name) = (dir.parent().unwrap(), dir.file_name().unwrap().to_str().unwrap());
                 let argument = spelling.replace("NAME", name).replace("UP", above.to_str().unwrap());
                 Proc::announced_by(w.standin("worker", "").current_dir(above).arg(argument))
             });
         }
+    });
+}
+
+#[test]
+fn a_link_to_a_file_that_is_yet_to_be_written() {
+    as_each_user(|w| {
+        assert_kept_by(w, |dir| {
+            let link = w.home.join(dir.file_name().unwrap());
+            std::os::unix::fs::symlink(dir.join("new.log"), &link).unwrap();
+            with_arguments(w, &[link.to_str().unwrap()])
+        });
     });
 }
 

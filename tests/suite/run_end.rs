@@ -65,6 +65,25 @@ fn a_filter_that_has_read_and_closed_its_fifo_finishes() {
 }
 
 #[test]
+fn the_server_that_a_filter_writes_through_outlasts_it() {
+    as_each_user(|w| {
+        let server = "import socket
+server = socket.socket(socket.AF_UNIX); server.bind('store'); server.listen(); open('ready', 'w')
+client = server.accept()[0]; open('log', 'wb').write(client.makefile('rb').read()); client.close(); server.accept()";
+        let filter = "import socket, sys, time
+store = socket.socket(socket.AF_UNIX); store.connect('store'); open('connected', 'w'); all = sys.stdin.buffer.read()
+time.sleep(0.3); store.sendall(all); store.shutdown(1); store.recv(1)";
+        write(w.home.join("server.py"), server);
+        write(w.home.join("filter.py"), filter);
+        let until = |file: &str| format!("until [ -e {file} ]; do sleep 0.01; done");
+        let script =
+            format!("python3 server.py & {}; exec > >(python3 filter.py); {}", until("ready"), until("connected"));
+        assert_the_log_is_whole(w, &script, "cat");
+        assert_eq!(running("server.py"), []);
+    });
+}
+
+#[test]
 fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
     as_each_user(|w| {
         assert_the_log_is_whole(w, "exec > >(xz >log); sleep 601 &", "xzcat");

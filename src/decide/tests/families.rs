@@ -116,6 +116,8 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 500); s.machine.at(601).environment.clear(); s.machine.at(600).stat.name = "sshd".into() } => [500, 600, 601],
         |s| { server(&mut s, 700); s.machine.at(600).argv = "tmux\0new\0chromium\0--remote-debugging-port=1".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "sed"); left(&mut s, 651, "tee"); s.machine.pipe((601, 2), (650, 0)); s.machine.pipe((650, 1), (651, 0)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 550, "jump"); s.machine.pipe((600, 7), (550, 0)) } => [500],
+        |s| { server(&mut s, 700); left(&mut s, 550, "parent"); s.machine.pipe((600, 1), (550, 7)) } => [500],
         |s| { server(&mut s, 700); left(&mut s, 550, "feeder"); s.machine.pipe((550, 1), (600, 0)) } => [500],
         |s| { server(&mut s, 700); s.machine.pipe((600, 1), (500, 5)) } => [500],
         |s| { server(&mut s, 700); left(&mut s, 540, "python"); s.machine.start(550, 540, "node"); s.machine.at(600).stat.parent = Some(pid(550)); s.machine.at(600).stat.name = "firefox".into() } => [500],
@@ -173,6 +175,11 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { filter(&mut s); s.machine.at(REAPER).descriptors = s.machine.processes[&600].descriptors.clone() } => [0; 0],
         |s| { s.as_a_run().tcp.clear(); s.machine.pipe((0, 1), (BROWSER, 0)) } => [0; 0],
         |s| { s.machine.start(600, BROWSER, "gzip"); s.machine.pipe((BROWSER, 1), (600, 0)) } => [0; 0],
+    }
+    let used = |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().used_for_draining);
+    table! { used;
+        |s| { filter(&mut s); left(&mut s, 650, "master"); s.machine.connect_unix(600, 650, "/tmp/ssh") } => [650],
+        |s| { filter(&mut s); left(&mut s, 650, "master"); s.machine.connect_unix(BROWSER, 650, "/tmp/ssh") } => [0; 0],
     }
 }
 

@@ -95,6 +95,8 @@ fn a_process_is_in_use_when_an_outsider_is_connected() {
         |s| { s.peopled().connect(BROWSER, 700, 8080) } => REAP,
         |s| { s.peopled().connect(700, 1, 9222); s.machine.tcp[0].local = "[::1]:9222".parse().unwrap() } => REAP,
         |s| { s.peopled().connect(700, BROWSER, 9222); s.machine.tcp[0].local = "0.0.0.0:9222".parse().unwrap() } => CLIENT,
+        |s| { let sink = s.peopled().unix(501, Role::Named("/tmp/log".into()), &[]).inode; s.machine.unix(700, Role::Unnamed, &[sink]).inode } => CLIENT,
+        |s| { s.peopled().unix(501, Role::Named("/tmp/log".into()), &[]); s.machine.unix(700, Role::Unnamed, &[77]).inode } => REAP,
         |s| { s.peopled().listen(501, 81); s.machine.connect(700, 501, 80) } => CLIENT,
         |s| { s.peopled().start(502, 501, "fork").is_newborn = true; s.machine.connect(502, BROWSER, 9222) } => REAP,
         |s| { s.peopled().connect(501, BROWSER, 9222); s.machine.tcp(BROWSER, TcpState::Established, 9222, 7) } => CLIENT,
