@@ -1,14 +1,14 @@
 //! What the end of a run leaves running, and what it lets finish.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::clients::Clients;
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use super::ports;
-use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, Kind, Pid, Role, Stat, TcpState, View};
+use crate::launch::{Launch, Lineage};
+use crate::machine::{Channel, Fact, Fingerprint, Kind, Meta, Pid, Role, Stat, TcpState, Ticks, View};
 use crate::tools::{self, Pane};
 
 /// The servers that have detached themselves and that an outsider uses, or may: tmux, a key agent, a shared browser.
@@ -34,12 +34,8 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
                 false => use_by(&spared, &search, member),
             };
             let Some(why) = why else { continue };
-            // A worker may hold the connection for its master, and a browser is closed when any above it stops.
-            let is_a_master = |above: &Stat| {
-                Some(above.pid) != command
-                    && pids.contains(&above.pid)
-                    && (is_detached(above) || is_a_browser(view, member))
-            };
+            // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
+            let is_a_master = |above: &Stat| Some(above.pid) != command && pids.contains(&above.pid);
             let master = view.ancestors(member).take_while(is_a_master).last().unwrap_or_else(|| member.clone());
             if servers.iter().all(|(known, _)| known.pid != master.pid) {
                 servers.push((master, why));
@@ -124,13 +120,15 @@ pub fn all_that_they_need(
 
 /// The filters that the command wrote to, as in `exec > >(gzip >log)`, with their children. Each ends with its input.
 pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<Fingerprint>> {
+    let Some(Lineage { since, .. }) = launch.parts.lineage else { return Ok(HashSet::new()) };
     let command = launch.parts.main.as_ref().map(|main| main.pid);
-    let may_drain = |it: &Stat| launch.parts.lineage.is_some() && Some(it.pid) != command && members.contains(it);
-    let is_a_filter = |it: &&Stat| (reads_a_pipe(view, it.pid) || reads_a_fifo(view, it.pid)) && !listens(view, it.pid);
+    let may_drain = |it: &Stat| Some(it.pid) != command && members.contains(it);
+    let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
+    let is_a_filter = |it: &&Stat| (reads_a_pipe(view, it.pid) || reads_a_file(it)) && !listens(view, it.pid);
     let filters: Vec<Stat> = members.iter().filter(|member| may_drain(member)).filter(is_a_filter).cloned().collect();
     // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
-    let on_fifos = filters.iter().filter(|filter| reads_a_fifo(view, filter.pid));
-    let shells: Vec<Stat> = on_fifos.flat_map(|filter| view.ancestors(filter).take_while(may_drain)).collect();
+    let on_files = filters.iter().filter(reads_a_file);
+    let shells: Vec<Stat> = on_files.flat_map(|filter| view.ancestors(filter).take_while(may_drain)).collect();
     Ok(family::with_descendants(view, filters)?.iter().chain(&shells).map(Stat::fingerprint).collect())
 }
 
@@ -147,18 +145,31 @@ pub fn used_by(
     Ok(family::with_descendants(view, servers.cloned().collect())?.iter().map(Stat::fingerprint).collect())
 }
 
-/// Or a socket pair, which is what Node.js makes. The run's own input is not the command's output.
+/// As its input, where Node.js puts a socket pair; or one whose writers have gone. The run's own are not the command's.
 fn reads_a_pipe(view: &View, pid: Pid) -> bool {
-    let input = view.descriptor(pid, 0);
-    matches!(input, Ok(Some(_))) && input != view.descriptor(view.host.reaper, 0)
+    let open = |pid: Pid| view.descriptors(pid).ok().flatten().unwrap_or_default();
+    let is_running_dry = |channel: &Channel| match *channel {
+        Channel::Pipe { id, writes: false } => {
+            let writer = Channel::Pipe { id, writes: true };
+            !open(pid).contains(&writer) && view.holders(writer).unwrap_or_default().is_empty()
+        }
+        _ => false,
+    };
+    let mut inputs = open(pid).to_vec();
+    inputs.retain(|channel| !open(view.host.reaper).contains(channel));
+    inputs.iter().any(|channel| view.descriptor(pid, 0) == Ok(Some(*channel)) || is_running_dry(channel))
 }
 
-/// One that was given its name may have read it to the end already, and closed it.
-fn reads_a_fifo(view: &View, pid: Pid) -> bool {
-    let is_a_fifo = |file: &PathBuf| view.meta(file).ok().flatten().is_some_and(|file| file.kind == Kind::Fifo);
+/// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.
+fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
+    let meta = |path: &Path| view.meta(path).ok().flatten();
+    let is_a_fifo = |file: Meta| file.kind == Kind::Fifo;
+    // Files under /proc and /sys have no size, and are dated when they are opened.
+    let is_output =
+        |file: Meta| file.kind == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
     let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
-    view.read_files(pid).is_ok_and(|files| files.iter().any(is_a_fifo))
-        || argv.words().skip(1).any(|word| is_a_fifo(&cwd.join(word)))
+    view.read_files(pid).iter().flatten().filter_map(|file| meta(file)).any(|file| is_a_fifo(file) || is_output(file))
+        || argv.words().skip(1).filter_map(|word| meta(&cwd.join(word))).any(is_a_fifo)
 }
 
 fn listens(view: &View, pid: Pid) -> bool {

@@ -48,6 +48,8 @@ pub struct File {
     pub profile: Profile,
     pub held: bool,
     pub is_fifo: bool,
+    /// A regular file has one.
+    pub size: Option<u64>,
     pub unchanged_for: Duration,
     pub unvisited_for: Option<Duration>,
 }
@@ -202,7 +204,8 @@ impl MadeUp {
             .as_encoded_bytes()
             .iter()
             .fold(0_u64, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
-        let (kind, date) = (if file.is_fifo { Kind::Fifo } else { Kind::Directory }, ago(file.unchanged_for));
+        let kind = if file.is_fifo { Kind::Fifo } else { file.size.map_or(Kind::Directory, |_| Kind::RegularFile) };
+        let date = ago(file.unchanged_for);
         let accessed = file.unvisited_for.map_or(date, ago);
         Meta {
             id: FileId { device: 1, inode },
@@ -211,7 +214,7 @@ impl MadeUp {
             gid: USER,
             mode: 0o700,
             links: 1,
-            size: 0,
+            size: file.size.unwrap_or(0),
             disk: 0,
             modified: date,
             changed: date,

@@ -84,6 +84,16 @@ time.sleep(0.3); store.sendall(all); store.shutdown(1); store.recv(1)";
 }
 
 #[test]
+fn a_filter_that_reads_a_file_or_another_descriptor_finishes() {
+    as_each_user(|w| {
+        let follow = ": >raw; tail -n+1 -s 0.8 -f --pid=$$ raw | xz >log & sleep 0.1; exec >raw";
+        assert_the_log_is_whole(w, follow, "xzcat");
+        let on_the_third = "exec > >(exec 3<&0 </dev/null; cat <&3 >draft; sleep 0.7; mv draft log)";
+        assert_the_log_is_whole(w, on_the_third, "cat");
+    });
+}
+
+#[test]
 fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
     as_each_user(|w| {
         assert_the_log_is_whole(w, "exec > >(xz >log); sleep 601 &", "xzcat");
@@ -405,5 +415,16 @@ fn a_tmux_with_a_pane_that_shows_no_session_is_left_running() {
         w.sh("tmux new-session -d -s mine env -i sleep 602");
         eventually("it runs", || everyone().iter().any(|pane| pane.command_line() == "sleep 602 "));
         assert!(run.end(w).contains("left running: tmux") && running("sleep 602").len() == 1);
+    });
+}
+
+#[test]
+fn a_parent_that_would_pass_the_signal_on_stays_with_its_server() {
+    as_each_user(|w| {
+        let opening = "timeout 600 setsid python3 -c \"import socket, time; s = socket.socket(socket.AF_UNIX); \
+            s.bind('kept.sock'); s.listen(); open('ready', 'w'); time.sleep(600)\" &";
+        let run = Run::start(w, &format!("{opening}\nuntil [ -e ready ]; do sleep 0.01; done"));
+        let client = w.client(&[], w.home.join("kept.sock").to_str().unwrap(), "");
+        assert_left_running(w, run, running("timeout 600")[0], "timeout", client);
     });
 }
