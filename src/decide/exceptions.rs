@@ -30,7 +30,7 @@ pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> b
 }
 
 /// A browser's own socket only takes a window over from a second start.
-/// chromium::an_orphan_goes_whole_and_its_neighbour_stays
+/// an_orphan_goes_whole_and_its_neighbour_stays
 pub fn cover_socket(socket: &UnixSocket) -> bool {
     matches!(&socket.role, Role::Listening(name) | Role::Named(name) if name.ends_with(engines::SOCKET))
 }
