@@ -51,8 +51,13 @@ impl Clients<'_> {
         let is_covered = || exceptions::cover_hidden_sockets(self.view, self.launch, server.process);
         let mut clients: Vec<Outsider> = Vec::new();
         for port in server.ports.iter().filter(|port| port.is_sure || !is_covered()) {
-            let far_ends = far_ends(&self.view.tcp_sockets(server.process.pid)?, port);
-            clients.extend(self.holding(far_ends, &format!("is connected to its port {}", port.number))?);
+            let does = format!("is connected to its port {}", port.number);
+            for far_end in far_ends(&self.view.tcp_sockets(server.process.pid)?, port) {
+                match far_end {
+                    Some(_) => clients.extend(self.holding(far_end, &does)?),
+                    None => clients.push(Outsider::unnamed(&does)),
+                }
+            }
         }
         Ok(clients)
     }
@@ -63,8 +68,7 @@ impl Clients<'_> {
         let argv = view.argv(server.pid)?;
         let mut sockets = match view.unix_sockets(server.pid)? {
             Some(sockets) => sockets,
-            // A browser in a sandbox has no socket but its own.
-            None if engines::is_debuggable(&argv) || engines::is_part_of_a_browser(&server.name, &argv) => Vec::new(),
+            None if exceptions::cover_hidden_browser(server, &argv) => Vec::new(),
             None if view.is_exiting(server.pid)? || exceptions::cover_hidden_sockets(view, launch, server) => {
                 Vec::new()
             }
@@ -99,21 +103,20 @@ impl Clients<'_> {
             let holders = self.view.holders(end)?;
             let outside = holders.iter().filter(|holder| !self.members.contains(holder));
             // One that has exited since may have handed the end on.
-            outsiders
-                .extend(outside.map(|pid| Outsider::named(self.view, *pid, does).unwrap_or(Outsider::unnamed(does))));
+            outsiders.extend(outside.map(|pid| Outsider::named_if_alive(self.view, Some(*pid), does)));
             outsiders.extend(holders.is_empty().then(|| Outsider::unnamed(does)));
         }
         Ok(outsiders)
     }
 }
 
-/// Of each connection to the port. One on another machine or network is the socket 0, which nobody holds.
-fn far_ends(sockets: &[TcpSocket], port: &Port) -> Vec<Channel> {
+/// Of each connection to the port. `None` for one on another machine or network.
+fn far_ends(sockets: &[TcpSocket], port: &Port) -> Vec<Option<Channel>> {
     let far_end = |near: &TcpSocket| {
         let far = sockets.iter().find(|far| far.is_far_end_of(near) && far.inode != 0);
         match (near.state, far) {
-            (TcpState::Established | TcpState::HalfClosed, Some(far)) => Some(Channel::Socket(far.inode)),
-            (TcpState::Established, None) => Some(Channel::Socket(0)),
+            (TcpState::Established | TcpState::HalfClosed, Some(far)) => Some(Some(Channel::Socket(far.inode))),
+            (TcpState::Established, None) => Some(None),
             _ => None,
         }
     };

@@ -1,10 +1,10 @@
-//! Every use that keeps nothing. Each row has its reason, and the test in `tests/suite` that holds it.
+//! Every use that keeps nothing. Each row has its reason, and the test that holds it.
 
 use std::path::Path;
 
 use crate::engines;
 use crate::launch::{Kind, Launch};
-use crate::machine::{Pid, Role, Stat, UnixSocket, View, Way};
+use crate::machine::{Argv, Pid, Role, Stat, UnixSocket, View, Way};
 
 /// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
 ///
@@ -33,6 +33,11 @@ pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> b
 /// an_orphan_goes_whole_and_its_neighbour_stays
 pub fn cover_socket(socket: &UnixSocket) -> bool {
     matches!(&socket.role, Role::Listening(name) | Role::Named(name) if name.ends_with(engines::SOCKET))
+}
+
+/// A browser that a sandbox hides has no Unix socket but that one. verdicts::each_exception_is_as_narrow_as_its_reason
+pub fn cover_hidden_browser(member: &Stat, argv: &Argv) -> bool {
+    engines::is_debuggable(argv) || engines::is_part_of_a_browser(&member.name, argv)
 }
 
 /// The sockets that a member may hold, since it hides its descriptors. To root without capabilities every service of

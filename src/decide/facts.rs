@@ -51,6 +51,11 @@ impl Outsider {
         }
     }
 
+    /// For a use that outlasts the process that was seen with it.
+    pub(super) fn named_if_alive(view: &View, pid: Option<Pid>, does: &str) -> Self {
+        pid.and_then(|pid| Self::named(view, pid, does)).unwrap_or_else(|| Self::unnamed(does))
+    }
+
     pub(super) fn unnamed(does: impl Display) -> Self {
         Self { process: None, doing: format!("a process that cannot be identified {does}") }
     }

@@ -60,7 +60,7 @@ impl Family {
             strays,
             holds_reaper: members.iter().any(is_off_limits),
             shared_groups: pids.iter().copied().filter(is_shared).collect(),
-            used_for_draining: run_end::used_by(view, launch, &draining, &members)?,
+            used_for_draining: run_end::servers_of_filters(view, launch, &draining, &members)?,
             draining,
             left_running,
             members,

@@ -21,11 +21,7 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
                 Sight::At(alias) => paths.push(alias),
                 Sight::Mounted(viewer, place) => {
                     let does = format!("has the folder mounted at {}", place.display());
-                    users.push(
-                        viewer
-                            .and_then(|pid| Outsider::named(view, pid, &does))
-                            .unwrap_or_else(|| Outsider::unnamed(&does)),
-                    );
+                    users.push(Outsider::named_if_alive(view, viewer, &does));
                 }
             }
         }
@@ -44,10 +40,13 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[S
     let is_driven = |browser: &&Server<'_>| family.members.iter().any(|it| browser.process.parent == Some(it.pid));
     let profiles: Vec<PathBuf> =
         servers.iter().filter(is_driven).flat_map(|it| &it.profiles).map(|profile| profile.path.clone()).collect();
+    if profiles.is_empty() {
+        return Ok(Vec::new());
+    }
     let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
     let is_temp = |path: &&PathBuf| tools::is_generated(path) || (profiles.contains(path) && own.contains(path));
     let mut users: Vec<Outsider> = Vec::new();
-    for folder in profiles.iter().chain(&own).filter(|_| !profiles.is_empty()).filter(is_temp) {
+    for folder in profiles.iter().chain(own.iter().filter(|path| !profiles.contains(path))).filter(is_temp) {
         users.extend(referrers(view, folder)?);
     }
     users.retain(|user| !family.has(view, user));
@@ -76,7 +75,7 @@ fn locker(view: &View, launch: &Launch, folder: &Folder) -> Fact<Option<Outsider
         }));
     }
     // The launch's own lock stays its own, whatever has that pid now; so does one that is older than the process.
-    let is_its_own = launch.parts.main.as_ref().is_some_and(|main| main.pid == pid);
+    let is_its_own = launch.parts.is_main(pid);
     let could_have_written =
         !is_its_own && view.living(pid)?.is_some_and(|named| named.start <= view.latest_writer(written));
     Ok(Outsider::named(view, pid, "is named by the profile's lock").filter(|_| could_have_written))

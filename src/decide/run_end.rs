@@ -19,23 +19,22 @@ pub fn shared_servers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Ve
         !pids.contains(&leader)
             && view.living(leader).is_ok_and(|leader| leader.is_some_and(|leader| leader.start <= lineage.since))
     };
-    let is_detached =
-        |process: &Stat| pids.contains(&process.pid) && process.session.is_some_and(|leader| !is_the_jobs(leader));
-    let command = launch.parts.main.as_ref().map(|main| main.pid);
+    let is_detached = |process: &Stat| process.session.is_some_and(|leader| !is_the_jobs(leader));
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let doomed: HashSet<Pid> = pids.difference(&spared).copied().collect();
         let search = Clients { view, launch, members: &doomed };
-        for member in members.iter().filter(|member| doomed.contains(&member.pid) && Some(member.pid) != command) {
+        for member in members.iter().filter(|member| doomed.contains(&member.pid) && !launch.parts.is_main(member.pid))
+        {
             let why = match is_detached(member) {
                 true => outside_use(&search, member).unwrap_or_else(|unknown| Some(unknown.0)),
                 false => use_by(&spared, &search, member),
             };
             let Some(why) = why else { continue };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
-            let is_a_master = |above: &Stat| Some(above.pid) != command && pids.contains(&above.pid);
+            let is_a_master = |above: &Stat| !launch.parts.is_main(above.pid) && pids.contains(&above.pid);
             let master = view.ancestors(member).take_while(is_a_master).last().unwrap_or_else(|| member.clone());
             if servers.iter().all(|(known, _)| known.pid != master.pid) {
                 servers.push((master, why));
@@ -96,7 +95,6 @@ pub fn all_that_they_need(
     servers: &[(Stat, String)],
     members: &[Stat],
 ) -> Fact<HashSet<Pid>> {
-    let command = launch.parts.main.as_ref().map(|main| main.pid);
     let across = |pid: Pid, number: i32| view.other_end(pid, number).ok().flatten().unwrap_or_default();
     let pane = |pid: Pid| Pane::of(&view.environment(pid).ok()?);
     let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| across(server.pid, 0)).collect();
@@ -112,7 +110,7 @@ pub fn all_that_they_need(
                 || readers.contains(pid)
                 || pane(*pid).is_some_and(|pane| pids.contains(&pane.server))
         };
-        let rest = members.iter().filter(|member| !pids.contains(&member.pid) && Some(member.pid) != command);
+        let rest = members.iter().filter(|member| !pids.contains(&member.pid) && !launch.parts.is_main(member.pid));
         more = rest.filter(is_needed).cloned().collect();
     }
     Ok(family::pids(&needed))
@@ -121,8 +119,8 @@ pub fn all_that_they_need(
 /// The filters that the command wrote to, as in `exec > >(gzip >log)`, with their children. Each ends with its input.
 pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<Fingerprint>> {
     let Some(Lineage { since, .. }) = launch.parts.lineage else { return Ok(HashSet::new()) };
-    let command = launch.parts.main.as_ref().map(|main| main.pid);
-    let may_drain = |it: &Stat| Some(it.pid) != command && members.contains(it);
+    let pids = family::pids(members);
+    let may_drain = |it: &Stat| !launch.parts.is_main(it.pid) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
     let is_a_filter = |it: &&Stat| (reads_a_pipe(view, it.pid) || reads_a_file(it)) && !listens(view, it.pid);
     let filters: Vec<Stat> = members.iter().filter(|member| may_drain(member)).filter(is_a_filter).cloned().collect();
@@ -133,7 +131,7 @@ pub fn draining(view: &View, launch: &Launch, members: &[Stat]) -> Fact<HashSet<
 }
 
 /// The servers through which those filters pass their output on, as `ssh` does through its master.
-pub fn used_by(
+pub fn servers_of_filters(
     view: &View,
     launch: &Launch,
     filters: &HashSet<Fingerprint>,

@@ -95,6 +95,10 @@ impl Parts {
         main.into_iter().chain(self.companions.iter().copied())
     }
 
+    pub fn is_main(&self, pid: Pid) -> bool {
+        self.main.as_ref().is_some_and(|main| main.pid == pid)
+    }
+
     pub fn names(&self, process: &Stat) -> bool {
         self.named_processes().any(|named| named == process.fingerprint())
     }

@@ -76,7 +76,9 @@ pub(super) fn probe() -> Fact<()> {
 fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
-    let places = process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default();
+    let [began_in, home] =
+        process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default();
+    let began_in = began_in.filter(|folder| Some(folder) != cwd.as_ref());
     // A sandboxed helper has shut itself into an empty root.
     let exists = |path: &&Path| path.symlink_metadata().is_ok() || Meta::of(&process::seen_by(pid, path)).is_ok();
     let existing = |start: &Path, path: &Path| {
@@ -85,16 +87,22 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     let mut paths: BTreeSet<(PathBuf, Way)> = BTreeSet::new();
     // As a shell or a URL's reader takes it.
     let unescaped = Argv::new(percent_decode(argv.as_bytes()).filter(|&byte| byte != b'\\').collect());
-    let texts = &candidates(argv) | &candidates(&unescaped);
-    for (text, way) in texts.into_iter().take_while(|_| patience::progress().is_ok()) {
-        let path = Path::new(OsStr::from_bytes(text));
+    let mut texts = candidates(argv);
+    if unescaped != *argv {
+        texts.extend(candidates(&unescaped));
+    }
+    // Most texts are both an argument and a word, and are looked up once.
+    for ways in Vec::from_iter(texts).chunk_by(|a, b| a.0 == b.0).take_while(|_| patience::progress().is_ok()) {
+        let path = Path::new(OsStr::from_bytes(ways[0].0));
         let (path, starts) = match path.strip_prefix("~") {
             _ if path.is_absolute() => (path, [Some(Path::new("/")), None]),
-            Ok(in_home) => (in_home, [places[1].as_deref(), None]),
-            Err(_) => (path, [cwd.as_deref(), places[0].as_deref()]),
+            Ok(in_home) => (in_home, [home.as_deref(), None]),
+            Err(_) => (path, [cwd.as_deref(), began_in.as_deref()]),
         };
         let heads = starts.into_iter().flatten().filter_map(|start| existing(start, path));
-        paths.extend(heads.flat_map(passed_through).map(|path| (path, way)));
+        for path in heads.flat_map(passed_through) {
+            paths.extend(ways.iter().map(|(_, way)| (path.clone(), *way)));
+        }
     }
     paths
 }

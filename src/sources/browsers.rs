@@ -27,9 +27,13 @@ pub fn running(context: &Context) -> Fact<Arc<Vec<Browser>>> {
 
 /// Those of them below `ancestor`.
 pub fn under<'a>(browsers: &'a [Browser], ancestor: &'a Stat, view: &'a View) -> impl Iterator<Item = &'a Browser> {
-    browsers
-        .iter()
-        .filter(|browser| view.ancestors(&browser.process).any(|above| above.fingerprint() == ancestor.fingerprint()))
+    browsers.iter().filter(|browser| browser.is_under(ancestor, view))
+}
+
+impl Browser {
+    pub fn is_under(&self, ancestor: &Stat, view: &View) -> bool {
+        view.ancestors(&self.process).any(|above| above.fingerprint() == ancestor.fingerprint())
+    }
 }
 
 fn describe(context: &Context, process: &Stat) -> Fact<Option<Browser>> {

@@ -83,11 +83,24 @@ for line, _ in enumerate(sys.stdin):
     else: print(evaluate('window.state'), flush=True)
 ";
 
+fn hermes_running(w: &World, script: &str) -> std::process::Command {
+    let mut command = w.tool("python3");
+    command.args(["-c", script]).env("PYTHONPATH", format!("{TOOLS}/hermes"));
+    command
+}
+
+#[track_caller]
+fn assert_kept_while_it_lives(w: &World, mut hermes: Script) {
+    w.sweep(&[]).assert(&[OWNED]);
+    hermes.assert_works();
+    hermes.process.kill();
+    w.sweep(&[]).assert(&[REAPED]);
+}
+
 #[test]
 fn released_hermes_whose_forked_worker_has_come_and_gone() {
     as_root(|w| {
-        let mut hermes =
-            Script::start(w.tool("python3").args(["-c", FORKING_HERMES]).env("PYTHONPATH", format!("{TOOLS}/hermes")));
+        let mut hermes = Script::start(&mut hermes_running(w, FORKING_HERMES));
         let daemon = w.daemon("");
         hermes.assert_works();
         daemon.reload();
@@ -106,14 +119,9 @@ fn released_hermes_whose_forked_worker_has_come_and_gone() {
 fn released_hermes_that_no_sweep_saw_before_its_worker() {
     as_root(|w| {
         let script = FORKING_HERMES.replace("for line", "import os; os.chdir('/home')\nfor line");
-        let mut command = w.tool("python3");
-        let mut hermes =
-            Script::start(command.args(["-c", &script]).env("PYTHONPATH", format!("{TOOLS}/hermes")).env("PWD", "/"));
+        let mut hermes = Script::start(hermes_running(w, &script).env("PWD", "/"));
         hermes.assert_works();
-        w.sweep(&[]).assert(&[OWNED]);
-        hermes.assert_works();
-        hermes.process.kill();
-        w.sweep(&[]).assert(&[REAPED]);
+        assert_kept_while_it_lives(w, hermes);
     });
 }
 
@@ -125,12 +133,7 @@ worker = multiprocessing.get_context('fork').Process(target=evaluate, args=['win
 worker.start(); worker.join()
 for line in sys.stdin: print(evaluate('window.state'), flush=True)";
         let script = FORKING_HERMES.split("for line").next().unwrap().to_owned() + restart;
-        let mut hermes =
-            Script::start(w.tool("python3").args(["-c", &script]).env("PYTHONPATH", format!("{TOOLS}/hermes")));
-        w.sweep(&[]).assert(&[OWNED]);
-        hermes.assert_works();
-        hermes.process.kill();
-        w.sweep(&[]).assert(&[REAPED]);
+        assert_kept_while_it_lives(w, Script::start(&mut hermes_running(w, &script)));
     });
 }
 

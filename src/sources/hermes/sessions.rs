@@ -146,10 +146,9 @@ fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat
     for browser in browsers::running(context)?.iter().filter(|_| folder.target == Target::Local) {
         let is_automated =
             matches!(browser.profile, Some(Folder::SingleUse(_))) && engines::is_debuggable(&browser.argv);
-        let is_the_daemons = view.ancestors(&browser.process).any(|above| daemon.is_some_and(|it| it.pid == above.pid));
         if is_automated
-            && !is_the_daemons
             && agent_browser::socket_folder(&browser.environment).is_some_and(|path| is_here(&path))
+            && daemon.is_none_or(|daemon| !browser.is_under(daemon, view))
         {
             parts.companions.push(browser.process.fingerprint());
             parts.folders.extend(browser.profile.clone());
