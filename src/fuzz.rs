@@ -38,8 +38,8 @@ pub fn dotenv(bytes: &[u8]) {
 }
 
 pub fn config_and_ledger(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
-    let _ = crate::config::Fragment::parse("fuzz".as_ref(), &text);
+    let text = String::from_utf8_lossy(bytes).into_owned();
+    let _ = crate::config::ConfigText { name: "fuzz".to_owned(), text }.parse();
     let _ = crate::state::parse(bytes);
 }
 

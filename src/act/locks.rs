@@ -1,25 +1,24 @@
 //! The producers' locks, held through a teardown.
 
-use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::decide::Locks;
 use crate::launch::Launch;
-use crate::os::fs::{FileId, Lock, Root};
+use crate::os::fs::Lock;
 use crate::os::{Unknown, patience};
 
 /// Outlasts a dry run's probe, but not a producer's launch.
 const WAIT: Duration = Duration::from_millis(10);
 
 /// The locks that could be had, and what the decider is to know of them.
-pub fn lock_producers(launches: &[&Launch]) -> (Vec<Lock>, Locks) {
-    let wanted: HashMap<FileId, (Root, &str)> =
-        launches.iter().filter_map(|launch| launch.terms.lock.clone()).map(|lock| (lock.0.meta().id, lock)).collect();
-    let (ids, files): (Vec<FileId>, Vec<_>) =
-        wanted.into_iter().map(|(id, lock)| (id, (lock.0.path().display().to_string(), lock))).unzip();
-    let taken = patience::map(files, 1, patience::READING, |(root, name)| {
+pub fn lock_producers(launches: &[&Launch]) -> (Vec<Option<Lock>>, Locks) {
+    let wanted = launches.iter().filter_map(|launch| launch.terms.lock.clone()).unique_by(|(root, _)| root.meta().id);
+    let keyed = wanted.map(|lock| (lock.0.path().display().to_string(), lock)).collect();
+    let taken = patience::map(keyed, 1, patience::READING, |(root, name)| {
         let taken = match Lock::file(&root, name, WAIT) {
             // The file does not exist and cannot be made, so the producer cannot lock it either.
             Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
@@ -27,11 +26,9 @@ pub fn lock_producers(launches: &[&Launch]) -> (Vec<Lock>, Locks) {
             }
             taken => taken,
         };
-        taken.map_err(|error| Unknown(format!("could not lock {}: {error}", root.path().join(name).display())))
+        let unknown = |error| Unknown(format!("could not lock {}: {error}", root.path().join(name).display()));
+        ((root.meta().id, taken.as_ref().map(Option::is_some).map_err(unknown)), taken.ok().flatten())
     });
-    let is_ours = taken
-        .iter()
-        .map(|lock| lock.as_ref().map_or(Ok(false), |lock| lock.as_ref().map(Option::is_some).map_err(Unknown::clone)));
-    let locks = Locks::Held(Arc::new(ids.into_iter().zip(is_ours).collect()));
-    (taken.into_iter().flatten().flatten().flatten().collect(), locks)
+    let (is_ours, held) = taken.into_iter().flatten().unzip();
+    (held, Locks::Held(Arc::new(is_ours)))
 }

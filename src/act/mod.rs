@@ -108,7 +108,7 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
         remove::folders(condemned, views, &mut proof);
     }
     if proof.left_behind.is_empty() && before.disk > proof.freed.disk {
-        (proof.freed.disk, proof.freed.disk_is_partial) = (before.disk, before.disk_is_partial);
+        (proof.freed.disk, proof.freed.partial) = (before.disk, before.partial);
     }
     if proof.left_behind.is_empty() && launch.parts.remotes.is_empty() {
         remove::files(launch, &mut proof);

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Proof;
 use super::prove::{FRESH, Views};
+use super::{Proof, Size};
 use crate::decide::Condemned;
 use crate::engines::{COOKIE, SOCKET};
 use crate::launch::{Folder, Launch};
@@ -32,15 +32,10 @@ pub fn folders(condemned: &Condemned, views: &Views, proof: &mut Proof) {
         let (path, removed) = (folder.path(), folder.entry().map(Entry::remove_tree).unwrap_or_default());
         let is_missing = || Meta::of(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
         let is_there = || folder.entry().map_or_else(|| !is_missing(), Entry::name_is_taken);
-        proof.freed.disk += removed.bytes;
-        proof.freed.disk_is_partial |= removed.bytes_are_partial;
-        match removed.failure {
-            Some((inside, error)) => {
-                proof.left_behind.push(format!("{}: {error}", path.with_file_name(inside).display()))
-            }
-            None if is_there() => proof.left_behind.push(format!("{} is back", path.display())),
-            None => {}
-        }
+        proof.freed += Size { disk: removed.bytes, partial: removed.bytes_are_partial.into(), ..Size::default() };
+        let failure =
+            removed.failure.map(|(inside, error)| format!("{}: {error}", path.with_file_name(inside).display()));
+        proof.left_behind.extend(failure.or_else(|| is_there().then(|| format!("{} is back", path.display()))));
     }
 }
 
@@ -70,8 +65,8 @@ fn socket_folder(path: &Path, launch: &Launch) -> Result<(), Rejection> {
     let beside =
         launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::root).find(|root| root.path() == parent);
     let root = beside.map_or_else(|| Root::open(parent, Trust::Temp), |root| Ok(Some(root.clone())))?;
-    let Some(folder) = root.map(|root| root.folder(name)).transpose()?.flatten() else { return Ok(()) };
-    let inside = folder.as_root()?;
+    let Some(folder) = root.map(|root| root.entry(name)).transpose()?.flatten() else { return Ok(()) };
+    let inside = folder.clone().of_kind(Kind::Directory)?.as_root()?;
     let (socket, cookie) = (inside.entry(SOCKET)?, inside.entry(COOKIE)?);
     let is_a_browsers = socket.iter().all(|socket| socket.meta().kind == Kind::Socket)
         && cookie.iter().all(|cookie| cookie.meta().kind == Kind::Symlink)

@@ -3,13 +3,13 @@
 use crate::launch::Launch;
 use crate::os::{fs, process};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
 pub struct Size {
     pub processes: usize,
     pub memory: u64,
     pub disk: u64,
-    /// `disk` is a lower bound.
-    pub disk_is_partial: bool,
+    /// Folders that were not measured whole, which make `disk` a lower bound.
+    pub partial: usize,
     pub sessions: usize,
 }
 
@@ -23,19 +23,9 @@ impl Size {
     pub fn of_folders(launch: &Launch, entries: u64) -> Self {
         let mut size = Self::default();
         for dir in launch.parts.folders.iter().filter_map(|folder| folder.entry()?.open().ok()) {
-            let (disk, disk_is_partial) = fs::disk_usage(&dir, entries);
-            size += Self { disk, disk_is_partial, ..Self::default() };
+            let (disk, is_partial) = fs::disk_usage(&dir, entries);
+            size += Self { disk, partial: is_partial.into(), ..Self::default() };
         }
         size
-    }
-}
-
-impl std::ops::AddAssign for Size {
-    fn add_assign(&mut self, other: Self) {
-        self.processes += other.processes;
-        self.memory += other.memory;
-        self.disk += other.disk;
-        self.disk_is_partial |= other.disk_is_partial;
-        self.sessions += other.sessions;
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::prove::{self, Views};
 use super::{Proof, Size};
-use crate::decide::Condemned;
+use crate::decide::{Condemned, Draining};
 use crate::machine::View;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
 use crate::os::signal::{self, Signal, Verified};
@@ -77,8 +77,8 @@ impl Stopping {
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
         if condemned.launch().parts.lineage.is_some() {
-            self.let_drain(&condemned.family().draining, &condemned.family().used_for_draining);
-            self.ask_from_the_top(&HashSet::new());
+            self.let_drain(&condemned.family().draining);
+            self.ask_from_the_top(&[]);
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
         let mut in_time = self.await_exits(&first, self.deadline);
@@ -103,11 +103,8 @@ impl Stopping {
         let stop = &condemned.launch().parts.stop;
         if let Some((sent, request)) = self.request.take().zip(stop.request.as_ref()) {
             if let Ok(stream) = sent {
-                if let Ok(Err(objection)) =
-                    unix::read_line(&stream, self.deadline).map(|answer| (request.read_answer)(&answer))
-                {
-                    return Err(Unknown(format!("it refused to stop: {objection}")));
-                }
+                let answer = unix::read_line(&stream, self.deadline).ok().map(|answer| (request.read_answer)(&answer));
+                answer.transpose().map_err(|objection| Unknown(format!("it refused to stop: {objection}")))?;
                 self.await_exits(&self.living_named(condemned), self.deadline);
             }
             self.deadline = Instant::now() + self.grace;
@@ -120,13 +117,13 @@ impl Stopping {
     }
 
     /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
-    fn let_drain(&mut self, filters: &HashSet<Fingerprint>, their_servers: &HashSet<Fingerprint>) {
+    fn let_drain(&mut self, Draining { filters, servers }: &Draining) {
         const DRAIN_WAIT: Duration = Duration::from_secs(1);
         if filters.is_empty() {
             return;
         }
-        self.ask_from_the_top(&(filters | their_servers));
-        let filters: Vec<Fingerprint> = filters.iter().copied().collect();
+        self.ask_from_the_top(&[&filters[..], servers].concat());
+        let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
         if !self.await_exits(&filters, self.deadline) {
             let writers: Vec<Fingerprint> =
                 self.living().into_iter().filter(|member| !filters.contains(member)).collect();
@@ -137,11 +134,11 @@ impl Stopping {
     }
 
     /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.
-    fn ask_from_the_top(&mut self, except: &HashSet<Fingerprint>) {
+    fn ask_from_the_top(&mut self, except: &[Stat]) {
         const POLL: Duration = Duration::from_millis(10);
         loop {
-            let candidates = self.members.iter().map(Stat::fingerprint).filter(|member| !except.contains(member));
-            let living: Vec<Stat> = candidates.filter_map(|member| member.living().ok()?).collect();
+            let candidates = self.members.iter().filter(|member| except.iter().all(|it| it.pid != member.pid));
+            let living: Vec<Stat> = candidates.filter_map(|member| member.fingerprint().living().ok()?).collect();
             let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
             let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();

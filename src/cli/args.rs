@@ -11,7 +11,8 @@ use humantime::format_duration;
 use super::Failure;
 use crate::cloud::Session;
 use crate::config::{ConfigPath, Fragment, Policy, Settings, SourceName, Span};
-use crate::report::{json, terminal};
+use crate::report::terminal;
+use crate::run::Job;
 
 const EXIT_CODES: &str = "\
 Exit codes: 0, the sweep did its work (refusals included); 1, a teardown failed or a named home could \
@@ -88,7 +89,7 @@ pub enum Command {
     },
     /// Run a command so that nothing that it starts outlives it
     #[command(after_help = RUN_CODES)]
-    Run(RunArgs),
+    Run(Job),
     /// Record processes, folders or cloud sessions, to be reaped when their last owner is gone; prints the id
     Track(TrackArgs),
     /// Withdraw a record that `track` made
@@ -125,28 +126,6 @@ pub struct SweepArgs {
     /// Sweep for every user, each in a child that runs as that user (needs root)
     #[arg(long)]
     pub all_users: bool,
-}
-
-#[derive(Args)]
-pub struct RunArgs {
-    /// Give it its own HOME, TMPDIR and two ports; fills in {dir}, {port}, {port2} and {identity}
-    #[arg(long)]
-    pub isolate: bool,
-    /// Leave the isolated folder, and print where it is
-    #[arg(long, requires = "isolate")]
-    pub keep: bool,
-    /// End the run after this long, such as 10m
-    #[arg(long, value_name = "DURATION")]
-    pub timeout: Option<Span>,
-    /// Write the proof to this file as JSON
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub report: Option<PathBuf>,
-    /// Set a variable for the command (repeatable)
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub env: Vec<OsString>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
-    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -215,8 +194,8 @@ impl Common {
     }
 
     /// Prints a command's result in the form that was asked for.
-    pub fn print(&self, as_json: impl serde::Serialize, in_words: impl FnOnce() -> String) {
-        terminal::print(if self.json { json::render(&as_json) } else { in_words() });
+    pub fn print(&self, as_json: serde_json::Value, in_words: impl FnOnce() -> String) {
+        terminal::print(if self.json { as_json.to_string() } else { in_words() });
     }
 
     /// The flags for one user's part of `--all-users`.

@@ -50,6 +50,6 @@ pub fn replay(path: &Path) -> Exit {
     };
     let Capture { settings, ledger, view, .. } =
         read().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?;
-    terminal::print(json::render(&json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger))));
+    terminal::print(json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger)));
     Ok(0)
 }

@@ -10,7 +10,7 @@ use super::args::Common;
 use super::{Exit, FAILED, Failure};
 use crate::config::{Places, Settings};
 use crate::os::fs::{self, Root, Trust};
-use crate::os::process::{self, Fingerprint, Pid};
+use crate::os::process::{Fingerprint, Pid};
 use crate::os::{child, host, signal};
 use crate::report::{json, table, terminal};
 use crate::sources::Context;
@@ -84,10 +84,7 @@ fn part(name: &str) -> io::Result<Command> {
 
 fn start(command: &mut Command, children: &mut Vec<Child>) -> io::Result<Fingerprint> {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let pid = Pid::new(child.id());
-    children.push(child);
-    let started = pid.and_then(|pid| process::stat(pid).ok()?);
-    started.map(|stat| stat.fingerprint()).ok_or_else(|| io::Error::other("a process ended as soon as it started"))
+    Fingerprint::of(Pid::new(children.push_mut(child).id()).ok_or(io::ErrorKind::NotFound)?)
 }
 
 /// `None` where there is no browser, or it does not come up in the scratch home (a snap cannot).

@@ -53,11 +53,8 @@ fn has_path(case: &Case, path: &Path) -> bool {
 
 fn has_process(view: &View, case: &Case, pid: Pid) -> bool {
     let launch = &case.launch;
-    let descends = |process: process::Stat| {
-        view.ancestors(&process).any(|above| launch.parts.named_processes().any(|named| named == above.fingerprint()))
-    };
     launch.label.pid == Some(pid)
         || case.facts.owners.iter().any(|(owner, _)| owner.pid == pid)
         || case.facts.members().iter().any(|member| member.pid == pid)
-        || view.living(pid).ok().flatten().is_some_and(descends)
+        || view.seen(pid).is_some_and(|it| launch.parts.named_processes().any(|named| view.descends(&it, named)))
 }

@@ -2,12 +2,12 @@
 
 mod args;
 mod capture;
+mod daemon;
 mod demo;
 mod doctor;
 mod explain;
 mod generate;
 mod service;
-mod start;
 mod status;
 mod sweep;
 mod track;
@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::report::terminal;
+use crate::run;
 use args::{Cli, Command};
 
 const FAILED: u8 = 1;
@@ -70,9 +71,12 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         Command::Retry { id, .. } => status::retry(&common, id.as_deref()),
         Command::Doctor { capture } => doctor::run(&common, capture.as_deref()),
         Command::Replay { capture } => capture::replay(&capture),
-        Command::Daemon { all_users, verbose } => start::daemon(&common, all_users, verbose),
+        Command::Daemon { all_users, verbose } => daemon::run(&common, all_users, verbose),
         Command::Service { action, system, print } => service::run(&common, action, system, print),
-        Command::Run(args) => start::run(&common, args),
+        Command::Run(job) => run::run(job, common.settings()?).map_err(|error| Failure {
+            code: run::COULD_NOT_START,
+            message: format!("could not start the run: {error}"),
+        }),
         Command::Track(args) => track::track(&common, args),
         Command::Untrack { id } => track::untrack(&common, &id),
         Command::Demo => demo::run(&common),

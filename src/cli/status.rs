@@ -29,10 +29,10 @@ fn as_json(ledger: &Ledger) -> Value {
         let describe = |(id, Teardown { failures, witness, last_error, .. }): (&String, &Teardown)| json!({"id": id, "failures": failures, "path": witness, "last_error": last_error});
         failing(ledger, untracked).map(describe).collect()
     };
-    json!({
-        "schema": json::SCHEMA, "last_sweep": ledger.last_sweep, "totals": ledger.totals,
-        "untracked": list(true), "failing": list(false),
-    })
+    let Ledger { last_sweep, totals, .. } = ledger;
+    json::versioned(
+        json!({"last_sweep": last_sweep, "totals": totals, "untracked": list(true), "failing": list(false)}),
+    )
 }
 
 fn in_words(ledger: &Ledger) -> String {

@@ -45,8 +45,8 @@ pub fn run(common: &Common, args: SweepArgs) -> Exit {
     };
     let table = || table::render(&sweep, &command_to_repeat(common, &sweep), &settings.places.home);
     if common.worker {
-        let answer = Answer { json: json!(json::sweep(&sweep)), table: table(), digest: Digest::of(&sweep), code };
-        terminal::print(json::render(&answer));
+        let answer = Answer { json: json::sweep(&sweep), table: table(), digest: Digest::of(&sweep), code };
+        terminal::print(json!(answer));
     } else {
         common.print(json::sweep(&sweep), table);
     }
@@ -73,7 +73,8 @@ fn act(common: &Common, settings: &Arc<Settings>) -> Sweep {
     // The table already says all that the log would.
     let journal = Journal::new(common.json);
     events::of(&sweep, &BTreeSet::new()).into_iter().for_each(|event| journal.log(event));
-    metrics::write(settings, &[(account::own_name(), Digest::of(&sweep))].into()).unwrap_or_else(terminal::warn);
+    metrics::write(settings, &[(account::name_of(host::uid()), Digest::of(&sweep))].into())
+        .unwrap_or_else(terminal::warn);
     journal.flush();
     sweep
 }

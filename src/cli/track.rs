@@ -47,9 +47,8 @@ pub fn track(common: &Common, args: TrackArgs) -> Exit {
     let path = records::new_path(&settings.places).map_err(Failure::new)?;
     records::save(&record, &path).map_err(Failure::new)?;
 
-    let secrets = tracked::secrets_file(record.home.as_deref(), &settings.places);
-    for session in record.remotes {
-        if let Err(why) = cloud::check_credentials(&Remote { session: session.clone(), secrets: secrets.clone() }) {
+    for remote @ Remote { session, .. } in &tracked::remotes(&record, &settings.places) {
+        if let Err(why) = cloud::check_credentials(remote) {
             terminal::warn(format!("warning: {session} is recorded, but cannot be released as things stand: {why}"));
         }
     }
@@ -71,7 +70,7 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
     let entry = root.entry(names.first().ok_or_else(unknown)?).map_err(failed)?.ok_or_else(unknown)?;
     entry.growing().unlink().map_err(|error| Failure::at(&dir, error))?;
     if common.json {
-        terminal::print(json::render(&json::versioned(json!({"id": id}))));
+        terminal::print(json::versioned(json!({"id": id})));
     }
     Ok(0)
 }

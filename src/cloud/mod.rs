@@ -3,9 +3,11 @@
 pub mod dotenv;
 mod request;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use derive_more::Display;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use request::{Trouble, check_credentials, release};
 
@@ -63,7 +65,8 @@ static PROVIDERS: [Provider; 3] = [
 ];
 
 /// `PROVIDER:ID`
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{}:{id}", provider.name)]
 pub struct Session {
     provider: &'static Provider,
     id: String,
@@ -92,11 +95,5 @@ impl FromStr for Session {
             return Err("a session id has 1 to 256 printable characters, and is not just dots".to_owned());
         }
         Ok(Self { provider, id: id.to_owned() })
-    }
-}
-
-impl fmt::Display for Session {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}:{}", self.provider.name, self.id)
     }
 }

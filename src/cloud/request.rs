@@ -92,7 +92,7 @@ fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, Stri
     })?;
 
     let optional = provider.optional_field.and_then(|(field, name)| Some((field, variable(name)?)));
-    let fields: serde_json::Value = provider.body.into_iter().chain(optional).collect();
+    let fields: serde_json::Value = optional.into_iter().chain(provider.body).collect();
     let request = Request::builder()
         .method(provider.method)
         .uri(url)

@@ -41,8 +41,8 @@ pub struct ProtectFragment {
 /// A config file's text, as it was when it was read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ConfigText {
-    name: String,
-    text: String,
+    pub name: String,
+    pub text: String,
 }
 
 impl ConfigText {
@@ -61,17 +61,12 @@ impl ConfigText {
     }
 
     pub fn parse(&self) -> Result<Fragment, String> {
-        Fragment::parse(Path::new(&self.name), &self.text)
-    }
-}
-
-impl Fragment {
-    pub fn parse(path: &Path, source: &str) -> Result<Self, String> {
+        let Self { name, text: source } = self;
         toml::from_str(source).map_err(|error| {
             let before = &source.as_bytes()[..error.span().map_or(0, |span| span.start).min(source.len())];
             let index = before.iter().filter(|&&byte| byte == b'\n').count();
             let line = source.lines().nth(index).unwrap_or_default().trim();
-            format!("{}, line {}: {} (in `{line:.80}`)", path.display(), index + 1, error.message())
+            format!("{name}, line {}: {} (in `{line:.80}`)", index + 1, error.message())
         })
     }
 }

@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use file::Fragment;
+pub use file::{ConfigText, Fragment};
 pub use places::Places;
 pub use schedule::Schedule;
 pub use values::{ConfigPath, Policy, SourceName, Span, Tool};
 
 use crate::os::fs::{Dir, real_path};
 use crate::os::patience;
-use file::ConfigText;
 
 const HANDOVER: &str = "REAPER_WORKER_CONFIG";
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
@@ -99,7 +98,7 @@ impl Settings {
             min_age: Duration::from_secs(600),
             idle_after: Duration::from_secs(3600),
             metrics_file: None,
-            sources: SourceName::DEFAULTS.iter().copied().collect(),
+            sources: SourceName::DEFAULTS.into(),
             protect: Protect::default(),
             tools: Vec::new(),
             is_worker: false,
@@ -126,9 +125,7 @@ impl Settings {
         self.tools.extend(top.tools);
         self.protect.ports.extend(top.protect.ports.into_iter().map(u16::from));
         for path in top.protect.paths.into_iter().map(expand) {
-            self.protect.paths.push(path.clone());
-            let resolved = patience::one(path.display().to_string(), patience::READING, move || real_path(&path));
-            self.protect.paths.extend(resolved);
+            self.protect.paths.extend([path.clone()].into_iter().chain(patience::at(&path, real_path)));
         }
         self
     }

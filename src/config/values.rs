@@ -22,7 +22,7 @@ pub struct SourceName(pub &'static str);
 
 impl SourceName {
     /// The keys of `[sources]`. Those that rest on a record act by default; those that infer only report.
-    pub const DEFAULTS: &[(Self, Policy)] = &[
+    pub const DEFAULTS: [(Self, Policy); 5] = [
         (Self("hermes"), Policy::Reap),
         (Self("tracked"), Policy::Reap),
         (Self("agent-browser"), Policy::Report),
@@ -35,7 +35,7 @@ impl FromStr for SourceName {
     type Err = String;
 
     fn from_str(spelled: &str) -> Result<Self, String> {
-        let names: Vec<&'static str> = Self::DEFAULTS.iter().map(|(name, _)| name.0).collect();
+        let names = Self::DEFAULTS.map(|(name, _)| name.0);
         let unknown = || format!("unknown source `{spelled}`, expected one of {}", names.join(", "));
         names.iter().copied().find(|name| *name == spelled).map(Self).ok_or_else(unknown)
     }

@@ -9,7 +9,7 @@ const SETTLE: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 pub struct Agenda {
-    due: Option<Instant>,
+    pub due: Option<Instant>,
     /// Changes to folders start no sweep before this, so that a storm of them keeps the daemon at a fifth of a core.
     rested: Instant,
 }
@@ -17,10 +17,6 @@ pub struct Agenda {
 impl Agenda {
     pub fn new(now: Instant) -> Self {
         Self { due: Some(now), rested: now }
-    }
-
-    pub fn due(&self) -> Option<Instant> {
-        self.due
     }
 
     pub fn at(&mut self, moment: Instant) {
@@ -57,11 +53,11 @@ mod tests {
         let mut agenda = Agenda::new(now);
         assert!(agenda.begin_if_due(now));
         agenda.swept(now, Duration::from_millis(100), None);
-        assert_eq!(agenda.due(), None);
+        assert_eq!(agenda.due, None);
         agenda.hear(now, change);
         agenda.hear(now + Duration::from_millis(390), change);
-        assert_eq!(agenda.due(), Some(now + Duration::from_millis(400)));
+        assert_eq!(agenda.due, Some(now + Duration::from_millis(400)));
         agenda.hear(now, News { exit: true, ..News::default() });
-        assert_eq!(agenda.due(), Some(now));
+        assert_eq!(agenda.due, Some(now));
     }
 }

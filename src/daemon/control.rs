@@ -4,8 +4,10 @@ use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use sd_notify::NotifyState;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::time::{Interval, interval};
 
 use crate::config::Schedule;
 
@@ -25,23 +27,22 @@ pub struct Control {
     pub sweep_began: Option<Instant>,
     /// Terminate, interrupt, hang up.
     signals: [Signal; 3],
-    pokes: Option<mpsc::UnboundedReceiver<Instruction>>,
+    pokes: Option<UnixStream>,
     /// With the time at which it is next due.
     schedule: Option<(Schedule, Option<SystemTime>)>,
-    /// How often to feed it, and when next.
-    watchdog: Option<(Duration, Instant)>,
+    watchdog: Option<Interval>,
 }
 
 impl Control {
     pub fn of_service(schedule: &Schedule) -> io::Result<Self> {
-        let watchdog = sd_notify::watchdog_enabled().map(|limit| (limit / 3, Instant::now()));
+        let watchdog = sd_notify::watchdog_enabled().map(|limit| interval((limit / 3).max(Duration::from_millis(1))));
         let control = Self { schedule: Some((schedule.clone(), schedule.next())), watchdog, ..Self::of_worker(None)? };
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         Ok(control)
     }
 
     /// A worker has no schedule of its own. It stops when `pokes` ends.
-    pub fn of_worker(pokes: Option<mpsc::UnboundedReceiver<Instruction>>) -> io::Result<Self> {
+    pub fn of_worker(pokes: Option<UnixStream>) -> io::Result<Self> {
         let signals =
             [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
         Ok(Self { sweep_began: None, signals, pokes, schedule: None, watchdog: None })
@@ -54,13 +55,18 @@ impl Control {
     /// Safe to cancel.
     pub async fn next(&mut self) -> Instruction {
         loop {
-            let pause = self.feed_watchdog().min(self.time_to_schedule());
+            let pause = self.time_to_schedule();
             let [terminate, interrupt, hangup] = &mut self.signals;
             let instruction = tokio::select! {
                 _ = terminate.recv() => Instruction::Stop,
                 _ = interrupt.recv() => Instruction::Stop,
                 _ = hangup.recv() => Instruction::Reload,
-                Some(poke) = async { Some(self.pokes.as_mut()?.recv().await) } => poke.unwrap_or(Instruction::Stop),
+                Some(poke) = async { Some(self.pokes.as_mut()?.read_u8().await) } => poke.map_or(Instruction::Stop, |_| Instruction::Sweep),
+                Some(_) = async { Some(self.watchdog.as_mut()?.tick().await) } => {
+                    let is_well = self.sweep_began.is_none_or(|began| began.elapsed() < HUNG_SWEEP);
+                    let _ = is_well.then(|| sd_notify::notify(&[NotifyState::Watchdog]));
+                    continue;
+                }
                 () = tokio::time::sleep(pause) => if self.advance_schedule() { Instruction::Sweep } else { continue },
             };
             if instruction == Instruction::Stop {
@@ -80,18 +86,6 @@ impl Control {
         let Some((schedule, due)) = &mut self.schedule else { return false };
         let next = schedule.next();
         std::mem::replace(due, next).is_some_and(|due| due <= SystemTime::now())
-    }
-
-    /// Feeds it if it is time, and returns how long until the next time.
-    fn feed_watchdog(&mut self) -> Duration {
-        let Some((interval, next)) = &mut self.watchdog else { return CLOCK_CHECK };
-        if *next <= Instant::now() {
-            *next = Instant::now() + *interval;
-            if self.sweep_began.is_none_or(|began| began.elapsed() < HUNG_SWEEP) {
-                let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-            }
-        }
-        next.saturating_duration_since(Instant::now())
     }
 }
 

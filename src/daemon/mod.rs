@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 
 use crate::config::Settings;
 use crate::os::fs::{Lock, Root};
-use crate::os::watch::{Awaitable, Watcher};
+use crate::os::watch::Watcher;
 use crate::os::{account, host};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
@@ -28,8 +28,9 @@ use round::{Carryover, Complaints, Round};
 pub const LOCK: &str = "daemon.lock";
 
 /// Reads the settings again.
-pub type Reload = Box<dyn Fn() -> Result<Arc<Settings>, String>>;
+pub type Reload = Arc<dyn Fn() -> Result<Arc<Settings>, String> + Send + Sync>;
 
+#[derive(Clone)]
 pub struct Daemon {
     pub settings: Arc<Settings>,
     pub reload: Reload,
@@ -42,7 +43,7 @@ impl Daemon {
     /// Serves this user until told to stop.
     pub fn serve(self) -> io::Result<()> {
         self.run_as_service(LOCK, "is watching", async |daemon, control| {
-            let (user, mut complaints) = (account::own_name(), Complaints::default());
+            let (user, mut complaints) = (account::name_of(host::uid()), Complaints::default());
             let publish = |daemon: &Self, digest: Digest, _: Option<&Watcher>| {
                 let kept: usize = digest.by_source.iter().map(|summary| summary.kept).sum();
                 let (reaped, failed) = (digest.totals.reaped, digest.totals.failed);
@@ -81,17 +82,21 @@ impl Daemon {
     async fn watch(&mut self, control: &mut Control, mut publish: impl FnMut(&Self, Digest, Option<&Watcher>) -> bool) {
         let mut complaints = Complaints::default();
         let events =
-            Awaitable::new().map_err(|error| self.journal.log(Kind::Degraded.saying(round::shortage(&error)))).ok();
-        let watcher = events.as_ref().map(Awaitable::watcher);
+            Watcher::new().map_err(|error| self.journal.log(Kind::Degraded.saying(round::shortage(&error)))).ok();
+        let watcher = events.as_ref().map(|events| events.get_ref());
         let mut agenda = Agenda::new(Instant::now());
         let mut carryover = Carryover::default();
-        let mut running: Option<oneshot::Receiver<(Carryover, Round)>> = None;
+        let mut running: Option<oneshot::Receiver<(Round, Carryover)>> = None;
         loop {
             if running.is_none() && agenda.begin_if_due(Instant::now()) {
-                control.sweep_began = Some(Instant::now());
-                running = Some(self.start_round(std::mem::take(&mut carryover), watcher.cloned()));
+                let (daemon, mut carryover, watcher) = (self.clone(), std::mem::take(&mut carryover), watcher.cloned());
+                let (sender, receiver) = oneshot::channel();
+                // So that a signal is answered during a grace. Exiting under this thread is as safe as a crash.
+                let sweep = move || sender.send((carryover.sweep(&daemon, watcher.as_deref()), carryover)).is_ok();
+                let _ = std::thread::Builder::new().spawn(sweep);
+                (running, control.sweep_began) = (Some(receiver), Some(Instant::now()));
             }
-            let due = agenda.due().filter(|_| running.is_none());
+            let due = agenda.due.filter(|_| running.is_none());
             tokio::select! {
                 instruction = control.next() => match instruction {
                     Instruction::Stop => return,
@@ -103,20 +108,22 @@ impl Daemon {
                 },
                 Some(finished) = async { Some(running.as_mut()?.await) } => {
                     (running, control.sweep_began) = (None, None);
-                    let Ok((remembered, round)) = finished else {
+                    let Ok((round, remembered)) = finished else {
                         agenda.at(Instant::now() + Duration::from_secs(10));
                         continue;
                     };
                     carryover = remembered;
                     agenda.swept(Instant::now(), Duration::from_millis(round.digest.ms), round.look_again);
                     agenda.hear(Instant::now(), round.missed);
-                    let idle = watcher.filter(|_| !round.watches_processes && agenda.due().is_none());
+                    let idle = watcher.filter(|_| !round.watches_processes && agenda.due.is_none());
                     if !publish(self, round.digest, idle.map(Arc::as_ref)) {
                         return;
                     }
                     host::release_memory();
                 }
-                Some(news) = async { events.as_ref()?.next_news().await } => {
+                Some(mut ready) = async { events.as_ref()?.readable().await.ok() } => {
+                    ready.clear_ready();
+                    let news = ready.get_inner().news();
                     let overflow = news.overflow.then_some("the kernel's event queue overflowed; a sweep makes up for it");
                     overflow.into_iter().for_each(|overflow| complaints.once(&self.journal, "overflow", Some(overflow)));
                     agenda.hear(Instant::now(), news);
@@ -124,21 +131,6 @@ impl Daemon {
                 Some(()) = async { tokio::time::sleep_until(due?.into()).await; Some(()) } => {}
             }
         }
-    }
-
-    /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.
-    fn start_round(
-        &self,
-        mut carryover: Carryover,
-        watcher: Option<Arc<Watcher>>,
-    ) -> oneshot::Receiver<(Carryover, Round)> {
-        let (sender, receiver) = oneshot::channel();
-        let (settings, journal, verbose) = (Arc::clone(&self.settings), self.journal.clone(), self.verbose);
-        let _ = std::thread::Builder::new().spawn(move || {
-            let round = carryover.sweep(&settings, &journal, watcher.as_deref(), verbose);
-            let _ = sender.send((carryover, round));
-        });
-        receiver
     }
 
     fn reread(&mut self, control: &mut Control) {

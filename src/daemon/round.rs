@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::act::Releases;
-use crate::config::{Policy, Settings};
+use super::Daemon;
+use crate::config::Policy;
 use crate::launch::Reason;
 use crate::os::process::{self, Fingerprint};
 use crate::os::watch::{News, Watcher};
@@ -15,10 +14,6 @@ use crate::report::journal::Journal;
 use crate::report::metrics::Digest;
 use crate::sweep::{self, Case, Outcome, Pace};
 
-/// A slow provider must not hold up the next owner's orphan.
-const CLOUD_WAIT: Duration = Duration::from_millis(300);
-const FIRST_RETRY: Duration = Duration::from_secs(15);
-const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 const FIRST_RECHECK: Duration = Duration::from_millis(100);
 /// After this many rechecks of a launch that stays blocked (about seven minutes), the schedule takes over.
 const RECHECKS: u32 = 12;
@@ -26,14 +21,12 @@ const RECHECKS: u32 = 12;
 /// What one round leaves for the next.
 #[derive(Default)]
 pub struct Carryover {
-    /// For each failing launch: its failures so far, and when it may be tried again.
-    retries: HashMap<String, (u32, Instant)>,
     /// For each launch that is blocked by something that sends no event: rechecks so far, and the next.
     rechecks: HashMap<String, (u32, Instant)>,
     /// What has been logged, for when the ledger cannot remember it.
     told: BTreeSet<String>,
     complaints: Complaints,
-    releases: Option<Releases>,
+    pace: Option<Pace>,
 }
 
 pub struct Round {
@@ -44,20 +37,11 @@ pub struct Round {
 }
 
 impl Carryover {
-    pub fn sweep(
-        &mut self,
-        settings: &Arc<Settings>,
-        journal: &Journal,
-        watcher: Option<&Watcher>,
-        verbose: bool,
-    ) -> Round {
-        let postponed =
-            self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
-        let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT)).clone();
-        let mut sweep = sweep::run(settings, &Pace { postponed, releases });
+    pub fn sweep(&mut self, Daemon { settings, journal, verbose, .. }: &Daemon, watcher: Option<&Watcher>) -> Round {
+        let mut sweep = sweep::run(settings, self.pace.get_or_insert_with(Pace::of_daemon));
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
-        if verbose {
+        if *verbose {
             let message = format!("swept {} launches in {} ms", sweep.cases.len(), sweep.took.as_millis());
             journal.log(Kind::Swept.saying(message));
         }
@@ -75,35 +59,22 @@ impl Carryover {
 
     fn plan(&mut self, cases: &[&Case]) -> Option<Instant> {
         let now = Instant::now();
-        let (mut retries, mut rechecks) = (HashMap::new(), HashMap::new());
-        let mut waits: Vec<Instant> = Vec::new();
+        let (mut earlier, mut waits) = (std::mem::take(&mut self.rechecks), Vec::new());
         for case in cases {
             let (id, reason) = (&case.launch.label.id, case.finding().reason);
-            match self.retries.get(id).copied() {
-                earlier if case.outcome == Outcome::Failed => {
-                    let failures = earlier.map_or(0, |(failures, _)| failures);
-                    let pause = (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY);
-                    retries.insert(id.clone(), (failures + 1, now + pause));
-                }
-                Some(retry) if case.outcome == Outcome::None && reason != Reason::Untracked => {
-                    retries.insert(id.clone(), retry);
-                }
-                _ => {}
-            }
-            if case.outcome == Outcome::Failed || reason == Reason::RetryLater {
-                waits.extend(retries.get(id).map(|(_, due)| *due));
-            }
-            if matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse) {
-                let recheck = match self.rechecks.get(id).copied().unwrap_or((0, now)) {
+            // After a failure, the next sweep learns from the ledger how long to wait.
+            if case.outcome == Outcome::Failed
+                || matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse)
+            {
+                let recheck = match earlier.remove(id).unwrap_or((0, now)) {
                     (count, due) if due <= now => (count + 1, now + FIRST_RECHECK * 2_u32.pow(count.min(RECHECKS))),
                     pending => pending,
                 };
                 waits.extend((recheck.0 <= RECHECKS).then_some(recheck.1));
-                rechecks.insert(id.clone(), recheck);
+                self.rechecks.insert(id.clone(), recheck);
             }
             waits.extend(case.ruling().ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
         }
-        (self.retries, self.rechecks) = (retries, rechecks);
         waits.into_iter().min()
     }
 }

@@ -9,8 +9,7 @@ use tokio::sync::mpsc;
 use super::Daemon;
 use super::control::{self, Instruction};
 use super::round::Complaints;
-use super::worker::{POKE_RESTART, POKE_SWEEP};
-use super::worker_thread::{WorkerHandle, WorkerSetup};
+use super::worker_thread::{POKE_RESTART, POKE_SWEEP, WorkerHandle, WorkerSetup};
 use crate::os::{account, patience};
 use crate::report::metrics::Digest;
 

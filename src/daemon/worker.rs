@@ -1,21 +1,17 @@
 //! One user's part of `--all-users`, run as that user. It reads root's pokes on stdin, and answers on stdout.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
-use super::control::{Control, Instruction};
+use super::control::Control;
 use super::{Daemon, LOCK};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
 use crate::os::watch::{Filters, Watcher};
-use crate::report::json;
 use crate::report::metrics::Digest;
-
-pub const POKE_SWEEP: u8 = b's';
-pub const POKE_RESTART: u8 = b'r';
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
@@ -36,7 +32,7 @@ impl Daemon {
         }
         self.on_runtime(async |daemon| {
             let send = |message: &Message, descriptor: Option<BorrowedFd<'_>>| {
-                let _ = mailbox::send(io::stdout(), json::render(message).as_bytes(), descriptor);
+                let _ = mailbox::send(io::stdout(), serde_json::json!(message).to_string().as_bytes(), descriptor);
             };
             let publish = |daemon: &Self, digest: Digest, idle: Option<&Watcher>| {
                 send(&Message::Swept(Box::new(digest)), None);
@@ -46,18 +42,10 @@ impl Daemon {
                 claimed = claimed.take().or_else(|| has_state(daemon).then(|| daemon.claim(LOCK)));
                 idle.is_none() && !matches!(claimed, Some(Err(_)))
             };
-            daemon.watch(&mut Control::of_worker(Some(pokes()?))?, publish).await;
+            let pokes = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+            pokes.set_nonblocking(true)?;
+            daemon.watch(&mut Control::of_worker(Some(pokes.try_into()?))?, publish).await;
             Ok(())
         })
     }
-}
-
-fn pokes() -> io::Result<mpsc::UnboundedReceiver<Instruction>> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    std::thread::Builder::new().spawn(move || {
-        for poke in io::stdin().lock().bytes().map_while(Result::ok) {
-            let _ = sender.send(if poke == POKE_SWEEP { Instruction::Sweep } else { Instruction::Stop });
-        }
-    })?;
-    Ok(receiver)
 }

@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::worker::{Message, POKE_RESTART, POKE_SWEEP};
+use super::worker::Message;
 use crate::config::Settings;
 use crate::os::account::Account;
 use crate::os::watch::Filters;
@@ -16,6 +16,9 @@ use crate::os::{child, mailbox, patience};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics::Digest;
+
+pub const POKE_SWEEP: u8 = b's';
+pub const POKE_RESTART: u8 = b'r';
 
 /// The least time between two starts of a worker, and between two of its messages.
 const PACE: Duration = Duration::from_millis(100);
@@ -41,24 +44,31 @@ pub struct WorkerHandle {
 struct WorkerThread {
     account: Account,
     setup: WorkerSetup,
-    pokes: UnixStream,
     parked: Option<(OwnedFd, Filters)>,
     last_complaint: String,
 }
 
-enum Ended {
-    ByItself,
-    ToRestart,
-    HandleDropped,
+/// Dropping it ends the process.
+struct Worker {
+    process: Child,
+    inbox: UnixDatagram,
+    pokes: UnixStream,
+    unanswered_since: Option<Instant>,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        child::end(&mut self.process);
+        std::thread::sleep(PACE);
+    }
 }
 
 impl WorkerHandle {
     pub fn start(account: Account, setup: WorkerSetup) -> io::Result<Self> {
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
-        let thread =
-            WorkerThread { account: account.clone(), setup, pokes: far, parked: None, last_complaint: String::new() };
-        std::thread::Builder::new().spawn(move || thread.serve())?;
+        let thread = WorkerThread { account: account.clone(), setup, parked: None, last_complaint: String::new() };
+        std::thread::Builder::new().spawn(move || thread.serve(far))?;
         Ok(Self { account, pokes: near })
     }
 
@@ -68,72 +78,56 @@ impl WorkerHandle {
 }
 
 impl WorkerThread {
-    fn serve(mut self) {
+    fn serve(mut self, mut pokes: UnixStream) {
+        let (mut worker, mut needs_a_new_one): (Option<Worker>, bool) = (None, true);
         loop {
-            self.parked = None;
-            let ended = self.run_worker().unwrap_or_else(|error| {
-                self.complain(&format!("could not start a worker: {error}"));
-                Ended::ByItself
-            });
-            std::thread::sleep(PACE);
-            match ended {
-                Ended::ToRestart => {}
-                Ended::ByItself if self.await_work() => {}
-                Ended::ByItself | Ended::HandleDropped => return,
+            if std::mem::take(&mut needs_a_new_one) {
+                drop((worker, self.parked.take()));
+                worker =
+                    self.start().map_err(|error| self.complain(&format!("could not start a worker: {error}"))).ok();
+            }
+            let inbox = worker.as_ref().map(|worker| worker.inbox.as_fd());
+            let stderr = worker.as_ref().and_then(|worker| worker.process.stderr.as_ref()).map(AsFd::as_fd);
+            let queue = self.parked.as_ref().filter(|_| worker.is_none()).map(|(queue, _)| queue.as_fd());
+            match (mailbox::await_any([Some(pokes.as_fd()), inbox, stderr, queue], None), &mut worker) {
+                ([true, ..], worker) => {
+                    let mut all = [0; 256];
+                    let Ok(1..) = pokes.read(&mut all) else { return };
+                    needs_a_new_one = all.contains(&POKE_RESTART) || !worker.as_mut().is_some_and(|it| self.poke(it));
+                }
+                ([_, true, ..], Some(worker)) => self.take_message(worker),
+                ([_, _, true, _], _) => drop(worker.take_if(|worker| !self.relay(worker))),
+                _ => match self.parked.as_ref().map(|(queue, filters)| filters.has_news(queue)) {
+                    Some(Ok(true)) => needs_a_new_one = true,
+                    Some(Ok(false)) | None => std::thread::sleep(PACE),
+                    Some(Err(_)) => self.parked = None,
+                },
             }
         }
     }
 
-    fn run_worker(&mut self) -> io::Result<Ended> {
-        let settings = Arc::clone(&patience::lock(&self.setup.settings));
-        let (inbox, far) = UnixDatagram::pair()?;
-        let (pokes, theirs) = UnixStream::pair()?;
+    fn start(&self) -> io::Result<Worker> {
+        let ((inbox, far), (pokes, theirs)) = (UnixDatagram::pair()?, UnixStream::pair()?);
         pokes.set_nonblocking(true)?;
         let mut command = self.account.reaper()?;
-        command.args(&self.setup.arguments).envs([settings.handover()]);
-        let mut worker =
-            command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(far)).stderr(Stdio::piped()).spawn()?;
-        drop(command);
-        let ended = self.monitor(&mut worker, &inbox, &pokes, settings.grace + OVERDUE);
-        child::end(&mut worker);
-        Ok(ended)
+        command.args(&self.setup.arguments).envs([patience::lock(&self.setup.settings).handover()]);
+        let process = command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(far)).stderr(Stdio::piped()).spawn()?;
+        Ok(Worker { process, inbox, pokes, unanswered_since: Some(Instant::now()) })
     }
 
-    fn monitor(&mut self, worker: &mut Child, inbox: &UnixDatagram, mut pokes: &UnixStream, limit: Duration) -> Ended {
-        let Some(mut stderr) = worker.stderr.take() else { return Ended::ByItself };
-        let mut unanswered: Option<Instant> = Some(Instant::now());
-        loop {
-            let [has_message, has_words, poked] =
-                mailbox::await_any([Some(inbox.as_fd()), Some(stderr.as_fd()), Some(self.pokes.as_fd())], None);
-            if poked {
-                match self.next_poke() {
-                    None => return Ended::HandleDropped,
-                    Some(POKE_SWEEP)
-                        if child::is_stopped(worker)
-                            || unanswered.get_or_insert_with(Instant::now).elapsed() > limit =>
-                    {
-                        self.complain("its worker was stopped or stalled, and is replaced");
-                        return Ended::ToRestart;
-                    }
-                    Some(POKE_SWEEP) => drop(pokes.write(&[POKE_SWEEP])),
-                    Some(_) => return Ended::ToRestart,
-                }
-            } else if has_message {
-                unanswered = None;
-                self.take_message(inbox);
-            } else if has_words {
-                let mut words = [0; LONGEST_COMPLAINT];
-                match stderr.read(&mut words) {
-                    Ok(length @ 1..) => self.relay(&String::from_utf8_lossy(&words[..length])),
-                    _ => return Ended::ByItself,
-                }
-                std::thread::sleep(PACE / 10);
-            }
+    /// Asks it for a sweep, and says whether it is still fit for one.
+    fn poke(&mut self, Worker { process, pokes, unanswered_since, .. }: &mut Worker) -> bool {
+        let limit = patience::lock(&self.setup.settings).grace + OVERDUE;
+        if child::is_stopped(process) || unanswered_since.get_or_insert_with(Instant::now).elapsed() > limit {
+            self.complain("its worker was stopped or stalled, and is replaced");
+            return false;
         }
+        pokes.write(&[POKE_SWEEP]).is_ok()
     }
 
-    fn take_message(&mut self, inbox: &UnixDatagram) {
-        let Some((message, descriptor)) = mailbox::receive(inbox) else { return };
+    fn take_message(&mut self, worker: &mut Worker) {
+        let Some((message, descriptor)) = mailbox::receive(&worker.inbox) else { return };
+        worker.unanswered_since = None;
         match serde_json::from_slice(&message) {
             Ok(Message::Swept(digest)) => drop(self.setup.digests.blocking_send((self.account.name.clone(), *digest))),
             Ok(Message::Parked(filters)) => self.parked = descriptor.map(|queue| (queue, filters)),
@@ -142,32 +136,14 @@ impl WorkerThread {
         std::thread::sleep(PACE / 100);
     }
 
-    /// Waits for a poke or a new file, and says whether to go on.
-    fn await_work(&mut self) -> bool {
-        loop {
-            let queue = self.parked.as_ref().map(|(queue, _)| queue.as_fd());
-            let [poked, _] = mailbox::await_any([Some(self.pokes.as_fd()), queue], None);
-            if poked {
-                return self.next_poke().is_some();
-            }
-            match self.parked.as_ref().map(|(queue, filters)| filters.has_news(queue)) {
-                Some(Ok(true)) => return true,
-                Some(Ok(false)) | None => std::thread::sleep(PACE),
-                Some(Err(_)) => self.parked = None,
-            }
-        }
-    }
-
-    /// All waiting pokes as one. `None` when the supervisor has let go.
-    fn next_poke(&mut self) -> Option<u8> {
-        let mut pokes = [0; 256];
-        let count = self.pokes.read(&mut pokes).ok().filter(|&count| count > 0)?;
-        Some(if pokes[..count].contains(&POKE_RESTART) { POKE_RESTART } else { POKE_SWEEP })
-    }
-
-    /// A worker writes to stderr when there is no journal, and when it cannot start.
-    fn relay(&mut self, words: &str) {
+    /// A worker writes to stderr when there is no journal, and when it cannot start. Says whether it still runs.
+    fn relay(&mut self, worker: &mut Worker) -> bool {
+        let mut words = [0; LONGEST_COMPLAINT];
+        let length = worker.process.stderr.as_mut().and_then(|stderr| stderr.read(&mut words).ok()).unwrap_or(0);
+        let words = String::from_utf8_lossy(&words[..length]);
         words.lines().for_each(|line| self.complain(line.trim_start_matches("reaper: ")));
+        std::thread::sleep(PACE / 10);
+        length > 0
     }
 
     fn complain(&mut self, complaint: &str) {

@@ -3,10 +3,12 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::exceptions;
 use super::facts::Outsider;
 use super::family::{self, Family};
-use super::ports::{Port, Server};
+use super::ports::{self, Port, Server};
 use crate::engines;
 use crate::launch::{Evidence, Kind, Launch};
 use crate::machine::{Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, View, peers};
@@ -20,7 +22,7 @@ pub struct Clients<'a> {
 
 /// Any member's socket counts: a driver or a relay may stand in front of the browser's.
 pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    let is_a_browser = |pid: Pid| view.living(pid).ok().flatten().is_some_and(|it| family::is_a_browser(view, &it));
+    let is_a_browser = |pid: Pid| family::is_a_browser(view, pid);
     // A relay may have a record of its own.
     let leads_to_one = |pid: Pid| is_a_browser(pid) || view.upstream(pid).into_iter().flatten().any(is_a_browser);
     let search = Clients { view, launch, members: &family::pids(&family.members) };
@@ -47,7 +49,18 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
 }
 
 impl Clients<'_> {
-    pub fn on_ports(&self, server: &Server<'_>) -> Fact<Vec<Outsider>> {
+    pub fn on_any_socket(&self, member: &Stat) -> Fact<Vec<Outsider>> {
+        let servers = ports::servers(self.view, std::slice::from_ref(member))?;
+        servers.iter().map(|server| self.on_ports(server)).chain([self.on_unix_sockets(member)]).flatten_ok().collect()
+    }
+
+    /// The first of `wanted` that is a client of `member`.
+    pub fn among(&self, wanted: &HashSet<Pid>, member: &Stat) -> Option<Outsider> {
+        let clients = (!wanted.is_empty()).then(|| self.on_any_socket(member).ok())??;
+        clients.into_iter().find(|client| client.process.is_some_and(|client| wanted.contains(&client.pid)))
+    }
+
+    fn on_ports(&self, server: &Server<'_>) -> Fact<Vec<Outsider>> {
         let is_covered = || exceptions::cover_hidden_sockets(self.view, self.launch, server.process);
         let mut clients: Vec<Outsider> = Vec::new();
         for port in server.ports.iter().filter(|port| port.is_sure || !is_covered()) {
@@ -65,13 +78,10 @@ impl Clients<'_> {
     /// On a path or an abstract name, accepted or still waiting.
     pub fn on_unix_sockets(&self, server: &Stat) -> Fact<Vec<Outsider>> {
         let Self { view, launch, .. } = self;
-        let argv = view.argv(server.pid)?;
         let mut sockets = match view.unix_sockets(server.pid)? {
             Some(sockets) => sockets,
-            None if exceptions::cover_hidden_browser(server, &argv) => Vec::new(),
-            None if view.is_exiting(server.pid)? || exceptions::cover_hidden_sockets(view, launch, server) => {
-                Vec::new()
-            }
+            None if exceptions::cover_hidden_browser(view, server) || view.is_exiting(server.pid)? => Vec::new(),
+            None if exceptions::cover_hidden_sockets(view, launch, server) => Vec::new(),
             None => sockets_of_the_hidden(view, server)?,
         };
         sockets.retain(|socket| !exceptions::cover_socket(socket));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::facts::Outsider;
 use super::family::Family;
-use super::{Decision, clients, folder_use, ports, run_end};
+use super::{Decision, clients, folder_use, left_running, ports};
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, View};
 
@@ -59,7 +59,7 @@ impl Condemned {
 
     pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {
         let mut users = folder_use::of(view, &self.launch)?;
-        users.extend(run_end::at_home(view, &self.launch, &self.family.left_running));
+        users.extend(left_running::at_home(view, &self.launch, &self.family.left_running));
         Ok(users)
     }
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use crate::engines;
 use crate::launch::{Kind, Launch};
-use crate::machine::{Argv, Pid, Role, Stat, UnixSocket, View, Way};
+use crate::machine::{Pid, Role, Stat, UnixSocket, View, Way};
 
 /// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
 ///
 /// The command line that runs reaper may say which folder it is about, or be the script that tracked it.
 /// folder_use::the_command_line_that_runs_reaper_keeps_nothing
 pub fn cover_reference(view: &View, pid: Pid, way: Way, folder: &Path) -> bool {
-    let name_of = |pid: Pid| view.stat(pid).ok().flatten().map(|process| process.name);
+    let name_of = |pid: Pid| view.seen(pid).map(|process| process.name);
     let is_a_caller = || view.callers().is_ok_and(|callers| callers.iter().any(|caller| caller.pid == pid));
     let is_about_it =
         || view.references().is_ok_and(|all| all.within(folder).any(|own| own == (view.host.reaper, way)));
@@ -36,8 +36,9 @@ pub fn cover_socket(socket: &UnixSocket) -> bool {
 }
 
 /// A browser that a sandbox hides has no Unix socket but that one. verdicts::each_exception_is_as_narrow_as_its_reason
-pub fn cover_hidden_browser(member: &Stat, argv: &Argv) -> bool {
-    engines::is_debuggable(argv) || engines::is_part_of_a_browser(&member.name, argv)
+pub fn cover_hidden_browser(view: &View, member: &Stat) -> bool {
+    view.argv(member.pid)
+        .is_ok_and(|argv| engines::is_debuggable(&argv) || engines::is_part_of_a_browser(&member.name, &argv))
 }
 
 /// The sockets that a member may hold, since it hides its descriptors. To root without capabilities every service of

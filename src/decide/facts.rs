@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::family::Family;
 use super::identity::{self, Identity, Presence};
 use super::idle::{self, Idleness};
@@ -42,13 +44,9 @@ pub struct Outsider {
 impl Outsider {
     /// `None` for a process that has exited since it was seen.
     pub(super) fn named(view: &View, pid: Pid, does: impl Display) -> Option<Self> {
-        match view.living(pid) {
-            Ok(living) => living.map(|user| Self {
-                process: Some(user.fingerprint()),
-                doing: format!("{} (pid {pid}) {does}", user.name),
-            }),
-            Err(_) => Some(Self::unnamed(does)),
-        }
+        let Ok(living) = view.living(pid) else { return Some(Self::unnamed(does)) };
+        living
+            .map(|user| Self { process: Some(user.fingerprint()), doing: format!("{} (pid {pid}) {does}", user.name) })
     }
 
     /// For a use that outlasts the process that was seen with it.
@@ -72,13 +70,9 @@ impl Facts {
         let named = &launch.terms.owners;
         let earlier = history.owners.iter().filter(|earlier| named.iter().all(|owner| owner.pid != earlier.pid));
         let owners = named.iter().copied().chain(earlier.copied().map(Owner::exactly));
-        Self::unknown(owners.map(|owner| (owner, identity::presence(view, &owner))).collect(), "it was not looked at")
-    }
-
-    pub(super) fn unknown(owners: Vec<(Owner, Fact<Presence>)>, why: &str) -> Self {
-        let unknown = || Unknown(why.to_owned());
+        let unknown = || Unknown("it was not looked at".to_owned());
         Self {
-            owners,
+            owners: owners.map(|owner| (owner, identity::presence(view, &owner))).collect(),
             identity: Err(unknown()),
             family: Err(unknown()),
             ports: Err(unknown()),
@@ -134,7 +128,5 @@ impl Facts {
 fn socket_folders(view: &View, launch: &Launch, history: &History) -> Vec<PathBuf> {
     let own = launch.parts.folders.iter().filter(|_| launch.terms.cause.reason != Cause::Foreign);
     let linked = own.filter_map(|folder| view.profile(&folder.way()).ok()?.socket_folder);
-    let all: std::collections::BTreeSet<PathBuf> =
-        history.socket_folders.iter().chain(&launch.parts.socket_folders).cloned().chain(linked).collect();
-    all.into_iter().collect()
+    history.socket_folders.iter().chain(&launch.parts.socket_folders).cloned().chain(linked).unique().collect()
 }

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use itertools::{Itertools, chain};
+
 use super::facts::Outsider;
-use super::{identity, run_end};
+use super::{Draining, draining, identity, left_running};
 use crate::engines;
 use crate::launch::{Command, Launch, Lineage, Main};
 use crate::machine::{Channel, Fact, Fingerprint, NamedFolder, Pid, Stat, View};
@@ -18,10 +20,7 @@ pub struct Family {
     pub holds_reaper: bool,
     /// The process groups that a member leads and an outsider is in, as in a shell's pipeline.
     pub shared_groups: Vec<Pid>,
-    /// The members that still work through a run's output.
-    pub draining: HashSet<Fingerprint>,
-    /// The members that those need until they have finished.
-    pub used_for_draining: HashSet<Fingerprint>,
+    pub draining: Draining,
     /// Servers that a run started and others use, each with the words for that. They are no members.
     pub left_running: Vec<(Stat, String)>,
 }
@@ -29,39 +28,27 @@ pub struct Family {
 impl Family {
     /// `noted` are the processes that an unfinished teardown left.
     pub(super) fn of(view: &View, launch: &Launch, main: Option<&Stat>, noted: &[Fingerprint]) -> Fact<Self> {
-        let mut roots: Vec<Stat> = main.into_iter().cloned().collect();
-        for process in &launch.parts.companions {
-            roots.extend(identity::living(view, *process)?);
-        }
-        for process in noted {
-            roots.extend(view.find(*process)?);
-        }
-        roots.extend(bearers(view, launch)?);
-        if main.is_none() {
-            roots.extend(surviving_helpers(view, launch)?);
-        }
-        let callers = view.callers()?;
-        let is_off_limits =
-            |member: &Stat| member.pid.is_init() || callers.iter().any(|caller| caller.pid == member.pid);
+        let companions = launch.parts.companions.iter().map(|process| identity::living(view, *process));
+        let named: Vec<Stat> =
+            companions.chain(noted.iter().map(|process| view.find(*process))).flatten_ok().try_collect()?;
+        let helpers = if main.is_none() { surviving_helpers(view, launch)? } else { Vec::new() };
+        let roots =
+            chain!(main.cloned(), named, bearers(view, launch)?, helpers).unique_by(|root| root.pid).collect_vec();
+        let callers = pids(&view.callers()?);
+        let is_off_limits = |member: &Stat| member.pid.is_init() || callers.contains(&member.pid);
         if roots.is_empty() || launch.parts.stop.alone {
-            let mut seen: HashSet<Pid> = HashSet::new();
-            roots.retain(|root| seen.insert(root.pid));
             return Ok(Self { holds_reaper: roots.iter().any(is_off_limits), members: roots, ..Self::default() });
         }
-        let in_tree = with_descendants(view, roots)?;
-        let mut members = with_helpers(view, launch, in_tree.clone())?;
-        let (strays, left_running) = (members.len() - in_tree.len(), run_end::shared_servers(view, launch, &members)?);
-        let spared = run_end::all_that_they_need(view, launch, &left_running, &members)?;
-        members.retain(|member| !spared.contains(&member.pid));
+        let mut members = with_helpers(view, launch, roots.clone())?;
+        let strays = members.len() - with_descendants(view, roots)?.len();
+        let left_running = left_running::spare(view, launch, &mut members)?;
         let (tree, pids) = (view.tree()?, pids(&members));
         let is_shared = |leader: &Pid| tree.followers(*leader).any(|follower| !pids.contains(&follower.pid));
-        let draining = run_end::draining(view, launch, &members)?;
         Ok(Self {
             strays,
             holds_reaper: members.iter().any(is_off_limits),
             shared_groups: pids.iter().copied().filter(is_shared).collect(),
-            used_for_draining: run_end::servers_of_filters(view, launch, &draining, &members)?,
-            draining,
+            draining: draining::among(view, launch, &members)?,
             left_running,
             members,
         })
@@ -88,14 +75,13 @@ pub(super) fn bearers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
         (adopter.is_some() && process.parent == adopter)
             || (view.mark(process.pid) == Ok(Some(mark)) && view.has_kept_its_pid(process) == Ok(true))
     };
-    let mut bearers: Vec<Stat> =
-        view.tree()?.all().filter(|process| process.start >= since).filter(bears_it).cloned().collect();
-    bearers.sort_by_key(|process| (process.start, process.pid));
-    Ok(bearers)
+    let tree = view.tree()?;
+    let bearers = tree.all().filter(|process| process.start >= since).filter(bears_it);
+    Ok(bearers.sorted_by_key(|process| (process.start, process.pid)).cloned().collect())
 }
 
 /// `roots`, then all that is below them, each once.
-pub fn with_descendants(view: &View, roots: Vec<Stat>) -> Fact<Vec<Stat>> {
+pub fn with_descendants(view: &View, roots: impl IntoIterator<Item = Stat>) -> Fact<Vec<Stat>> {
     let (tree, mut seen) = (view.tree()?, HashSet::<Pid>::new());
     let mut members: Vec<Stat> = roots.into_iter().filter(|root| seen.insert(root.pid)).collect();
     let mut next = 0;
@@ -109,37 +95,29 @@ pub fn with_descendants(view: &View, roots: Vec<Stat>) -> Fact<Vec<Stat>> {
     Ok(members)
 }
 
-/// With what has left the tree: those in a session that a member leads, a browser's helpers, and its crash handlers.
+/// With their descendants, and what has left the tree: those in a session that a member leads, a browser's helpers,
+/// and its crash handlers.
 pub(super) fn with_helpers(view: &View, launch: &Launch, mut members: Vec<Stat>) -> Fact<Vec<Stat>> {
-    let tree = view.tree()?;
-    let handlers = view.once("crash handlers", || view.named(engines::is_crash_handler))?;
+    let (tree, handlers) = (view.tree()?, view.once("crash handlers", || view.named(engines::is_crash_handler))?);
+    let is_sure = |process: &Stat| view.has_kept_its_pid(process) == Ok(true);
     // One crash handler watches another, so it takes two rounds to find both.
     loop {
+        members = with_descendants(view, members)?;
         let (pids, oldest) = (pids(&members), members.iter().map(|member| member.start).min());
-        let is_outside =
-            |process: &Stat| oldest.is_some_and(|oldest| process.start >= oldest) && !pids.contains(&process.pid);
+        let is_outside = |it: &&Stat| oldest.is_some_and(|oldest| it.start >= oldest) && !pids.contains(&it.pid);
         let mut tied = detached_helpers(view, launch, &members)?;
         for leader in &members {
-            let is_in_its_session =
-                |other: &&Stat| other.session == Some(leader.pid) && other.start >= leader.start && is_outside(other);
-            tied.extend(
-                tree.followers(leader.pid)
-                    .filter(is_in_its_session)
-                    .filter(|_| view.has_kept_its_pid(leader) == Ok(true))
-                    .cloned(),
-            );
+            let is_in_its_session = |it: &&Stat| it.session == Some(leader.pid) && it.start >= leader.start;
+            let followers = tree.followers(leader.pid).filter(is_in_its_session).filter(is_outside);
+            tied.extend(followers.filter(|_| is_sure(leader)).cloned());
         }
-        tied.extend(
-            handlers
-                .iter()
-                .filter(|handler| is_outside(handler) && handles_crashes_of(view, handler, launch, &members))
-                .cloned(),
-        );
-        tied.retain(|helper| is_outside(helper) && view.has_kept_its_pid(helper) == Ok(true));
+        let is_its_handler = |handler: &&Stat| handles_crashes_of(view, handler, launch, &members);
+        tied.extend(handlers.iter().filter(is_outside).filter(is_its_handler).cloned());
+        tied.retain(|helper| is_outside(&helper) && is_sure(helper));
         if tied.is_empty() {
             return Ok(members);
         }
-        members = with_descendants(view, [members, tied].concat())?;
+        members.append(&mut tied);
     }
 }
 
@@ -147,7 +125,7 @@ pub(super) fn with_helpers(view: &View, launch: &Launch, mut members: Vec<Stat>)
 fn detached_helpers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Vec<Stat>> {
     let browsers = members.iter().take(1).chain(members.iter().filter(|member| engines::is_browser_name(&member.name)));
     let mut helpers: Vec<Stat> = Vec::new();
-    for name in browsers.map(|browser| &browser.name).collect::<HashSet<&String>>() {
+    for name in browsers.map(|browser| &browser.name).unique() {
         let detached = view.once(&format!("detached helpers named {name}"), || {
             let namesakes = view.named(|other| other == name)?;
             let pids = pids(&namesakes);
@@ -170,18 +148,15 @@ fn surviving_helpers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
     let Some(Main { pid, start: Some(start), command: Command::Profile(profile) }) = &launch.parts.main else {
         return Ok(Vec::new());
     };
-    let helpers = helpers_on(view, profile, &HashSet::new())?.into_iter();
-    Ok(helpers
-        .filter(|helper| helper.start >= *start && [helper.session, helper.group].contains(&Some(*pid)))
-        .collect())
+    let mut helpers = helpers_on(view, profile, &HashSet::new())?;
+    helpers.retain(|helper| helper.start >= *start && [helper.session, helper.group].contains(&Some(*pid)));
+    Ok(helpers)
 }
 
 /// There are none if a browser that is no member runs on the profile too: a helper could then be either's.
 fn helpers_on(view: &View, profile: &NamedFolder, members: &HashSet<Pid>) -> Fact<Vec<Stat>> {
-    let referrers: std::collections::BTreeSet<Pid> =
-        view.references()?.within(&profile.path).map(|(pid, _)| pid).collect();
-    let outside: Vec<Pid> =
-        referrers.into_iter().filter(|pid| !members.contains(pid) && runs_on(view, *pid, profile)).collect();
+    let mut outside: Vec<Pid> = view.references()?.within(&profile.path).map(|(pid, _)| pid).unique().collect();
+    outside.retain(|pid| !members.contains(pid) && runs_on(view, *pid, profile));
     if !outside.iter().all(|pid| is_helper(view, *pid)) {
         return Ok(Vec::new());
     }
@@ -192,8 +167,8 @@ pub(super) fn runs_on(view: &View, pid: Pid, profile: &NamedFolder) -> bool {
     view.profiles_of(pid).is_ok_and(|named| named.iter().any(|named| named.is(profile)))
 }
 
-pub(super) fn is_a_browser(view: &View, process: &Stat) -> bool {
-    engines::is_any_browser(&process.name, &view.argv(process.pid).unwrap_or_default())
+pub(super) fn is_a_browser(view: &View, pid: Pid) -> bool {
+    view.seen(pid).is_some_and(|process| engines::is_any_browser(&process.name, &view.argv(pid).unwrap_or_default()))
 }
 
 fn is_helper(view: &View, pid: Pid) -> bool {
@@ -207,12 +182,8 @@ fn handles_crashes_of(view: &View, handler: &Stat, launch: &Launch, members: &[S
     if launch.parts.single_use_folders().any(|own| folders.iter().any(|folder| folder.starts_with(own.path()))) {
         return true;
     }
-    let Some(Ok(Some(Channel::Socket(far)))) = socket.map(|number| view.far_end(handler.pid, number)) else {
-        return false;
-    };
+    let Some(Ok(Some(far @ Channel::Socket(_)))) = socket.map(|it| view.far_end(handler.pid, it)) else { return false };
     // Its browser's helpers have that socket too, so the first member will do for them all.
     let mut could_hold_it = members.iter().take(1).chain(members.iter().filter(|member| !is_helper(view, member.pid)));
-    could_hold_it.any(|member| {
-        view.descriptors(member.pid).ok().flatten().is_some_and(|open| open.contains(&Channel::Socket(far)))
-    })
+    could_hold_it.any(|member| view.has_open(member.pid, far))
 }

@@ -1,13 +1,15 @@
 //! The rule for a folder: it is in use when any process refers to it or to anything in it, in any way.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use itertools::Itertools;
 
 use super::exceptions;
 use super::facts::Outsider;
 use super::family::Family;
 use super::ports::Server;
 use crate::launch::{Cause, Folder, Launch};
-use crate::machine::{Entry, Fact, Sight, View, Way};
+use crate::machine::{Entry, Fact, Pid, Sight, View, Way};
 use crate::tools;
 
 /// Who uses the folders of a launch whose own processes are gone.
@@ -17,7 +19,6 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
         let mut paths = vec![folder.path()];
         for sight in view.mounts()?.showing(&folder.path()) {
             match sight {
-                Sight::At(alias) if paths.contains(&alias) => {}
                 Sight::At(alias) => paths.push(alias),
                 Sight::Mounted(viewer, place) => {
                     let does = format!("has the folder mounted at {}", place.display());
@@ -25,9 +26,7 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
                 }
             }
         }
-        for path in paths {
-            users.extend(referrers(view, &path)?);
-        }
+        users.extend(referrers(view, paths.iter().unique())?);
         let held = folder.entry().map(|entry| view.held_in(entry)).transpose()?.flatten();
         users.extend(held.map(|file| Outsider::unnamed(format_args!("holds {}, or may", file.display()))));
         users.extend(locker(view, launch, folder)?);
@@ -45,23 +44,24 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[S
     }
     let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
     let is_temp = |path: &&PathBuf| tools::is_generated(path) || (profiles.contains(path) && own.contains(path));
-    let mut users: Vec<Outsider> = Vec::new();
-    for folder in profiles.iter().chain(own.iter().filter(|path| !profiles.contains(path))).filter(is_temp) {
-        users.extend(referrers(view, folder)?);
-    }
+    let mut users = referrers(view, profiles.iter().chain(&own).unique().filter(is_temp))?;
     users.retain(|user| !family.has(view, user));
     Ok(users)
 }
 
-fn referrers(view: &View, folder: &Path) -> Fact<Vec<Outsider>> {
+fn referrers<'a>(view: &View, folders: impl Iterator<Item = &'a PathBuf>) -> Fact<Vec<Outsider>> {
     let does = |way: Way| match way {
         Way::WorkingDirectory => "has its working directory in the folder",
         Way::Descriptor | Way::Mapping => "runs or has open a file in the folder",
         Way::Argument | Way::Word => "has the folder in its command line",
     };
-    let references = view.references()?;
-    let counted = references.within(folder).filter(|&(pid, way)| !exceptions::cover_reference(view, pid, way, folder));
-    Ok(counted.filter_map(|(pid, way)| Outsider::named(view, pid, does(way))).collect())
+    let mut users: Vec<Outsider> = Vec::new();
+    for folder in folders {
+        let counts = |&(pid, way): &(Pid, Way)| !exceptions::cover_reference(view, pid, way, folder);
+        let named = |(pid, way): (Pid, Way)| Outsider::named(view, pid, does(way));
+        users.extend(view.references()?.within(folder).filter(counts).filter_map(named));
+    }
+    Ok(users)
 }
 
 /// Whoever a browser's lock in the folder names. The host and the pid in a foreign one mean nothing here.
@@ -69,10 +69,8 @@ fn locker(view: &View, launch: &Launch, folder: &Folder) -> Fact<Option<Outsider
     let lock = view.profile(&folder.way())?.lock.filter(|_| launch.terms.cause.reason != Cause::Foreign);
     let Some((host, pid, written)) = lock else { return Ok(None) };
     if host != view.host.name {
-        return Ok(Some(Outsider {
-            process: None,
-            doing: format!("the profile is locked by pid {pid} on the host {host}"),
-        }));
+        let doing = format!("the profile is locked by pid {pid} on the host {host}");
+        return Ok(Some(Outsider { process: None, doing }));
     }
     // The launch's own lock stays its own, whatever has that pid now; so does one that is older than the process.
     let is_its_own = launch.parts.is_main(pid);

@@ -1,6 +1,6 @@
 //! Whether a process that a record names is still the one that it meant.
 
-use std::ffi::OsStr;
+use itertools::Itertools;
 
 use crate::launch::{Command, Launch, Main, Owner, Start};
 use crate::machine::{Fact, Fingerprint, Stat, Unknown, View};
@@ -75,11 +75,7 @@ fn compare(view: &View, main: &Stat, command: &Command) -> Fact<Option<Identity>
     let matches = match command {
         Command::Any => true,
         _ if argv.is_empty() => return Err(Unknown(format!("process {} shows no command line", main.pid))),
-        Command::Words(wanted) => argv
-            .words()
-            .collect::<Vec<&OsStr>>()
-            .windows(wanted.len())
-            .any(|run| run.iter().copied().eq(wanted.iter().map(String::as_str))),
+        Command::Words(wanted) => argv.words().collect_vec().windows(wanted.len()).any(|run| run == wanted),
         Command::Profile(profile) => view.profiles_of(main.pid)?.iter().any(|named| named.is(profile)),
     };
     Ok((!matches).then_some(Identity::OtherCommand))

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use itertools::Itertools;
+
 use super::ports::Port;
 use crate::launch::{DaemonGauge, Gauge, Launch};
 use crate::machine::{Fact, Fingerprint, TcpSocket, TcpState, View};
@@ -43,15 +45,8 @@ pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Seen>) -> F
         Gauge::Since(date) => Reading { still_for: view.age(*date), ..Reading::default() },
         Gauge::Folders(date, kind) => {
             let enough = view.host.time.checked_sub(wait.period).unwrap_or(SystemTime::UNIX_EPOCH);
-            let dates = launch
-                .parts
-                .folders
-                .iter()
-                .filter_map(|folder| view.last_change(&folder.way(), *kind, enough).transpose());
-            Reading {
-                still_for: view.age(dates.collect::<Fact<Vec<_>>>()?.into_iter().fold(*date, Ord::max)),
-                ..Reading::default()
-            }
+            let dates = launch.parts.folders.iter().map(|folder| view.last_change(&folder.way(), *kind, enough));
+            Reading { still_for: view.age(dates.flatten_ok().fold_ok(*date, Ord::max)?), ..Reading::default() }
         }
         Gauge::Browsers(browsers) => of_browsers(view, browsers, ports)?,
         Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use itertools::chain;
+
 use super::family::{self, Family};
-use super::{Condemned, run_end};
+use super::{Condemned, left_running};
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
 
@@ -28,11 +30,9 @@ impl Condemned {
         };
         let late: Vec<Stat> = view.tree()?.all().filter(is_late).cloned().collect();
         let living = members.iter().filter(|member| view.find(member.fingerprint()) != Ok(None)).cloned();
-        let mut all =
-            family::with_descendants(view, living.chain(family::bearers(view, launch)?).chain(late).collect())?;
-        let (spared, callers) =
-            (run_end::all_that_they_need(view, launch, &family.left_running, &all)?, view.callers()?);
-        let known: HashSet<Fingerprint> = members.iter().chain(callers.iter()).map(Stat::fingerprint).collect();
+        let mut all = family::with_descendants(view, chain!(living, family::bearers(view, launch)?, late))?;
+        let spared = left_running::all_that_they_need(view, launch, &family.left_running, &all)?;
+        let known: HashSet<Fingerprint> = chain(members, &*view.callers()?).map(Stat::fingerprint).collect();
         all.retain(|process| !known.contains(&process.fingerprint()) && !spared.contains(&process.pid));
         Ok(all)
     }
@@ -53,7 +53,7 @@ fn uses_its_own_folder(view: &View, process: &Stat, launch: &Launch, members: &[
     let is_beside_a_member =
         members.iter().any(|member| (member.session, member.group) == (process.session, process.group));
     launch.parts.single_use_folders().map(|folder| folder.named()).any(|own| {
-        view.stderr(process.pid).is_ok_and(|log| log.starts_with(&own.path))
+        view.file_at(process.pid, 2).is_ok_and(|log| log.starts_with(&own.path))
             || (is_beside_a_member && family::runs_on(view, process.pid, &own))
     })
 }

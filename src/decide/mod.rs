@@ -2,6 +2,7 @@
 
 mod clients;
 mod condemned;
+mod draining;
 mod exceptions;
 mod facts;
 mod family;
@@ -10,9 +11,9 @@ mod identity;
 mod idle;
 mod judge;
 mod late;
+mod left_running;
 mod overlap;
 mod ports;
-mod run_end;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use condemned::Condemned;
+pub use draining::Draining;
 pub use facts::Facts;
 pub use family::with_descendants;
 pub use idle::Seen;
@@ -44,6 +46,7 @@ pub struct Decider<'a> {
 pub struct History {
     /// Why it is not to be tried now.
     pub hold: Option<Finding>,
+    pub retry_in: Option<std::time::Duration>,
     /// Every owner that its record has been seen to name.
     pub owners: Vec<Fingerprint>,
     pub seen: Option<Seen>,
@@ -138,8 +141,8 @@ impl Decider<'_> {
             ..facts.deepen(&view, &launch, &history)
         });
         for (Decision { facts, .. }, seen) in open.into_iter().zip(seen) {
-            *facts =
-                seen.unwrap_or_else(|| Facts::unknown(facts.owners.clone(), "its process or folder does not answer"));
+            let identity = Err(Unknown("its process or folder does not answer".to_owned()));
+            *facts = seen.unwrap_or_else(|| Facts { identity, ..facts.clone() });
         }
     }
 }

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
+use itertools::{Itertools, chain};
+
 use super::Decision;
 use crate::cloud::Session;
 use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
@@ -29,18 +31,15 @@ pub fn drop_outranked(view: &View, mut launches: Vec<Launch>) -> Vec<Launch> {
     }
     let mut best: HashMap<Claim, Evidence> = HashMap::new();
     launches.retain(|launch| {
-        let outranked = launch.label.evidence > Evidence::Record && {
-            let living = launch.parts.named_processes().filter_map(|process| view.find(process).ok()?);
-            let lineage = living.flat_map(|process| view.ancestors(&process).chain([process]));
-            let mut claims = lineage
-                .flat_map(|process| {
-                    claims_on(&process).into_iter().chain(view.mark(process.pid).ok().flatten().map(Claim::Mark))
-                })
-                .chain(named(launch));
-            claims.any(|claim| best.get(&claim).is_some_and(|evidence| *evidence < launch.label.evidence))
-        };
+        let evidence = launch.label.evidence;
+        let living = launch.parts.named_processes().filter_map(|process| view.find(process).ok()?);
+        let mark = |process: &Stat| view.mark(process.pid).ok().flatten().map(Claim::Mark);
+        let lineage = living.flat_map(|process| view.ancestors(&process).chain([process]));
+        let mut claims = lineage.flat_map(|process| chain(claims_on(&process), mark(&process))).chain(named(launch));
+        let outranked =
+            evidence > Evidence::Record && claims.any(|it| best.get(&it).is_some_and(|best| *best < evidence));
         for claim in named(launch).filter(|_| !outranked) {
-            best.entry(claim).or_insert(launch.label.evidence);
+            best.entry(claim).or_insert(evidence);
         }
         !outranked
     });
@@ -53,22 +52,16 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
     if !decisions.iter().any(is_condemned) {
         return Vec::new();
     }
-    let mut claimed: HashMap<Claim, Vec<&Decision>> = HashMap::new();
-    for staying in decisions.iter().filter(|decision| !is_condemned(decision) && !is_spent(decision)) {
-        named(&staying.launch)
-            .chain(surroundings(&staying.launch))
-            .for_each(|claim| claimed.entry(claim).or_default().push(staying));
-    }
+    let staying = decisions.iter().filter(|decision| !is_condemned(decision) && !is_spent(decision));
+    let claims = staying.flat_map(|it| named(&it.launch).chain(surroundings(&it.launch)).map(move |claim| (claim, it)));
+    let claimed: HashMap<Claim, Vec<&Decision>> = claims.into_group_map();
     let keeper = |(index, condemned): (usize, &Decision)| {
         let doomed = doomed_with(condemned);
         let others = doomed.iter().filter_map(|claim| claimed.get(claim)).flatten();
         let other =
             others.filter(|other| has_a_say(other, condemned, &doomed)).min_by_key(|other| &other.launch.label.id)?;
-        let finding = other.ruling.finding.clone();
-        Some((
-            index,
-            Finding { message: format!("{} has it too: {}", other.launch.label.id, finding.message), ..finding },
-        ))
+        let message = format!("{} has it too: {}", other.launch.label.id, other.ruling.finding.message);
+        Some((index, Finding { message, ..other.ruling.finding.clone() }))
     };
     decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
 }
@@ -118,23 +111,12 @@ fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
     let unfingerprinted = parts.main.iter().filter(|main| main.start.is_none()).map(|main| Claim::AnyWithPid(main.pid));
     let folders = parts.folders.iter().filter_map(|folder| folder.named().id).map(Claim::Folder);
     let mark = parts.lineage.map(|lineage| Claim::Mark(lineage.mark));
-    parts
-        .named_processes()
-        .map(Claim::Process)
-        .chain(unfingerprinted)
-        .chain(folders)
-        .chain(mark)
-        .chain(sessions(launch))
+    chain!(parts.named_processes().map(Claim::Process), unfingerprinted, folders, mark, sessions(launch))
 }
 
-fn surroundings(launch: &Launch) -> Vec<Claim> {
-    let existing: Vec<_> =
-        launch.parts.folders.iter().map(Folder::named).filter(|folder| folder.id.is_some()).collect();
-    existing
-        .iter()
-        .flat_map(|folder| folder.path.ancestors().skip(1))
-        .map(|above| Claim::PartOf(above.to_owned()))
-        .collect()
+fn surroundings(launch: &Launch) -> impl Iterator<Item = Claim> {
+    let existing = launch.parts.folders.iter().map(Folder::named).filter(|folder| folder.id.is_some());
+    existing.flat_map(|folder| folder.path.ancestors().skip(1).map(|above| Claim::PartOf(above.into())).collect_vec())
 }
 
 fn sessions(launch: &Launch) -> impl Iterator<Item = Claim> {

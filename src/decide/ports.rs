@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use crate::engines;
-use crate::machine::{Argv, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, seen_by};
+use crate::machine::{
+    Argv, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, closed, listening_ports, seen_by,
+};
 
 const FIRST_EPHEMERAL: u16 = 32_768;
 
@@ -53,14 +55,11 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
     let is_listening = |socket: &&TcpSocket| socket.state == TcpState::Listening;
     if let Some(sockets) = view.tcp_sockets_of(member.pid)? {
         // A relay may have closed its listener behind its one client. No connection that it made has so low a port.
-        let was_accepted = |socket: &&TcpSocket| {
-            socket.local.port() < FIRST_EPHEMERAL
-                && !engines::is_any_browser(&member.name, argv)
-                && sockets.iter().filter(is_listening).all(|listener| listener.local.port() != socket.local.port())
-        };
+        let (may_relay, served) = (!engines::is_any_browser(&member.name, argv), listening_ports(&sockets));
+        let was_accepted = |port: u16| may_relay && port < FIRST_EPHEMERAL && !served.contains(&port);
         return Ok(sockets
             .iter()
-            .filter(|socket| is_listening(socket) || was_accepted(socket))
+            .filter(|it| is_listening(it) || was_accepted(it.local.port()))
             .map(Port::of)
             .collect());
     }
@@ -71,10 +70,7 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
         return Ok(vec![Port { number, host: None, socket: None, is_sure: true }]);
     }
     if engines::has_debugging_port(argv) {
-        return Err(Unknown(format!(
-            "the descriptors of process {} are closed to reaper, so its ports are unknown",
-            member.pid
-        )));
+        return Err(Unknown(format!("{}, so its ports are unknown", closed(member.pid))));
     }
     if engines::is_debuggable(argv) || view.is_exiting(member.pid)? {
         return Ok(Vec::new());

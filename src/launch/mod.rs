@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 pub use owner::{Owner, Role, Start};
 pub use parts::{Command, Folder, Lineage, Main, Parts, Request, Stop};
-pub use reason::{Cause, Doubt, Finding, Reason, Verdict};
+pub use reason::{Cause, Doubt, Finding, Reason, Sure, Verdict};
 
 use crate::machine::{Date, Entry, Fingerprint, Pid, Root};
 use crate::text;

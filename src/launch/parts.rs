@@ -38,7 +38,7 @@ pub struct Main {
 pub enum Command {
     Profile(NamedFolder),
     /// These arguments, in a row.
-    Words(Vec<String>),
+    Words(Vec<std::ffi::OsString>),
     Any,
 }
 
@@ -89,6 +89,11 @@ pub enum Folder {
 }
 
 impl Parts {
+    /// With this process as the main one.
+    pub fn of(process: &Stat) -> Self {
+        Self { main: Some(Main::exactly(process.fingerprint())), ..Self::default() }
+    }
+
     /// The processes that it names outright.
     pub fn named_processes(&self) -> impl Iterator<Item = Fingerprint> {
         let main = self.main.as_ref().and_then(|main| Some(Fingerprint { pid: main.pid, start: main.start? }));

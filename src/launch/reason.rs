@@ -21,6 +21,9 @@ pub struct Finding<R = Reason> {
     pub fix: Option<String>,
 }
 
+/// What a source has found, or where its evidence falls short.
+pub type Sure<T> = Result<T, Finding<Doubt>>;
+
 macro_rules! reasons {
     ($($variant:ident $verdict:ident $remedy:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::IntoStaticStr)]
@@ -82,8 +85,8 @@ reasons! {
 
 /// The reasons that a source may give. So no source can reap on a doubt, or keep on its own word.
 macro_rules! evidence {
-    ($(#[$about:meta])* $name:ident { $($variant:ident => $reason:ident,)* }) => {
-        $(#[$about])*
+    ($about:literal $name:ident: $($variant:ident)*) => {
+        #[doc = $about]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $name { $($variant),* }
 
@@ -95,42 +98,20 @@ macro_rules! evidence {
 
         impl From<Finding<$name>> for Finding {
             fn from(Finding { reason, message, fix }: Finding<$name>) -> Self {
-                Self { reason: match reason { $($name::$variant => Reason::$reason),* }, message, fix }
+                Self { reason: match reason { $($name::$variant => Reason::$variant),* }, message, fix }
             }
         }
     };
 }
 
 evidence! {
-    /// Why a launch is a leak, if nothing keeps it.
-    Cause {
-        OwnerDead => OwnerDead,
-        AlreadyGone => AlreadyGone,
-        UnrecordedDir => UnrecordedDir,
-        StarterGone => StarterGone,
-        Idle => Idle,
-        Stray => Stray,
-        StrayDir => StrayDir,
-        Junk => BadRecord,
-        Foreign => Foreign,
-    }
+    "Why a launch is a leak, if nothing keeps it."
+    Cause: OwnerDead AlreadyGone UnrecordedDir StarterGone Idle Stray StrayDir BadRecord Foreign
 }
 
 evidence! {
-    /// Where the evidence for that falls short.
-    Doubt {
-        HasWindow => Visible,
-        UnknownTool => PartialMatch,
-        Changing => Busy,
-        HolderElsewhere => HolderAlive,
-        UnsafeDir => UnsafeDir,
-        UnsafeRecord => UnsafeRecord,
-        BadRecord => BadRecord,
-        OutsideRoot => OutsideRoot,
-        Foreign => Foreign,
-        Unidentified => Unidentified,
-        Unknown => Unknown,
-    }
+    "Where the evidence for that falls short."
+    Doubt: Visible PartialMatch Busy HolderAlive UnsafeDir UnsafeRecord BadRecord OutsideRoot Foreign Unidentified Unknown
 }
 
 impl Reason {

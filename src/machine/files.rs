@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::engines;
 use crate::os::argv::Argv;
-use crate::os::column::column;
 use crate::os::fs::{self, Dir, Entry, FileId, Meta, Root, real_path};
 use crate::os::process::{self, Pid};
 use crate::os::{Fact, Unknown};
@@ -94,13 +93,9 @@ pub(super) fn profiles_of(pid: Pid, argv: &Argv) -> Fact<Vec<NamedFolder>> {
         return Ok(vec![NamedFolder { path: real_path(path), id: Some(meta.id) }]);
     }
     // A blank in the part that does not exist may have run on into the next arguments, which may be secret.
-    let has_a_blank = |part: &Path| part.to_string_lossy().contains(' ');
-    paths.retain(|path| {
-        path.ancestors()
-            .find(|head| meta_for(pid, head).is_ok())
-            .and_then(|head| path.strip_prefix(head).ok())
-            .is_some_and(|rest| !has_a_blank(rest))
-    });
+    let missing =
+        |path: &Path| path.ancestors().find(|head| meta_for(pid, head).is_ok()).map(|head| head.as_os_str().len());
+    paths.retain(|path| missing(path).is_some_and(|from| !path.as_os_str().as_encoded_bytes()[from..].contains(&b' ')));
     Ok(paths.iter().map(|path| NamedFolder { path: real_path(path), id: None }).collect())
 }
 
@@ -119,8 +114,8 @@ pub(super) fn profile(folder: &Path) -> Fact<Profile> {
 }
 
 pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {
-    let users = std::cell::LazyCell::new(|| column("user", |pid| process::user(pid).map(Some)));
-    let has_a_process = |uid: u32| users.as_ref().map_or(true, |users| users.iter().any(|(_, user)| *user == uid));
+    let users = std::cell::LazyCell::new(process::users);
+    let has_a_process = |uid: u32| users.as_ref().map_or(true, |users| users.contains(&uid));
     unless_closed(&folder.path(), folder.open().and_then(|dir| fs::find_held(&dir, &folder.path(), has_a_process)))
 }
 
@@ -146,13 +141,7 @@ pub(super) fn entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entr
     Ok(entries)
 }
 
-pub(super) fn file_system(root: &Root) -> Fact<FileSystem> {
-    let read =
-        root.dir().and_then(|dir| Ok(FileSystem { is_local: dir.is_local()?, access_time_lag: dir.access_time_lag() }));
-    read.map_err(|error| Unknown::reading(root.path().display(), error))
-}
-
 pub(super) fn birth(folder: &Entry) -> Birth {
     let time = std::fs::symlink_metadata(folder.way()).and_then(|meta| meta.created()).ok();
-    Birth { time, generation: folder.open().ok().and_then(|dir| dir.generation()) }
+    Birth { time, generation: folder.open().ok().and_then(fs::generation) }
 }

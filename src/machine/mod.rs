@@ -22,14 +22,14 @@ pub use crate::os::argv::Argv;
 pub use crate::os::fs::{Entry, FileId, Kind, Meta, Rejection, Root, Trust};
 pub use crate::os::host::{Origin, Scope};
 pub use crate::os::net::{TcpSocket, TcpState, Traffic};
-pub use crate::os::process::{Activity, Channel, Environment, Fingerprint, Pid, Stat, Ticks, seen_by};
+pub use crate::os::process::{Activity, Channel, Descriptors, Environment, Fingerprint, Pid, Stat, Ticks, seen_by};
 pub use crate::os::unix::{Listener, Role, UnixSocket};
 pub use crate::os::watch::Watch;
 pub use crate::os::{Fact, Unknown, patience};
 pub use files::{Birth, Date, FileSystem, MOST_ENTRIES, NamedFolder, Profile};
 pub use mounts::{Mounts, Sight};
 pub use references::{References, Way};
-pub use sockets::peers;
+pub use sockets::{closed, listening_ports, peers};
 
 use crate::engines;
 use crate::os::{host, process};

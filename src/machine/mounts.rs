@@ -1,8 +1,8 @@
 //! Where else a folder can be seen: a container has it as a volume under another name.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::os::column::column;
@@ -19,18 +19,11 @@ pub struct Mounts {
 impl Mounts {
     pub(super) fn read() -> Fact<Self> {
         let unknown = |error: std::io::Error| Unknown::reading("the mounts", error);
-        let mut viewers: HashMap<u64, Vec<Pid>> = HashMap::new();
-        for (pid, table) in column("mounts", mount_table_id)? {
-            viewers.entry(table).or_default().push(pid);
-        }
-        viewers.retain(|_, pids| !pids.contains(&Pid::own()));
-        let mut others: Vec<(Pid, Vec<Mount>)> = Vec::new();
-        for pids in viewers.into_values() {
-            let mut tables = pids.into_iter().map(|pid| mounts(pid).map(|table| (pid, table)));
-            others.extend(
-                tables.find(|table| table.as_ref().err().is_none_or(is_exhaustion)).transpose().map_err(unknown)?,
-            );
-        }
+        let viewers = column("mounts", mount_table_id)?.into_iter().into_group_map_by(|(_, table)| *table);
+        let is_settled = |table: &std::io::Result<_>| table.as_ref().err().is_none_or(is_exhaustion);
+        let read = |pids: Vec<(Pid, _)>| pids.into_iter().map(|(pid, _)| Ok((pid, mounts(pid)?))).find(is_settled);
+        let others = viewers.into_values().filter(|pids| pids.iter().all(|(pid, _)| *pid != Pid::own()));
+        let others = others.filter_map(read).try_collect().map_err(unknown)?;
         Ok(Self { own: mounts(Pid::own()).map_err(unknown)?, others })
     }
 

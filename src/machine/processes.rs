@@ -49,6 +49,11 @@ impl View {
         Ok(self.stat(pid)?.filter(|stat| !stat.zombie))
     }
 
+    /// The same, where one that cannot be read is as good as none.
+    pub fn seen(&self, pid: Pid) -> Option<Stat> {
+        self.living(pid).ok()?
+    }
+
     /// `None` once it is dead or its pid is another's.
     pub fn find(&self, process: Fingerprint) -> Fact<Option<Stat>> {
         Ok(self.living(process.pid)?.filter(|stat| stat.start == process.start))
@@ -64,6 +69,10 @@ impl View {
         const DEEPEST: usize = 4096;
         let parent = |child: &Stat| self.stat(child.parent?).ok()?.filter(|parent| parent.start <= child.start);
         std::iter::successors(parent(process), parent).take(DEEPEST)
+    }
+
+    pub fn descends(&self, process: &Stat, from: Fingerprint) -> bool {
+        self.ancestors(process).any(|above| above.fingerprint() == from)
     }
 
     /// `reaper` itself, and its ancestors.
@@ -85,11 +94,6 @@ impl View {
 
     /// This user's processes, in any namespace, whose short name passes `wanted`. A name only says where to look.
     pub fn named(&self, wanted: impl Fn(&str) -> bool) -> Fact<Vec<Stat>> {
-        Ok(self
-            .tree()?
-            .all()
-            .filter(|process| wanted(&process.name) && self.is_this_users(process.pid))
-            .cloned()
-            .collect())
+        Ok(self.tree()?.all().filter(|it| wanted(&it.name) && self.is_this_users(it.pid)).cloned().collect())
     }
 }

@@ -15,39 +15,29 @@ use crate::tools;
 
 /// Makes of each line a method of [`Machine`], its body for [`Live`], and a method of [`View`] that asks only once.
 macro_rules! questions {
-    ($($(#[$about:meta])* $name:ident($($argument:ident: $type:ty $(as $key:ty)?),*) -> $answer:ty = $live:expr;)*) => {
+    ($($(#[$about:meta])* $name:ident($($argument:ident: $(&$borrowed:tt)? $($owned:ident)?),*) -> $answer:ty = $live:expr;)*) => {
         /// What a view asks. A machine that leaves a question out cannot tell.
         pub trait Machine: Send + Sync {
-            $(fn $name(&self, $(_: $type),*) -> $answer {
+            $(fn $name(&self, $(_: $(&$borrowed)? $($owned)?),*) -> $answer {
                 Err(Unknown(concat!("the view has no answer to `", stringify!($name), "`").to_owned()).into())
             })*
         }
 
         impl Machine for Live {
-            $(fn $name(&self, $($argument: $type),*) -> $answer { $live })*
+            $(fn $name(&self, $($argument: $(&$borrowed)? $($owned)?),*) -> $answer { $live })*
         }
 
         #[derive(Default, Serialize, Deserialize)]
         #[serde(default)]
         pub struct Answers {
-            $(pub(super) $name: Memo<($(key!($type $(, $key)?),)*), $answer>,)*
+            $(pub(super) $name: Memo<($($(<$borrowed as ToOwned>::Owned)? $($owned)?,)*), $answer>,)*
         }
 
         impl View {
-            $($(#[$about])* pub fn $name(&self, $($argument: $type),*) -> $answer {
+            $($(#[$about])* pub fn $name(&self, $($argument: $(&$borrowed)? $($owned)?),*) -> $answer {
                 self.answers.$name.get(($($argument.to_owned(),)*), || self.machine.$name($($argument),*))
             })*
         }
-    };
-}
-
-/// The type under which an argument is remembered: its own, unless it is borrowed.
-macro_rules! key {
-    ($type:ty) => {
-        $type
-    };
-    ($type:ty, $key:ty) => {
-        $key
     };
 }
 
@@ -85,7 +75,7 @@ questions! {
         Ok(Some(all?.only(|name| tools::PANE_VARIABLES.contains(&name))))
     });
     cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
-    stderr(pid: Pid) -> Fact<PathBuf> = process::stderr(pid).map_err(of_process(pid));
+    file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));
     /// The files that it has open for reading.
     read_files(pid: Pid) -> Fact<Vec<PathBuf>> = process::read_files(pid).map_err(of_process(pid));
     /// The mark of the run that it is in.
@@ -107,15 +97,13 @@ questions! {
     uptime() -> Fact<Duration> = Ok(host::uptime());
 
     /// `None` when they are hidden.
-    descriptors(pid: Pid) -> Fact<Option<Arc<[Channel]>>> =
-        Ok(visible("a process's descriptors", process::descriptors(pid))?.map(Arc::from));
-    descriptor(pid: Pid, number: i32) -> Fact<Option<Channel>> = process::descriptor(pid, number).map_err(of_process(pid));
-    all_descriptors() -> Column<Vec<Channel>> =
+    descriptors(pid: Pid) -> Fact<Option<Arc<Descriptors>>> = visible("a process's descriptors", process::descriptors(pid).map(Arc::new));
+    all_descriptors() -> Column<Descriptors> =
         references::probe().and_then(|()| everyone("descriptors", |pid| process::descriptors(pid).map(Some)));
     /// Whether anybody has the opposite end open.
     pipe_is_open(pid: Pid, number: i32, writes: bool) -> Fact<bool> =
         unix::pipe_is_open(pid, number, writes).map_err(of_process(pid));
-    network(pid: Pid) -> Fact<Option<u64>> = Ok(net::network_of(pid));
+    is_on_our_network(pid: Pid) -> Fact<bool> = Ok(net::is_on_our_network(pid));
     tcp_table(viewer: Pid) -> Fact<Arc<[TcpSocket]>> = network_table(viewer, "the TCP sockets", net::tcp_sockets);
     traffic(socket: TcpSocket) -> Fact<Traffic> = net::tcp_traffic(&socket).map_err(of("a connection's traffic"));
     /// `None` when they are hidden.
@@ -123,41 +111,43 @@ questions! {
     /// Those of the network that `pid` is on.
     all_unix_sockets(pid: Pid) -> Fact<Arc<[UnixSocket]>> = network_table(pid, "the Unix sockets", unix::all_unix_sockets);
     /// It connects, which moves the file's access time, and sends nothing.
-    listener(socket: &Path as PathBuf) -> Fact<Listener> = unix::listener(socket).map_err(bare);
+    listener(socket: &Path) -> Fact<Listener> = unix::listener(socket).map_err(bare);
     /// Its listener's answer to one line, within a second.
-    ask(socket: &Path as PathBuf, listener: Pid, line: &str as String) -> Fact<Vec<u8>> = unix::send_line(socket, listener, line)
+    ask(socket: &Path, listener: Pid, line: &str) -> Fact<Vec<u8>> = unix::send_line(socket, listener, line)
         .and_then(|stream| unix::read_line(&stream, Instant::now() + Duration::from_secs(1)))
         .map_err(bare);
 
     /// Follows symlinks. `None` when there is no such file.
-    meta(path: &Path as PathBuf) -> Fact<Option<Meta>> = files::found(path, Meta::of(path));
-    resolve(path: &Path as PathBuf) -> Fact<PathBuf> = Ok(fs::real_path(path));
+    meta(path: &Path) -> Fact<Option<Meta>> = files::found(path, Meta::of(path));
+    resolve(path: &Path) -> Fact<PathBuf> = Ok(fs::real_path(path));
     /// The names that are text, sorted. `None` when there is no such folder.
-    names(folder: &Path as PathBuf) -> Fact<Option<Vec<String>>> =
+    names(folder: &Path) -> Fact<Option<Vec<String>>> =
         files::found(folder, Dir::open(folder).and_then(|dir| dir.names_where(|_| true)));
-    root(path: &Path as PathBuf, trust: Trust) -> Checked<Root> = Root::open(path, trust);
-    as_root(entry: &Entry as Entry) -> Result<Root, Rejection> = entry.as_root();
-    entry(root: &Root as Root, name: &Path as PathBuf) -> Checked<Entry> = root.entry(name);
+    root(path: &Path, trust: Trust) -> Checked<Root> = Root::open(path, trust);
+    as_root(entry: &Entry) -> Result<Root, Rejection> = entry.as_root();
+    entry(root: &Root, name: &Path) -> Checked<Entry> = root.entry(name);
     /// This user's entries whose names start or end so, up to one more than [`MOST_ENTRIES`].
-    entries(root: &Root as Root, affixes: &[String] as Vec<String>) -> Fact<Vec<(String, Entry)>> = files::entries(root, affixes);
+    entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entry)>> = files::entries(root, affixes);
     /// A regular file that no other user can change, and its first `limit` bytes.
-    record(root: &Root as Root, name: &str as String, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
-    is_locked(root: &Root as Root, name: &str as String) -> Fact<bool> =
+    record(root: &Root, name: &str, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
+    is_locked(root: &Root, name: &str) -> Fact<bool> =
         root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path().join(name).display()));
-    file_system(root: &Root as Root) -> Fact<FileSystem> = files::file_system(root);
-    birth(folder: &Entry as Entry) -> Fact<Birth> = Ok(files::birth(folder));
+    file_system(root: &Root) -> Fact<FileSystem> = root.dir()
+        .and_then(|dir| Ok(FileSystem { is_local: fs::is_local(&dir)?, access_time_lag: fs::access_time_lag(&dir) }))
+        .map_err(of(root.path().display()));
+    birth(folder: &Entry) -> Fact<Birth> = Ok(files::birth(folder));
     /// The latest date of anything in a folder, or the first that is past `enough`. `None` when it is gone.
-    last_change(folder: &Path as PathBuf, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =
+    last_change(folder: &Path, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =
         files::found(folder, Dir::open(folder).and_then(|dir| fs::last_change(&dir, date.reader(), enough)));
     /// What a browser has noted in this folder.
-    profile(folder: &Path as PathBuf) -> Fact<Profile> = files::profile(folder);
+    profile(folder: &Path) -> Fact<Profile> = files::profile(folder);
     /// Something in the folder that is open, is locked or has a socket bound to it, whoever holds it.
-    held_in(folder: &Entry as Entry) -> Fact<Option<PathBuf>> = files::held_in(folder);
+    held_in(folder: &Entry) -> Fact<Option<PathBuf>> = files::held_in(folder);
     references() -> Fact<Arc<References>> = references::read().map(Arc::new);
     mounts() -> Fact<Arc<Mounts>> = Mounts::read().map(Arc::new);
 }
 
-fn everyone<T: Send + 'static>(what: &str, read: fn(Pid) -> std::io::Result<Option<T>>) -> Column<T> {
+fn everyone<T: Send + 'static>(what: &'static str, read: fn(Pid) -> std::io::Result<Option<T>>) -> Column<T> {
     column(what, read).map(Arc::new)
 }
 

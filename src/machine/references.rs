@@ -86,7 +86,7 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     };
     let mut paths: BTreeSet<(PathBuf, Way)> = BTreeSet::new();
     // As a shell or a URL's reader takes it.
-    let unescaped = Argv::new(percent_decode(argv.as_bytes()).filter(|&byte| byte != b'\\').collect());
+    let unescaped = Argv::new(percent_decode(argv).filter(|&byte| byte != b'\\').collect());
     let mut texts = candidates(argv);
     if unescaped != *argv {
         texts.extend(candidates(&unescaped));
@@ -130,7 +130,7 @@ fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
         let attached = word.strip_prefix(b"-").filter(|flag| !flag.starts_with(b"-")).and_then(|flag| flag.get(1..));
         parts.extend([word].into_iter().chain(value).chain(attached).map(|part| (part, Way::Argument)));
     }
-    for phrase in argv.as_bytes().split(|byte| b"\0\t\n=?#:,;&|<>()[]{}`'\"".contains(byte)) {
+    for phrase in argv.split(|byte| b"\0\t\n=?#:,;&|<>()[]{}`'\"".contains(byte)) {
         let blanks = (0..phrase.len()).filter(|&at| phrase[at] == b' ');
         let ends: Vec<usize> = blanks.chain([phrase.len()]).collect();
         for (index, start) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).take(ends.len()).enumerate() {

@@ -1,8 +1,9 @@
 //! What follows from a view's answers about sockets and pipes: whose each is, and who is at the other end.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use itertools::Itertools;
 
 use super::{Channel, Entry, Fact, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View};
 
@@ -10,11 +11,8 @@ impl View {
     /// The processes that visibly have `channel` open.
     pub fn holders(&self, channel: Channel) -> Fact<Vec<Pid>> {
         let holders = self.once("holders", || {
-            let mut holders: HashMap<Channel, Vec<Pid>> = HashMap::new();
-            for (pid, channels) in self.all_descriptors()?.iter() {
-                channels.iter().for_each(|channel| holders.entry(*channel).or_default().push(*pid));
-            }
-            Ok(holders)
+            let all = self.all_descriptors()?;
+            Ok(all.iter().flat_map(|(pid, open)| open.values().map(|channel| (*channel, *pid))).into_group_map())
         })?;
         Ok(holders.get(&channel).cloned().unwrap_or_default())
     }
@@ -23,6 +21,19 @@ impl View {
     pub fn may_be_hidden(&self, inode: u64, user: Option<u32>) -> bool {
         user.is_none_or(|user| user == self.host.uid)
             && self.holders(Channel::Socket(inode)).unwrap_or_default().is_empty()
+    }
+
+    /// `None` for one that is closed, or is no pipe or socket.
+    pub fn descriptor(&self, pid: Pid, number: i32) -> Fact<Option<Channel>> {
+        match self.descriptors(pid)? {
+            None if !self.is_exiting(pid)? => Err(closed(pid)),
+            open => Ok(open.and_then(|open| open.get(&number).copied())),
+        }
+    }
+
+    /// Whether it visibly has `channel` open.
+    pub fn has_open(&self, pid: Pid, channel: Channel) -> bool {
+        self.descriptors(pid).is_ok_and(|open| open.is_some_and(|open| open.values().contains(&channel)))
     }
 
     /// Who visibly holds the [`Self::far_end`].
@@ -46,38 +57,32 @@ impl View {
 
     /// The TCP sockets of the network that `pid` is on.
     pub fn tcp_sockets(&self, pid: Pid) -> Fact<Arc<[TcpSocket]>> {
-        let network = self.network(pid)?;
-        let is_ours = network.is_some() && network == self.network(self.host.reaper)?;
-        self.tcp_table(if is_ours { self.host.reaper } else { pid })
+        self.tcp_table(if self.is_on_our_network(pid)? { self.host.reaper } else { pid })
     }
 
     /// Those that it has open. `None` when its descriptors are hidden.
     pub fn tcp_sockets_of(&self, pid: Pid) -> Fact<Option<Vec<TcpSocket>>> {
         let Some(open) = self.descriptors(pid)? else { return Ok(None) };
-        if !open.iter().any(|channel| matches!(channel, Channel::Socket(_))) {
-            return Ok(Some(Vec::new()));
-        }
-        Ok(Some(
-            self.tcp_sockets(pid)?
-                .iter()
-                .filter(|socket| open.contains(&Channel::Socket(socket.inode)))
-                .copied()
-                .collect(),
-        ))
+        let has_a_socket = open.values().any(|channel| matches!(channel, Channel::Socket(_)));
+        let all = if has_a_socket { self.tcp_sockets(pid)? } else { Arc::default() };
+        Ok(Some(all.iter().filter(|it| open.values().contains(&Channel::Socket(it.inode))).copied().collect()))
     }
 
     /// The connections that `pid` has made.
     pub fn connections(&self, pid: Pid) -> Fact<Vec<TcpSocket>> {
-        let hidden = || Unknown(format!("the descriptors of process {pid} are closed to reaper"));
-        let sockets = self.tcp_sockets_of(pid)?.ok_or_else(hidden)?;
-        let is_served = |socket: &TcpSocket| {
-            sockets.iter().any(|own| own.state == TcpState::Listening && own.local.port() == socket.local.port())
-        };
-        Ok(sockets
-            .iter()
-            .filter(|socket| socket.state == TcpState::Established && !is_served(socket))
-            .copied()
-            .collect())
+        let mut sockets = self.tcp_sockets_of(pid)?.ok_or_else(|| closed(pid))?;
+        let served = listening_ports(&sockets);
+        sockets.retain(|socket| socket.state == TcpState::Established && !served.contains(&socket.local.port()));
+        Ok(sockets)
+    }
+
+    /// Those of its Unix sockets that listen, as far as they can be seen.
+    pub fn unix_listeners(&self, pid: Pid) -> impl Iterator<Item = UnixSocket> {
+        self.unix_sockets(pid)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|socket| matches!(socket.role, Role::Listening(_)))
     }
 
     /// Those who visibly serve these connections.
@@ -100,13 +105,13 @@ impl View {
 
     /// The first of `likely` that listens on the file. Unlike connecting, this leaves the file's access time alone.
     pub fn listener_among(&self, file: &Meta, likely: impl IntoIterator<Item = Pid>) -> Option<Stat> {
-        let listens = |socket: &UnixSocket| {
-            matches!(socket.role, Role::Listening(_)) && socket.file == Some(file.id.inode as u32)
-        };
-        likely.into_iter().find_map(|pid| {
-            self.living(pid).ok()?.filter(|_| self.unix_sockets(pid).ok().flatten().iter().flatten().any(listens))
-        })
+        let listens = |pid: &Pid| self.unix_listeners(*pid).any(|socket| socket.file == Some(file.id.inode as u32));
+        likely.into_iter().filter(listens).find_map(|pid| self.seen(pid))
     }
+}
+
+pub fn closed(pid: Pid) -> Unknown {
+    Unknown(format!("the descriptors of process {pid} are closed to reaper"))
 }
 
 /// The open other ends of a socket of `pid`.
@@ -116,4 +121,8 @@ pub fn peers(pid: Pid, socket: &UnixSocket) -> Fact<Vec<u64>> {
         .peers
         .clone()
         .ok_or_else(|| Unknown(format!("who is connected to a socket of process {pid} cannot be told: {why}")))
+}
+
+pub fn listening_ports(sockets: &[TcpSocket]) -> Vec<u16> {
+    sockets.iter().filter(|socket| socket.state == TcpState::Listening).map(|socket| socket.local.port()).collect()
 }

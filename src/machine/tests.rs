@@ -31,6 +31,8 @@ pub struct Process {
     pub environment: String,
     pub descriptors: BTreeMap<i32, Channel>,
     pub references: Vec<(PathBuf, Way)>,
+    /// The file that is its input, unless that is closed or among `descriptors`.
+    pub input: Option<PathBuf>,
     pub stderr: Option<PathBuf>,
     pub mark: Option<u64>,
     pub clock_offset: i64,
@@ -101,6 +103,7 @@ impl MadeUp {
             environment: String::new(),
             descriptors: BTreeMap::new(),
             references: profile.map(|path| (path.into(), Way::Argument)).into_iter().collect(),
+            input: Some("/dev/null".into()),
             stderr: None,
             mark: None,
             clock_offset: 0,
@@ -235,8 +238,8 @@ impl MadeUp {
         self.processes.values().filter(|process| !process.is_hidden && process.user == USER)
     }
 
-    fn channels(&self, pid: Pid) -> Option<Vec<Channel>> {
-        Some(self.visible().find(|process| process.stat.pid == pid)?.descriptors.values().copied().collect())
+    fn channels(&self, pid: Pid) -> Option<Descriptors> {
+        Some(self.visible().find(|process| process.stat.pid == pid)?.descriptors.clone())
     }
 }
 
@@ -280,8 +283,9 @@ impl Machine for MadeUp {
         Ok(serde_json::from_value(self.get("environment", pid)?.environment.replace(' ', "\0").into_bytes().into())
             .unwrap())
     }
-    fn stderr(&self, pid: Pid) -> Fact<PathBuf> {
-        self.get("stderr", pid)?.stderr.clone().ok_or(Unknown(String::new()))
+    fn file_at(&self, pid: Pid, number: i32) -> Fact<PathBuf> {
+        let Process { input, stderr, .. } = self.get("file_at", pid)?;
+        if number == 0 { input } else { stderr }.clone().ok_or(Unknown(String::new()))
     }
     fn read_files(&self, pid: Pid) -> Fact<Vec<PathBuf>> {
         Ok(self.get("read_files", pid)?.references.iter().map(|(path, _)| path.clone()).collect())
@@ -302,17 +306,12 @@ impl Machine for MadeUp {
                 .map(|path| NamedFolder { path: path.into(), id: Some(self.meta_of(path.as_ref()).id) }),
         ))
     }
-    fn descriptors(&self, pid: Pid) -> Fact<Option<Arc<[Channel]>>> {
+    fn descriptors(&self, pid: Pid) -> Fact<Option<Arc<Descriptors>>> {
         self.see("descriptors").map(|()| self.channels(pid).map(Arc::from))
     }
-    fn descriptor(&self, pid: Pid, number: i32) -> Fact<Option<Channel>> {
-        self.channels(pid).ok_or(Unknown("hidden".into()))?;
-        Ok(self.get("descriptor", pid)?.descriptors.get(&number).copied())
-    }
-    fn all_descriptors(&self) -> Fact<Arc<Vec<(Pid, Vec<Channel>)>>> {
-        self.see("all_descriptors").map(|()| {
-            Arc::new(self.visible().map(|it| (it.stat.pid, it.descriptors.values().copied().collect())).collect())
-        })
+    fn all_descriptors(&self) -> Fact<Arc<Vec<(Pid, Descriptors)>>> {
+        self.see("all_descriptors")
+            .map(|()| Arc::new(self.visible().map(|it| (it.stat.pid, it.descriptors.clone())).collect()))
     }
     fn pipe_is_open(&self, pid: Pid, number: i32, _: bool) -> Fact<bool> {
         let Channel::Pipe { id, writes } = self.get("pipe_is_open", pid)?.descriptors[&number] else { panic!() };
@@ -324,8 +323,8 @@ impl Machine for MadeUp {
     fn is_powerless_root(&self) -> Fact<bool> {
         Ok(self.processes[&REAPER].user == 0)
     }
-    fn network(&self, _: Pid) -> Fact<Option<u64>> {
-        Ok(Some(1))
+    fn is_on_our_network(&self, _: Pid) -> Fact<bool> {
+        Ok(true)
     }
     fn tcp_table(&self, _: Pid) -> Fact<Arc<[TcpSocket]>> {
         self.see("tcp_table").map(|()| self.tcp.clone().into())
@@ -335,9 +334,9 @@ impl Machine for MadeUp {
     }
     fn unix_sockets(&self, pid: Pid) -> Fact<Option<Vec<UnixSocket>>> {
         let all = self.all_unix_sockets(pid)?;
-        Ok(self
-            .channels(pid)
-            .map(|open| all.iter().filter(|socket| open.contains(&Channel::Socket(socket.inode))).cloned().collect()))
+        Ok(self.channels(pid).map(|open| {
+            all.iter().filter(|socket| open.values().any(|it| *it == Channel::Socket(socket.inode))).cloned().collect()
+        }))
     }
     fn all_unix_sockets(&self, _: Pid) -> Fact<Arc<[UnixSocket]>> {
         let shown = |socket: &UnixSocket| UnixSocket {

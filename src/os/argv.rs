@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 /// A value is tried at this many of its spaces; each try may cost a path look-up.
 const MOST_READINGS: usize = 32;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, derive_more::Deref)]
 pub struct Argv(Vec<u8>);
 
 impl Argv {
@@ -16,10 +16,6 @@ impl Argv {
             bytes.pop();
         }
         Self(bytes)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub fn words(&self) -> impl Iterator<Item = &OsStr> {
@@ -65,10 +61,6 @@ impl Argv {
         let words: Vec<Vec<u8>> =
             self.words().zip(before).filter(|_| !self.is_empty()).map(|(word, before)| rewrite(word, before)).collect();
         Self(words.join(&self.separator()))
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
     }
 
     fn separator(&self) -> u8 {

@@ -1,7 +1,7 @@
 //! A child of ours. It may run as another user, who may stop it, stall it or make it say anything.
 
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::Child;
 use std::time::{Duration, Instant};
 
@@ -9,21 +9,17 @@ use super::process::{self, Pid};
 use super::{mailbox, patience};
 
 const LARGEST_ANSWER: usize = 32 << 20;
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// A child's stdout and stderr, unless its user stops it, stalls it or floods us.
 pub fn collect(child: &mut Child, deadline: Instant) -> io::Result<[Vec<u8>; 2]> {
-    let as_file = |pipe: std::os::fd::OwnedFd| std::fs::File::from(pipe);
-    let mut pipes =
-        [child.stdout.take().map(|pipe| as_file(pipe.into())), child.stderr.take().map(|pipe| as_file(pipe.into()))];
+    let mut pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut output = [Vec::new(), Vec::new()];
     let mut chunk = vec![0; 64 * 1024];
     while pipes.iter().any(Option::is_some) {
-        let ready = mailbox::await_any(
-            pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd)),
-            Some(Duration::from_secs(1)),
-        );
+        let ready = mailbox::await_any(pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd)), Some(HEARTBEAT));
         for ((pipe, output), _) in pipes.iter_mut().zip(&mut output).zip(ready).filter(|(_, ready)| *ready) {
-            match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut chunk))? {
+            match pipe.as_ref().map_or(Ok(0), |pipe| nix::unistd::read(pipe, &mut chunk))? {
                 0 => *pipe = None,
                 length => output.extend_from_slice(&chunk[..length]),
             }

@@ -77,7 +77,7 @@ pub fn descriptor_limit() -> usize {
 }
 
 pub fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(super::platform::cores);
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
 }
 
@@ -105,13 +105,9 @@ impl Feature {
 pub fn load() -> Option<String> {
     let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
-    let megabytes = |bytes: u64| bytes / 1_000_000;
-    let (free, total) = (megabytes(system.available_memory()), megabytes(system.total_memory()));
-    Some(format!(
-        "load {:.1} on {} cores; {free} of {total} MB of memory available",
-        sysinfo::System::load_average().ok()?.one,
-        cores()
-    ))
+    let [free, total] = [system.available_memory(), system.total_memory()].map(|bytes| bytes / 1_000_000);
+    let load = sysinfo::System::load_average().ok()?.one;
+    Some(format!("load {load:.1} on {} cores; {free} of {total} MB of memory available", cores()))
 }
 
 /// Runs a program to its end. If it fails, the error has what it said.

@@ -22,13 +22,13 @@ pub fn send(socket: impl AsFd, message: &[u8], descriptor: Option<BorrowedFd<'_>
     Ok(())
 }
 
-/// The next datagram, if one is waiting.
+/// The next datagram, if one is waiting. No worker inherits its descriptor: `Account::reaper` closes all.
 pub fn receive(socket: impl AsFd) -> Option<(Vec<u8>, Option<OwnedFd>)> {
     let mut message = vec![0; LARGEST];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::DONTWAIT | super::platform::RECEIVE_PRIVATELY;
-    let received = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut message)], &mut control, flags).ok()?;
+    let parts = &mut [IoSliceMut::new(&mut message)];
+    let received = rustix::net::recvmsg(socket, parts, &mut control, RecvFlags::DONTWAIT).ok()?;
     message.truncate(received.bytes);
     let descriptor = control.drain().find_map(|part| match part {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
@@ -41,7 +41,9 @@ pub fn receive(socket: impl AsFd) -> Option<(Vec<u8>, Option<OwnedFd>)> {
 pub fn await_any<const N: usize>(sources: [Option<BorrowedFd<'_>>; N], time: Option<Duration>) -> [bool; N] {
     let mut polled: Vec<PollFd<'_>> =
         sources.iter().flatten().map(|&source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    let _ = poll(&mut polled, time.map_or(PollTimeout::NONE, |time| time.try_into().unwrap_or(PollTimeout::MAX)));
+    // It counts whole milliseconds, and must not return early.
+    let timeout = time.map(|time| (time + Duration::from_micros(999)).try_into().unwrap_or(PollTimeout::MAX));
+    let _ = poll(&mut polled, timeout);
     let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
     sources.map(|source| source.is_some() && ready.next() == Some(true))
 }

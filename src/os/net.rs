@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::platform::net::{network_of, tcp_listeners, tcp_sockets, tcp_traffic};
+pub use super::platform::net::{is_on_our_network, tcp_listeners, tcp_sockets, tcp_traffic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TcpSocket {

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -57,6 +58,12 @@ where
 /// [`map`] for one piece of work.
 pub fn one<R: Send + 'static>(key: String, stall: Duration, work: impl FnOnce() -> R + Send + 'static) -> Option<R> {
     map(vec![(key, work)], 1, stall, |work| work()).pop().flatten()
+}
+
+/// [`one`] for work on a file, whose file system may hang.
+pub fn at<R: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> R + Send + 'static) -> Option<R> {
+    let path = path.to_owned();
+    one(path.display().to_string(), READING, move || work(&path))
 }
 
 /// Says that this thread is not stuck. Fails once it has been given up on: it must then change nothing more.

@@ -38,7 +38,11 @@ pub fn processes() -> io::Result<()> {
     };
     let read = |pid: Pid| {
         let has_files = process::cwd(pid).is_ok() && !process::mapped_files(pid)?.is_empty();
-        shown(has_files && process::descriptors(pid)?.contains(&socket) && !process::argv(pid)?.is_empty())
+        shown(
+            has_files
+                && process::descriptors(pid)?.get(&far.as_raw_fd()) == Some(&socket)
+                && !process::argv(pid)?.is_empty(),
+        )
     };
     let seen = read(child.unwrap_or_else(Pid::own));
     near.shutdown(Shutdown::Both)?;
@@ -47,7 +51,7 @@ pub fn processes() -> io::Result<()> {
 }
 
 fn socket_of(stream: &UnixStream) -> io::Result<u64> {
-    match process::descriptor(Pid::own(), stream.as_raw_fd())? {
+    match process::descriptors(Pid::own())?.remove(&stream.as_raw_fd()) {
         Some(Channel::Socket(inode)) => Ok(inode),
         _ => Err(io::Error::other("a socket of reaper's own is not shown")),
     }

@@ -1,6 +1,6 @@
 //! Process identities, and what can be read about one process.
 
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,15 +8,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    START_SLACK, activity, argv, clock_offset, cwd, descriptor, descriptors, environment, inner_pid, mapped_files,
-    memory, mount_table_id, mounts, now, open_files, pids, program, read_files, seen_by, stat as visible_stat, stderr,
+    START_SLACK, activity, argv, clock_offset, cwd, descriptors, environment, file_at, inner_pid, mapped_files, memory,
+    mount_table_id, mounts, now, open_files, pids, program, read_files, seen_by, stat as visible_stat,
     ticks_per_second, user,
 };
 pub use super::platform::spawn::mark_of;
 use super::{Fact, Unknown};
 
 /// A process id in this PID namespace. Always positive, so it can never name a process group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "i64")]
 pub struct Pid(i32);
 
@@ -54,12 +54,6 @@ impl TryFrom<i64> for Pid {
     }
 }
 
-impl fmt::Display for Pid {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(out)
-    }
-}
-
 /// A moment on the clock that process start times use: on Linux, clock ticks since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ticks(pub u64);
@@ -87,6 +81,11 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// Of this process or a child of ours, whose pid cannot be reused meanwhile.
+    pub fn of(pid: Pid) -> std::io::Result<Self> {
+        Ok(visible_stat(pid)?.ok_or(std::io::ErrorKind::NotFound)?.fingerprint())
+    }
+
     /// The process's current state, or `None` once it is dead or its pid is another's.
     pub fn living(self) -> Fact<Option<Stat>> {
         Ok(living(self.pid)?.filter(|stat| stat.start == self.start))
@@ -135,6 +134,11 @@ pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
     Err(Unknown(format!("process {pid} exists but is hidden from this user (hidepid?)")))
 }
 
+/// The users that have a process.
+pub fn users() -> Fact<BTreeSet<u32>> {
+    Ok(super::column::column("user", |pid| user(pid).map(Some))?.into_iter().map(|(_, user)| user).collect())
+}
+
 /// Like [`stat`], but a zombie is dead.
 pub fn living(pid: Pid) -> Fact<Option<Stat>> {
     Ok(stat(pid)?.filter(|stat| !stat.zombie))
@@ -146,6 +150,9 @@ pub enum Channel {
     Socket(u64),
     Pipe { id: u64, writes: bool },
 }
+
+/// By their numbers.
+pub type Descriptors = BTreeMap<i32, Channel>;
 
 /// What some of a process's threads have done, by the scheduler's books.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The one way to signal a process: through a handle that only a verified fingerprint yields.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ pub use nix::sys::signal::Signal;
 
 use super::platform::watch::Handle;
 use super::process::{self, Fingerprint, Pid, Stat};
-use super::{Fact, Unknown, host, patience};
+use super::{Fact, Unknown, host, mailbox, patience};
 
 /// A process whose identity was checked after its handle was opened.
 pub struct Verified {
@@ -61,25 +62,17 @@ pub fn is_off_limits(candidate: Fingerprint) -> bool {
 /// Waits until `process` is dead or `deadline` has passed, and says whether it is dead.
 pub fn await_exit(process: Fingerprint, deadline: Instant) -> bool {
     const HEARTBEAT: Duration = Duration::from_millis(500);
-    const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+    const POLL: Duration = Duration::from_millis(2);
     let mut handle = Handle::open(process.pid).ok();
-    let mut pause = Duration::from_micros(250);
-    loop {
-        if process.living() == Ok(None) {
-            return true;
-        }
+    while process.living() != Ok(None) {
         let left = deadline.saturating_duration_since(Instant::now());
         if left.is_zero() || patience::progress().is_err() {
             return false;
         }
-        match &handle {
-            Some(open) if !open.await_exit(left.min(HEARTBEAT)) => {}
-            // It has fired and would fire again at once.
-            Some(_) => handle = None,
-            None => {
-                std::thread::sleep(pause.min(left));
-                pause = (pause * 2).min(LONGEST_PAUSE);
-            }
-        }
+        let pause = left.min(if handle.is_some() { HEARTBEAT } else { POLL });
+        let [has_fired] = mailbox::await_any([handle.as_ref().map(|handle| handle.0.as_fd())], Some(pause));
+        // It would fire again at once.
+        handle.take_if(|_| has_fired);
     }
+    true
 }

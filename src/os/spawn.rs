@@ -3,7 +3,7 @@
 #![allow(unsafe_code, reason = "fork and signal handlers")]
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
+use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
@@ -82,7 +82,7 @@ impl HeldSignals {
 }
 
 /// Readable when a signal has come.
-pub struct Caught(UnixStream);
+pub struct Caught(pub UnixStream);
 
 pub enum Sender {
     /// The terminal, which tells the whole foreground group.
@@ -98,12 +98,6 @@ impl Caught {
         let [signal, sender] = note.map(i32::from_ne_bytes);
         let sender = if sender < 0 { Sender::Kernel } else { Sender::Process(Pid::new(sender)) };
         Some((Signal::try_from(signal).ok()?, sender))
-    }
-}
-
-impl AsFd for Caught {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Unix sockets: what the kernel says of one, and a line to and from its listener.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -76,31 +76,19 @@ pub fn send_line(path: &Path, expected: Pid, line: &str) -> io::Result<UnixStrea
 }
 
 /// One line, however slowly or endlessly it is sent.
-pub fn read_line(mut stream: &UnixStream, deadline: Instant) -> io::Result<Vec<u8>> {
-    const LONGEST: usize = 64 * 1024;
-    let (mut line, mut chunk): (Vec<u8>, _) = (Vec::new(), [0; 4096]);
-    while line.len() <= LONGEST {
-        let left = deadline
-            .checked_duration_since(Instant::now())
-            .ok_or_else(|| io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time"))?;
-        patience::progress()?;
-        mailbox::await_any(
-            [Some(stream.as_fd())],
-            Some(left.clamp(Duration::from_millis(1), Duration::from_millis(500))),
-        );
-        match stream.read(&mut chunk) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
-            Ok(length) => {
-                let end = chunk[..length].iter().position(|&byte| byte == b'\n');
-                line.extend_from_slice(&chunk[..end.unwrap_or(length)]);
-                if length == 0 || end.is_some() {
-                    return Ok(line);
-                }
-            }
+pub fn read_line(stream: &UnixStream, deadline: Instant) -> io::Result<Vec<u8>> {
+    const LONGEST: u64 = 64 * 1024;
+    let (mut reader, mut line) = (BufReader::new(stream.take(LONGEST + 1)), Vec::new());
+    while let Err(error) = reader.read_until(b'\n', &mut line) {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match error.kind() {
+            io::ErrorKind::WouldBlock if left.is_zero() => return Err(io::Error::other("it did not answer in time")),
+            io::ErrorKind::WouldBlock => patience::progress()?,
+            _ => return Err(error),
         }
+        mailbox::await_any([Some(stream.as_fd())], Some(left.min(Duration::from_millis(500))));
     }
-    Err(io::Error::other("its answer does not end"))
+    if line.len() as u64 > LONGEST { Err(io::Error::other("its answer does not end")) } else { Ok(line) }
 }
 
 /// Connects without waiting. `None` when nobody listens there.

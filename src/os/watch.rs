@@ -58,12 +58,16 @@ pub struct Armed {
 }
 
 impl Watcher {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { queue: Arc::new(Queue::new()?), filters: Mutex::default(), exits: Mutex::default() })
+    /// One that the current tokio runtime can wait on.
+    #[allow(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]
+    pub fn new() -> io::Result<AsyncFd<Arc<Self>>> {
+        let watcher = Self { queue: Arc::new(Queue::new()?), filters: Mutex::default(), exits: Mutex::default() };
+        // SAFETY: a watcher owns its queue's descriptor, and never closes or replaces it before it is dropped.
+        Ok(unsafe { AsyncFd::register_with_interest(Arc::new(watcher), Interest::READABLE) }?)
     }
 
     /// Watches exactly these processes and folders from now on.
-    pub fn arm(&self, processes: &HashSet<Fingerprint>, watches: Vec<Watch>) -> Armed {
+    pub fn arm(&self, processes: &HashSet<Fingerprint>, watches: impl IntoIterator<Item = Watch>) -> Armed {
         let mut armed = Armed::default();
         self.arm_exits(processes, &mut armed);
         let queue = Arc::clone(&self.queue);
@@ -123,26 +127,6 @@ impl Watcher {
 impl AsRawFd for Watcher {
     fn as_raw_fd(&self) -> RawFd {
         self.queue.raw_fd()
-    }
-}
-
-/// A watcher that the current tokio runtime can wait on.
-pub struct Awaitable(AsyncFd<Arc<Watcher>>);
-
-impl Awaitable {
-    #[allow(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]
-    pub fn new() -> io::Result<Self> {
-        // SAFETY: a watcher owns its queue's descriptor, and never closes or replaces it before it is dropped.
-        Ok(Self(unsafe { AsyncFd::register_with_interest(Arc::new(Watcher::new()?), Interest::READABLE) }?))
-    }
-
-    pub fn watcher(&self) -> &Arc<Watcher> {
-        self.0.get_ref()
-    }
-
-    pub async fn next_news(&self) -> Option<News> {
-        self.0.readable().await.ok()?.clear_ready();
-        Some(self.watcher().news())
     }
 }
 

@@ -1,12 +1,13 @@
 //! What the journal is told: each kind of entry, and which of them a sweep gives.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use tracing::Level;
 
 use super::size_in_words;
 use crate::act::Size;
-use crate::launch::{Label, Verdict};
+use crate::launch::{Label, Problem, Reason, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,24 +44,16 @@ impl Kind {
     }
 
     pub fn saying(self, message: impl ToString) -> Event {
-        Event { kind: self, message: message.to_string(), subject: Subject::default() }
+        Event { kind: self, message: message.to_string(), reason: None, label: None, path: None, reclaimed: None }
     }
 }
 
 pub struct Event {
     pub kind: Kind,
     pub message: String,
-    pub subject: Subject,
-}
-
-#[derive(Default)]
-pub struct Subject {
-    pub id: Option<String>,
-    pub reason: Option<&'static str>,
-    pub source: Option<&'static str>,
-    pub home: Option<String>,
-    pub pid: Option<i32>,
-    pub path: Option<String>,
+    pub reason: Option<Reason>,
+    pub label: Option<Label>,
+    pub path: Option<PathBuf>,
     pub reclaimed: Option<Size>,
 }
 
@@ -68,18 +61,17 @@ pub struct Subject {
 pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
     let is_news = |key: String| sweep.news.contains(&key) && !told.contains(&key);
     let cases = sweep.cases.iter().filter(|case| case.proof.is_some() || case.standing_key().is_some_and(is_news));
-    let problems = sweep.survey.problems.iter().filter(|problem| is_news(problem.standing_key())).map(|problem| {
-        let path = problem.path.display().to_string();
-        let event = Kind::Refused.saying(format!("refused {path}: {}", problem.finding));
-        let subject = Subject { reason: Some(problem.finding.reason.name()), path: Some(path), ..Subject::default() };
-        Event { subject, ..event }
+    let problems = sweep.survey.problems.iter().filter(|problem| is_news(problem.standing_key()));
+    let problems = problems.map(|Problem { path, finding, .. }| {
+        let event = Kind::Refused.saying(format!("refused {}: {finding}", path.display()));
+        Event { reason: Some(finding.reason), path: Some(path.clone()), ..event }
     });
     cases.map(of_case).chain(problems).collect()
 }
 
 pub fn of_case(case: &Case) -> Event {
     let (launch, finding) = (&case.launch, case.finding());
-    let Label { id, source, kind, home, pid, record, .. } = &launch.label;
+    let Label { id, source, kind, pid, record, .. } = &launch.label;
     let what = format!("the {kind} {id}{}", pid.map_or_else(String::new, |pid| format!(" (pid {pid})")));
     let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
     let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
@@ -93,14 +85,6 @@ pub fn of_case(case: &Case) -> Event {
             .saying(format!("found {what}: {}. To reap it, run: reaper --source {source}=reap", finding.message)),
         _ => Kind::Refused.saying(format!("refused {what}: {finding}. {}", finding.reason.remedy())),
     };
-    let subject = Subject {
-        id: Some(id.clone()),
-        reason: Some(finding.reason.name()),
-        source: Some(source),
-        home: home.as_ref().map(|home| home.display().to_string()),
-        pid: pid.map(|pid| pid.raw()),
-        path: launch.dir().or(record.clone()).map(|path| path.display().to_string()),
-        reclaimed: case.proof.as_ref().map(|proof| proof.freed),
-    };
-    Event { subject, ..event }
+    let (path, reclaimed) = (launch.dir().or(record.clone()), case.proof.as_ref().map(|proof| proof.freed));
+    Event { reason: Some(finding.reason), label: Some(launch.label.clone()), path, reclaimed, ..event }
 }

@@ -1,5 +1,6 @@
 //! Every check made on one launch, and what would change its verdict.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{json, size_in_words};
@@ -8,7 +9,7 @@ use crate::sweep::{Case, Outcome};
 use crate::text::printable;
 
 pub fn as_json(case: &Case) -> Value {
-    let mut launch = json!(json::launch(case));
+    let mut launch = json::launch(case);
     launch["checks"] = json!(case.ruling().passed);
     launch["remedy"] = json!(remedy(case));
     launch
@@ -32,7 +33,7 @@ pub fn in_words(case: &Case) -> String {
     lines.extend((ruling.verdict != Verdict::Reap).then(|| format!("  stopped  {}", ruling.finding)));
     lines.push(format!("Verdict: {} ({}): {}.", ruling.verdict, ruling.finding.reason.name(), ruling.finding));
     lines.push(format!("What would change it: {}", remedy(case)));
-    lines.iter().map(|line| printable(line)).collect::<Vec<String>>().join("\n")
+    lines.iter().map(|line| printable(line)).join("\n")
 }
 
 fn remedy(case: &Case) -> String {

@@ -1,15 +1,15 @@
 //! Sends events to journald, or to stderr without it, from a thread of its own: a stalled journal holds up no sweep.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use tracing::{Dispatch, Level};
 use tracing_journald::PriorityMappings;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::events::{Event, Kind, Subject};
+use super::events::{Event, Kind};
 use super::terminal;
 use crate::os::patience;
 use crate::text::printable;
@@ -21,16 +21,14 @@ const STALL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Journal {
     to_stderr: bool,
-    /// Started by the first event, which most one-shot sweeps never have.
-    writer: Arc<OnceLock<mpsc::Sender<Event>>>,
-    backlog: Arc<Backlog>,
+    backlog: Arc<(Mutex<Backlog>, Condvar)>,
 }
 
 #[derive(Default)]
 struct Backlog {
-    waiting: Mutex<usize>,
-    shrunk: Condvar,
-    dropped: AtomicUsize,
+    /// A thread writes them for as long as there are any. The first is being written.
+    waiting: VecDeque<Arc<Event>>,
+    dropped: usize,
 }
 
 /// Whether journald is listening.
@@ -41,27 +39,26 @@ pub fn is_available() -> bool {
 impl Journal {
     /// `to_stderr` says whether events go there when there is no journal.
     pub fn new(to_stderr: bool) -> Self {
-        Self { to_stderr, writer: Arc::default(), backlog: Arc::default() }
+        Self { to_stderr, backlog: Arc::default() }
     }
 
     pub fn log(&self, event: Event) {
-        if *patience::lock(&self.backlog.waiting) >= MOST_WAITING {
-            self.backlog.dropped.fetch_add(1, Relaxed);
-            return;
+        let (Backlog { waiting, dropped }, journal) = (&mut *patience::lock(&self.backlog.0), self.clone());
+        let has_a_writer = !waiting.is_empty() || std::thread::Builder::new().spawn(move || journal.write()).is_ok();
+        if !has_a_writer || waiting.len() >= MOST_WAITING {
+            return *dropped += 1;
         }
-        if let dropped @ 1.. = self.backlog.dropped.swap(0, Relaxed) {
-            self.log(Kind::Degraded.saying(format!("{dropped} entries were dropped while the journal was stalled")));
-        }
-        *patience::lock(&self.backlog.waiting) += 1;
-        let _ = self.writer.get_or_init(|| self.start_writer()).send(event);
+        let loss = format!("{dropped} entries were dropped while the journal was stalled");
+        let loss = (std::mem::take(dropped) > 0).then(|| Kind::Degraded.saying(loss));
+        waiting.extend(loss.into_iter().chain([event]).map(Arc::new));
     }
 
     /// Waits until every event has been sent, for as long as the journal keeps taking them.
     pub fn flush(&self) {
-        let mut waiting = patience::lock(&self.backlog.waiting);
-        while let before @ 1.. = *waiting {
-            match self.backlog.shrunk.wait_timeout_while(waiting, STALL, |waiting| *waiting == before) {
-                Ok((fewer, wait)) if !wait.timed_out() => waiting = fewer,
+        let mut backlog = patience::lock(&self.backlog.0);
+        while let before @ 1.. = backlog.waiting.len() {
+            match self.backlog.1.wait_timeout_while(backlog, STALL, |backlog| backlog.waiting.len() == before) {
+                Ok((fewer, wait)) if !wait.timed_out() => backlog = fewer,
                 _ => {
                     // Not through `terminal`: the writer may be stuck holding the lock of a stalled stderr.
                     let warning = format!("reaper: the journal is stalled; {before} entries were not written\n");
@@ -72,25 +69,20 @@ impl Journal {
         }
     }
 
-    fn start_writer(&self) -> mpsc::Sender<Event> {
-        let (sender, events) = mpsc::channel::<Event>();
-        let (to_stderr, backlog) = (self.to_stderr, Arc::clone(&self.backlog));
-        let _ = std::thread::Builder::new().spawn(move || {
-            while let Ok(first) = events.recv() {
-                // Asked anew for each burst: sending fails silently once journald has gone.
-                let journal = connect();
-                for event in std::iter::once(first).chain(events.try_iter()) {
-                    match &journal {
-                        Some(journal) => tracing::dispatcher::with_default(journal, || emit(&event)),
-                        None if to_stderr => terminal::warn(&event.message),
-                        None => {}
-                    }
-                    *patience::lock(&backlog.waiting) -= 1;
-                    backlog.shrunk.notify_all();
-                }
+    fn write(&self) {
+        // Asked anew for each burst: sending fails silently once journald has gone.
+        let journal = connect();
+        let mut next = patience::lock(&self.backlog.0).waiting.front().cloned();
+        while let Some(event) = next {
+            match &journal {
+                Some(journal) => tracing::dispatcher::with_default(journal, || emit(&event)),
+                None if self.to_stderr => terminal::warn(&event.message),
+                None => {}
             }
-        });
-        sender
+            let waiting = &mut patience::lock(&self.backlog.0).waiting;
+            next = waiting.pop_front().and(waiting.front().cloned());
+            self.backlog.1.notify_all();
+        }
     }
 }
 
@@ -102,20 +94,20 @@ fn connect() -> Option<Dispatch> {
 
 fn emit(event: &Event) {
     let (name, message_id, level) = event.kind.identity();
-    let Subject { id, reason, source, home, pid, path, reclaimed } = &event.subject;
-    let (home, path) = (home.as_deref().map(printable), path.as_deref().map(printable));
+    let Event { reason, label, path, reclaimed, .. } = event;
+    let (label, shown) = (label.as_ref(), |path: &std::path::PathBuf| printable(&path.to_string_lossy()));
     macro_rules! entry {
         ($level:expr) => {
             tracing::event!(
                 $level,
                 message_id,
                 reaper_event = name,
-                reaper_id = id.as_deref(),
-                reaper_reason = *reason,
-                reaper_source = *source,
-                reaper_home = home.as_deref(),
-                reaper_pid = *pid,
-                reaper_path = path.as_deref(),
+                reaper_id = label.map(|label| &*label.id),
+                reaper_reason = reason.map(|reason| reason.name()),
+                reaper_source = label.map(|label| label.source),
+                reaper_home = label.and_then(|label| label.home.as_ref()).map(shown),
+                reaper_pid = label.and_then(|label| label.pid).map(|pid| pid.raw()),
+                reaper_path = path.as_ref().map(shown),
                 reaper_processes = reclaimed.map(|size| size.processes),
                 reaper_memory_bytes = reclaimed.map(|size| size.memory),
                 reaper_disk_bytes = reclaimed.map(|size| size.disk),

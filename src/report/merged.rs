@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::metrics::Digest;
 use crate::os::account::Account;
@@ -21,9 +21,9 @@ pub struct Answer {
 
 #[derive(Default)]
 pub struct Merged {
-    pub launches: Vec<Map<String, Value>>,
-    pub problems: Vec<Map<String, Value>>,
-    pub summary: BTreeMap<&'static str, usize>,
+    pub launches: Vec<Value>,
+    pub problems: Vec<Value>,
+    pub summary: BTreeMap<String, u64>,
     pub tables: Vec<String>,
     pub digests: BTreeMap<String, Digest>,
     pub codes: Vec<u8>,
@@ -40,9 +40,9 @@ impl Merged {
         let before = self.launches.len() + self.problems.len();
         for (key, list) in [("launches", &mut self.launches), ("problems", &mut self.problems)] {
             let objects = answer.json[key].as_array().into_iter().flatten().filter_map(Value::as_object).cloned();
-            list.extend(objects.map(|object| {
-                object.into_iter().chain([("user".to_owned(), json!(account.name))]).collect::<Map<String, Value>>()
-            }));
+            list.extend(
+                objects.map(|it| it.into_iter().chain([("user".into(), json!(account.name))]).collect::<Value>()),
+            );
         }
         for (state, count) in answer.digest.by_source.iter().flat_map(|summary| summary.by_state()) {
             let sum = self.summary.entry(state).or_default();

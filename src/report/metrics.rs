@@ -23,10 +23,8 @@ pub struct Digest {
 
 impl Digest {
     pub fn of(sweep: &Sweep) -> Self {
-        let mut by_source = [Summary::default(); SourceName::DEFAULTS.len()];
-        for (summary, (name, _)) in by_source.iter_mut().zip(SourceName::DEFAULTS) {
-            *summary = summarize(sweep.cases.iter().filter(|case| case.launch.label.source == name.0));
-        }
+        let of_source = |name: &'static str| sweep.cases.iter().filter(move |case| case.launch.label.source == name);
+        let by_source = SourceName::DEFAULTS.map(|(name, _)| summarize(of_source(name.0)));
         let ms = sweep.took.as_millis() as u64;
         Self { at: unix_time(), ms, by_source, problems: sweep.survey.problems.len(), totals: sweep.totals }
     }

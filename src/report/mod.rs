@@ -14,7 +14,7 @@ use crate::text;
 
 /// `27 processes, 1.2 GB of memory, 340 MB of disk`, leaving out what there is none of. `None` if that is all.
 fn size_in_words(size: Size) -> Option<String> {
-    let at_least = if size.disk_is_partial { "at least " } else { "" };
+    let at_least = if size.partial > 0 { "at least " } else { "" };
     let parts = [
         (size.processes > 0).then(|| text::count(size.processes, "process")),
         (size.memory > 0).then(|| format!("{} of memory", text::bytes(size.memory))),

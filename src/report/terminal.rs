@@ -16,9 +16,7 @@ pub enum Colour {
 }
 
 pub fn paint(words: &str, colour: Colour) -> String {
-    let wanted = io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let wanted = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     if wanted { format!("\x1b[{}m{words}\x1b[0m", colour as u8) } else { words.to_owned() }
 }
 

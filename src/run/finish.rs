@@ -46,16 +46,12 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
 
     let terms = Terms { cause, owners: Vec::new(), ..terms };
     let case = sweep::finish_one(&Launch { label, terms, parts }, &plan.settings);
-    let left_running = case.facts.family.iter().flat_map(|family| &family.left_running);
-    let servers: Vec<String> = left_running
-        .clone()
-        .map(|(server, why)| format!("left running: {} (pid {}): {why}", server.name, server.pid))
-        .collect();
-    if !servers.is_empty() && plan.record_entry().is_some() {
+    let left_running = case.facts.family.as_ref().map_or(&[][..], |family| &family.left_running);
+    if !left_running.is_empty() && plan.record_entry().is_some() {
         // What remains of the record must not end them once their client has left, and waits for them.
         let mut folders_only = plan.record.clone();
         (folders_only.run, folders_only.processes) = (None, Vec::new());
-        folders_only.owners.extend(left_running.clone().map(|(server, _)| server.fingerprint()));
+        folders_only.owners.extend(left_running.iter().map(|(server, _)| server.fingerprint()));
         let _ = records::save(&folders_only, path);
     }
     let not_begun = || Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() };
@@ -68,11 +64,12 @@ pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
     let dir = plan.isolation.as_ref().map(|isolation| isolation.folder.path().display().to_string());
     let ports = plan.isolation.as_ref().map(|isolation| isolation.ports);
     let report = json!({
-        "schema": json::SCHEMA, "id": case.launch.label.id, "identity": plan.identity, "exit_code": code, "ended_by": ended_by,
+        "id": case.launch.label.id, "identity": plan.identity, "exit_code": code, "ended_by": ended_by,
         "dir": dir, "kept": plan.job.keep, "ports": ports, "proved": proof.proved, "proof": proof,
     });
     let left = proof.left_behind.iter().map(|left| format!("left behind: {left}"));
-    RunSummary { ending, troubles: servers.into_iter().chain(left).collect(), report }
+    let servers = left_running.iter().map(|(it, why)| format!("left running: {} (pid {}): {why}", it.name, it.pid));
+    RunSummary { ending, troubles: servers.chain(left).collect(), report }
 }
 
 impl RunSummary {
@@ -86,7 +83,8 @@ impl RunSummary {
             terminal::warn(format_args!("kept {}", isolation.folder.path().display()));
         }
         if let Some(path) = &plan.job.report
-            && let Err(error) = fs::write_atomically(path, (json::render(&self.report) + "\n").as_bytes(), 0o644)
+            && let Err(error) =
+                fs::write_atomically(path, format!("{}\n", json::versioned(self.report)).as_bytes(), 0o644)
         {
             terminal::warn(format_args!("could not write the report to {}: {error}", path.display()));
         }

@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use aho_corasick::AhoCorasick;
+
 use crate::config::{Places, Settings};
 use crate::machine::View;
 use crate::os::fs::{self, Entry, Meta, Root, Trust};
@@ -79,17 +81,10 @@ impl Isolation {
 
     /// Fills in the four placeholders, in one pass. Any other braces stay.
     pub fn fill(&self, word: &OsStr, identity: &str) -> OsString {
-        let [port, port2] = self.ports.map(|port| OsString::from(port.to_string()));
-        let dir = self.folder.path().into_os_string();
-        let values = [("{dir}", dir), ("{port}", port), ("{port2}", port2), ("{identity}", identity.into())];
-        let (mut rest, mut filled): (&[u8], Vec<u8>) = (word.as_bytes(), Vec::new());
-        while !rest.is_empty() {
-            let placeholder = values.iter().find(|(name, _)| rest.starts_with(name.as_bytes()));
-            let (length, value) = placeholder.map_or((1, &rest[..1]), |(name, value)| (name.len(), value.as_bytes()));
-            filled.extend_from_slice(value);
-            rest = &rest[length..];
-        }
-        OsString::from_vec(filled)
+        let placeholders = AhoCorasick::new(["{dir}", "{port}", "{port2}", "{identity}"]).expect("they are few");
+        let (dir, [port, port2]) = (self.folder.path(), self.ports.map(|port| port.to_string()));
+        let values = [dir.as_os_str().as_bytes(), port.as_bytes(), port2.as_bytes(), identity.as_bytes()];
+        OsString::from_vec(placeholders.replace_all_bytes(word.as_bytes(), &values))
     }
 }
 

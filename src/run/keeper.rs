@@ -11,7 +11,7 @@ use super::finish::{self, Finisher};
 use super::{COULD_NOT_START, Ending, Notice, Plan};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
-use crate::os::process::Pid;
+use crate::os::process::{Fingerprint, Pid};
 use crate::os::signal::Signal;
 use crate::os::spawn::{self, Change, HeldSignals};
 use crate::report::terminal;
@@ -55,18 +55,18 @@ fn start(plan: &mut Plan, mut command: Command, held: &HeldSignals) -> io::Resul
         std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
     };
     spawn::leave_session();
-    plan.record.owners.push(super::fingerprint(Pid::own())?);
-    plan.record.processes.push(super::fingerprint(child)?);
+    plan.record.owners.push(Fingerprint::of(Pid::own())?);
+    plan.record.processes.push(Fingerprint::of(child)?);
     plan.save_record().unwrap_or_else(warn_of_no_record);
     opener.write_all(b"!")?;
     Ok(child)
 }
 
 fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<Ending> {
-    let _ = Notice::Started(super::fingerprint(command)?).send(wrapper);
+    let _ = Notice::Started(Fingerprint::of(command)?).send(wrapper);
     // These are caught only to be outlived: when a whole service is stopped, the command takes the time that it needs.
     let signals = held.catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
-    let deadline = plan.job.timeout.map(|timeout| Instant::now() + timeout);
+    let deadline = plan.job.deadline();
     let mut temp_watch = plan.isolation.is_none().then(|| TempWatch { next: Instant::now() + LOOK_EVERY, seen: None });
     let (mut wrapper_is_stopped, mut abandoned) = (false, false);
     loop {
@@ -86,8 +86,8 @@ fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals
         }
         temp_watch.iter_mut().for_each(|temp_watch| temp_watch.look(plan));
         let wake = deadline.into_iter().chain(temp_watch.as_ref().map(|temp_watch| temp_watch.next)).min();
-        let pause = wake.map(|wake| wake.saturating_duration_since(Instant::now()) + Duration::from_millis(1));
-        [abandoned, _] = mailbox::await_any([Some(wrapper.as_fd()), Some(signals.as_fd())], pause);
+        let pause = wake.map(|wake| wake.saturating_duration_since(Instant::now()));
+        [abandoned, _] = mailbox::await_any([Some(wrapper.as_fd()), Some(signals.0.as_fd())], pause);
         while signals.next().is_some() {}
     }
 }

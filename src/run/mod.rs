@@ -3,6 +3,7 @@
 
 mod finish;
 mod isolate;
+mod job;
 mod keeper;
 mod record;
 mod wrapper;
@@ -13,7 +14,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,17 +31,9 @@ use crate::state::records;
 use crate::tools;
 use finish::{Finisher, RunSummary};
 use isolate::Isolation;
+pub use job::Job;
 
 pub const COULD_NOT_START: u8 = 125;
-
-pub struct Job {
-    pub words: Vec<OsString>,
-    pub variables: Vec<(String, OsString)>,
-    pub isolate: bool,
-    pub keep: bool,
-    pub timeout: Option<Duration>,
-    pub report: Option<PathBuf>,
-}
 
 /// All that the wrapper and the keeper both know.
 struct Plan {
@@ -89,7 +82,7 @@ enum Notice {
 /// Returns the exit code. An error means that the command was not started.
 pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     let held = HeldSignals::hold()?;
-    let wrapper = fingerprint(Pid::own())?;
+    let wrapper = Fingerprint::of(Pid::own())?;
     let identity = format!("r{:010x}", host::random() >> 24);
     let (near, far) = UnixStream::pair()?;
     let view = View::live();
@@ -125,16 +118,12 @@ pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
 
 fn command(job: &Job, identity: &str, isolation: Option<&Isolation>, settings: &Settings) -> Command {
     let fill = |word: &OsString| isolation.map_or_else(|| word.clone(), |isolation| isolation.fill(word, identity));
-    let mut words = job.words.iter().map(fill);
+    let mut words = job.command.iter().map(fill);
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words).env("REAPER_IDENTITY", identity).envs(tools::private_namespace(identity));
     command.envs(isolation.iter().flat_map(|isolation| isolation.variables(&settings.places)));
-    command.envs(job.variables.iter().map(|(name, value)| (name, fill(value))));
+    command.envs(job.env.iter().map(|(name, value)| (name, fill(value))));
     command
-}
-
-fn fingerprint(pid: Pid) -> io::Result<Fingerprint> {
-    Ok(process::stat(pid).map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound)?.fingerprint())
 }
 
 impl Notice {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Plan;
 use crate::os::fs::{self, Entry, Root, Trust};
+use crate::os::process::Pid;
 use crate::sources::tracked::disposable;
 use crate::sources::tracked::record::TrackedDir;
 use crate::sources::{Context, strays};
@@ -30,10 +31,7 @@ impl Plan {
     pub(super) fn note_browsers(&mut self) {
         let (context, record) = (Context::live(&self.settings), &mut self.record);
         let view = &context.view;
-        let (None, Some(run), Ok(Some(keeper))) = (&self.isolation, &mut record.run, view.stat(view.host.reaper))
-        else {
-            return;
-        };
+        let (None, Some(run), Some(keeper)) = (&self.isolation, &mut record.run, view.seen(Pid::own())) else { return };
         let known: Vec<PathBuf> = record.dirs.iter().map(|dir| dir.path.clone()).collect();
         let (mut folders, mut socket_folders) = strays::under(&context, &keeper, &known).unwrap_or_default();
         let is_the_runs = |entry: &Entry| {

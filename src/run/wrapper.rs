@@ -20,7 +20,7 @@ const PASSED_ON: [Signal; 12] = {
 
 pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSignals) -> io::Result<u8> {
     let had_terminal = spawn::has_terminal();
-    let deadline = plan.job.timeout.map(|timeout| Instant::now() + timeout);
+    let deadline = plan.job.deadline();
     let signals = held.catch(&PASSED_ON)?;
     let mut channel = Some(BufReader::new(channel));
     let mut command: Option<Fingerprint> = None;
@@ -32,7 +32,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
         let time_left =
             deadline.filter(|_| channel.is_none()).map(|deadline| deadline.saturating_duration_since(Instant::now()));
         // Signals wait in their pipe until there is a command to give them to.
-        let sources = [channel.as_ref().map(|channel| channel.get_ref().as_fd()), command.map(|_| signals.as_fd())];
+        let sources = [channel.as_ref().map(|channel| channel.get_ref().as_fd()), command.map(|_| signals.0.as_fd())];
         let has_notice = has_buffered || mailbox::await_any(sources, time_left)[0];
         match channel.as_mut().filter(|_| has_notice).map(Notice::receive) {
             None => {}

@@ -2,14 +2,16 @@
 //!
 //! Every command on its socket resets its idle timer, so nothing is ever sent there. SIGTERM is its own way to stop.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use itertools::chain;
 
 use super::daemons::{self, Habits, Session};
 use super::survey::Place;
 use super::{Context, Survey, browsers};
-use crate::launch::{Doubt, Finding, Launch, Main, Parts, Stop, Terms};
+use crate::launch::{Doubt, Finding, Launch, Parts, Stop, Terms};
 use crate::machine::{Entry, Environment, Fact, Kind, Root, Stat, Trust, View};
 use crate::tools;
 
@@ -33,15 +35,9 @@ pub fn survey(_: &Context, survey: &mut Survey) {
     survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
         let Some(running) = survey.known(running_daemons(view)) else { return };
         let places = &settings.places;
-        let usual = places
-            .variable("XDG_RUNTIME_DIR")
-            .map(|dir| dir.join(NAME))
-            .into_iter()
-            .chain([places.home.join(".agent-browser")]);
-        let chosen = places
-            .variable("AGENT_BROWSER_SOCKET_DIR")
-            .into_iter()
-            .chain(running.iter().map(|daemon| daemon.folder.clone()));
+        let usual =
+            chain(places.variable("XDG_RUNTIME_DIR").map(|dir| dir.join(NAME)), [places.home.join(".agent-browser")]);
+        let chosen = chain(places.variable("AGENT_BROWSER_SOCKET_DIR"), running.iter().map(|it| it.folder.clone()));
         let folders: BTreeMap<PathBuf, bool> =
             chosen.map(|folder| (folder, false)).chain(usual.map(|folder| (folder, true))).collect();
         for (folder, is_its_own) in folders {
@@ -64,10 +60,8 @@ fn is_daemon(environment: &Environment) -> bool {
 
 pub fn running_daemons(view: &View) -> Fact<std::sync::Arc<Vec<Daemon>>> {
     let describe = |process: Stat| {
-        let environment = view
-            .environment(process.pid)
-            .ok()
-            .filter(|environment| is_daemon(environment) && view.is_ours(process.pid))?;
+        let environment =
+            view.environment(process.pid).ok().filter(|its| is_daemon(its) && view.is_ours(process.pid))?;
         let folder = daemons::folder_of(view, &process, socket_folder(&environment)?);
         Some(Daemon { process, folder, session: session_of(&environment).to_owned() })
     };
@@ -102,19 +96,13 @@ fn read_folder(context: &Context, folder: &Path, is_its_own: bool, running: &[Da
     }
     let Ok(root) = survey.root(view, folder, Trust::Temp) else { return };
     if let Some(root) = &root {
-        survey.looked.push(root.path().to_owned());
         let own_session = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(NAME)?.strip_prefix('-'));
         if own_session.is_some_and(|name| has_owner(view, root, name)) {
             return;
         }
-        let anchors = survey.own_entries(view, root, &Session::SUFFIXES);
-        let names: BTreeSet<&str> = anchors.iter().filter_map(|(name, _)| Session::name_in(name)).collect();
-        for name in names.into_iter().filter(|name| *name != "dashboard" && !has_owner(view, root, name)) {
-            let session = Session::read(view, root, name);
-            if session.has_files() && (is_its_own || session.file(view, "version").is_some()) {
-                survey.launches.push(describe(context, &session, identify(context, &session, running)));
-            }
-        }
+        let mut sessions = Session::all(view, root, survey, |name| name != "dashboard" && !has_owner(view, root, name));
+        sessions.retain(|session| is_its_own || session.file(view, "version").is_some());
+        survey.launches.extend(sessions.iter().map(|it| describe(context, it, identify(context, it, running))));
     }
     // The files of these were deleted or taken over.
     for daemon in running.iter().filter(|daemon| daemon.folder == folder) {
@@ -135,27 +123,21 @@ pub fn has_owner(view: &View, folder: &Root, session: &str) -> bool {
 
 fn describe(context: &Context, session: &Session, identified: Identified) -> Launch {
     let (view, label) = (&context.view, session.label(NAME, identified.process()));
+    let provider = || view.record(&session.root, &format!("{}.provider", session.name), 64).ok()?;
+    let is_on_screen = || provider().is_some_and(|(_, name)| tools::is_on_screen(&name));
     let (terms, parts) = match identified {
         Identified::Gone(terms) => (Ok(*terms), Parts::default()),
         Identified::Doubtful(doubt, _) => (Err(doubt), Parts::default()),
-        Identified::Daemon(daemon) => {
-            let provider = view.record(&session.root, &format!("{}.provider", session.name), 64).ok().flatten();
-            match parts_of(context, &daemon, session, false) {
-                Err(unknown) => {
-                    (Err(unknown.into()), Parts { main: Some(Main::exactly(daemon.fingerprint())), ..Parts::default() })
-                }
-                Ok(parts) if provider.is_some_and(|(_, name)| tools::is_on_screen(&name)) => {
-                    (Err(Doubt::HasWindow.because("it drives a desktop browser or a simulator")), parts)
-                }
-                Ok(parts) => (daemons::terms(context, &daemon, session, &HABITS), parts),
+        Identified::Daemon(daemon) => match parts_of(context, &daemon, session, false) {
+            Err(unknown) => (Err(unknown.into()), Parts::of(&daemon)),
+            Ok(parts) if is_on_screen() => {
+                (Err(Doubt::Visible.because("it drives a desktop browser or a simulator")), parts)
             }
-        }
+            Ok(parts) => (daemons::terms(context, &daemon, session, &HABITS), parts),
+        },
     };
-    Launch {
-        label,
-        terms: terms.unwrap_or_else(Terms::doubtful),
-        parts: Parts { files: session.files(view, &EXTENSIONS), ..parts },
-    }
+    let files = session.files(view, &EXTENSIONS);
+    Launch { label, terms: terms.unwrap_or_else(Terms::doubtful), parts: Parts { files, ..parts } }
 }
 
 /// What a session's files lead to.
@@ -186,10 +168,8 @@ pub fn identify(context: &Context, session: &Session, running: &[Daemon]) -> Ide
     let look = || {
         let likely = running.iter().filter(|daemon| daemon.session == session.name).map(|daemon| daemon.process.pid);
         if let Some(listener) = session.listener(context, likely)? {
-            let stranger = format!(
-                "{} (pid {}) listens on its socket, and is no agent-browser daemon",
-                listener.name, listener.pid
-            );
+            let Stat { name, pid, .. } = &listener;
+            let stranger = format!("{name} (pid {pid}) listens on its socket, and is no agent-browser daemon");
             return Ok(match view.environment(listener.pid) {
                 Ok(its) if is_this_session(&its) || names_folder(view, &its, session) => Identified::Daemon(listener),
                 Ok(_) => Identified::Doubtful(Doubt::Unidentified.because(stranger), Some(listener)),
@@ -216,16 +196,10 @@ fn names_folder(view: &View, environment: &Environment, session: &Session) -> bo
 pub fn parts_of(context: &Context, daemon: &Stat, session: &Session, alone: bool) -> Fact<Parts> {
     let (view, running) = (&context.view, browsers::running(context)?);
     let patience = if session.file(view, "provider").is_some() { CLOUD_PATIENCE } else { Duration::ZERO };
-    Ok(Parts {
-        main: Some(Main::exactly(daemon.fingerprint())),
-        stop: Stop { patience, alone, ..Stop::default() },
-        ports: daemons::attached_ports(view, daemon)?,
-        folders: browsers::under(&running, daemon, view)
-            .filter(|_| !alone)
-            .filter_map(|browser| browser.profile.clone())
-            .collect(),
-        ..Parts::default()
-    })
+    let own = browsers::under(&running, daemon, view).filter(|_| !alone);
+    let folders = own.filter_map(|browser| browser.profile.clone()).collect();
+    let (stop, ports) = (Stop { patience, alone, ..Stop::default() }, daemons::attached_ports(view, daemon)?);
+    Ok(Parts { stop, ports, folders, ..Parts::of(daemon) })
 }
 
 /// Whether this is the name of one of a session's own files.
@@ -243,11 +217,6 @@ pub fn namespace_leftovers(view: &View, run: &Path) -> Option<Vec<Entry>> {
     let run = view.child(&view.as_root(&namespace).ok()?, "run", Kind::Directory).ok()??;
     let root = view.as_root(&run).ok()?;
     let names = view.names(root.way()).ok()??.into_iter().filter(|name| is_a_sessions_file(name));
-    Some(
-        names
-            .filter_map(|name| view.entry(&root, name.as_ref()).ok()?)
-            .map(Entry::growing)
-            .chain([run, namespace])
-            .collect(),
-    )
+    let files = names.filter_map(|name| view.entry(&root, name.as_ref()).ok()?).map(Entry::growing);
+    Some(files.chain([run, namespace]).collect())
 }

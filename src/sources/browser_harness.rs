@@ -1,7 +1,7 @@
 //! browser-harness: a detached daemon that is attached to the user's own browser or to one in the cloud.
 //! That browser is never part of the launch.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::daemons::{self, Habits, Session};
 use super::survey::Place;
 use super::{Context, Survey};
-use crate::launch::{Doubt, Finding, Launch, Main, Parts, Request, Stop, Terms};
+use crate::launch::{Doubt, Launch, Parts, Request, Stop, Sure, Terms};
 use crate::machine::{Entry, Pid, Stat, Trust, View};
 use crate::tools;
 
@@ -28,10 +28,8 @@ fn folders(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<(PathBuf, PathB
     let home =
         variable("BH_HOME").or_else(|| variable("BROWSER_HARNESS_HOME")).or_else(|| Some(config()?.join(NAME)))?;
     let logs = variable("BH_TMP_DIR");
-    Some((
-        variable("BH_RUNTIME_DIR").or(logs.clone()).unwrap_or(home.join("runtime")),
-        logs.unwrap_or(home.join("tmp")),
-    ))
+    let sockets = variable("BH_RUNTIME_DIR").or(logs.clone()).unwrap_or(home.join("runtime"));
+    Some((sockets, logs.unwrap_or(home.join("tmp"))))
 }
 
 pub fn survey(_: &Context, survey: &mut Survey) {
@@ -66,11 +64,7 @@ fn runs_daemon(view: &View, process: &Stat) -> bool {
 fn read_folder(view: &View, sockets: &Path, logs: &Path, likely: &[Pid], survey: &mut Survey) {
     survey.watch(sockets, "bu");
     let Ok(Some(root)) = survey.root(view, sockets, Trust::Temp) else { return };
-    survey.looked.push(root.path().to_owned());
-    let anchors = survey.own_entries(view, &root, &Session::SUFFIXES);
-    let names: BTreeSet<&str> = anchors.iter().filter_map(|(file, _)| Session::name_in(file)).collect();
-    let names = names.into_iter().filter(|name| *name == "bu" || name.starts_with("bu-"));
-    for session in names.map(|name| Session::read(view, &root, name)).filter(Session::has_files) {
+    for session in Session::all(view, &root, survey, |name| name == "bu" || name.starts_with("bu-")) {
         let (logs, likely) = (logs.to_owned(), likely.to_vec());
         // Apart from the others, since it may take its time to answer.
         survey.visit(NAME, Place::Folder(session.path("sock")), move |context, _, survey| {
@@ -99,29 +93,19 @@ fn describe(context: &Context, session: &Session, logs: &Path, likely: Vec<Pid>)
         }
         log => log.map(|(log, _)| log.growing()),
     };
-    let checkup = |request: &Request| Request {
-        line: r#"{"meta":"connection_status"}"#,
-        read_answer: read_status,
-        ..request.clone()
-    };
+    let checkup = |stop: Request| Request { line: r#"{"meta":"connection_status"}"#, read_answer: read_status, ..stop };
     let parts = Parts {
-        main: daemon.as_ref().map(Stat::fingerprint).map(Main::exactly),
-        checkup: stop.request.as_ref().map(checkup),
+        checkup: stop.request.clone().map(checkup),
         stop: Stop { alone: true, ..stop },
         ports: ports.unwrap_or_default(),
         files: log.into_iter().chain(session.files(view, &[])).collect(),
-        ..Parts::default()
+        ..daemon.as_ref().map(Parts::of).unwrap_or_default()
     };
     Launch { label: session.label(NAME, daemon.as_ref()), terms, parts }
 }
 
 /// Only a daemon that confirms its pid may get a signal. An older one answers a ping without.
-fn how_to_stop(
-    Context { settings, view }: &Context,
-    session: &Session,
-    daemon: &Stat,
-    ports: &[u16],
-) -> Result<Stop, Finding<Doubt>> {
+fn how_to_stop(Context { settings, view }: &Context, session: &Session, daemon: &Stat, ports: &[u16]) -> Sure<Stop> {
     let (socket, pid) = (session.path("sock"), daemon.pid);
     if settings.protect.covering(&socket).is_some() || ports.iter().any(|port| settings.protect.ports.contains(port)) {
         return Err(Doubt::Unidentified.because("it may not be probed"));
@@ -141,11 +125,9 @@ fn how_to_stop(
 }
 
 pub fn read_pong(answer: &[u8], listener: Pid) -> Result<bool, String> {
-    let pong = serde_json::from_slice::<Value>(answer)
-        .ok()
-        .filter(|pong| pong["pong"] == true)
-        .ok_or("it does not answer as browser-harness does")?;
+    let pong: Value = serde_json::from_slice(answer).unwrap_or_default();
     match pong.get("pid") {
+        _ if pong["pong"] != true => Err("it does not answer as browser-harness does".to_owned()),
         None => Ok(false),
         Some(pid) if pid.as_u64().and_then(Pid::new) == Some(listener) => Ok(true),
         Some(_) => Err("it answers with another pid".to_owned()),

@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::chain;
+
 use super::Context;
 use crate::launch::Folder;
-use crate::machine::{Argv, Environment, Fact, Kind, NamedFolder, Stat, Trust, View, seen_by};
+use crate::machine::{Argv, Entry, Environment, Fact, Kind, NamedFolder, Stat, Trust, View, seen_by};
 use crate::{engines, tools};
 
 /// A browser's main process.
@@ -27,13 +29,7 @@ pub fn running(context: &Context) -> Fact<Arc<Vec<Browser>>> {
 
 /// Those of them below `ancestor`.
 pub fn under<'a>(browsers: &'a [Browser], ancestor: &'a Stat, view: &'a View) -> impl Iterator<Item = &'a Browser> {
-    browsers.iter().filter(|browser| browser.is_under(ancestor, view))
-}
-
-impl Browser {
-    pub fn is_under(&self, ancestor: &Stat, view: &View) -> bool {
-        view.ancestors(&self.process).any(|above| above.fingerprint() == ancestor.fingerprint())
-    }
+    browsers.iter().filter(|browser| view.descends(&browser.process, ancestor.fingerprint()))
 }
 
 fn describe(context: &Context, process: &Stat) -> Fact<Option<Browser>> {
@@ -65,23 +61,13 @@ fn temp_profile<'a>(
     let shape = tools::shapes(settings).find(|shape| shape.fits(name))?;
     // A browser may have overwritten its environment; it still keeps its singleton socket under its TMPDIR.
     let socket_folder = view.profile(&seen_by(browser.pid, &named.path)).ok().and_then(|profile| profile.socket_folder);
-    let theirs = environment
-        .path("TMPDIR")
-        .into_iter()
-        .chain(socket_folder.as_deref().and_then(Path::parent).map(Path::to_owned));
-    settings
-        .places
-        .temp_roots()
-        .into_iter()
-        .chain(theirs)
-        .find(|root| root == parent || view.real_path(root) == parent)?;
+    let theirs = chain(environment.path("TMPDIR"), socket_folder.and_then(|it| Some(it.parent()?.to_owned())));
+    chain(settings.places.temp_roots(), theirs).find(|root| root == parent || view.real_path(root) == parent)?;
     if named.id.is_none() {
         return Some((shape.tool, Folder::Lasting(named.clone())));
     }
     let child = |path: &Path| view.child(&view.root(path, Trust::Temp).ok()??, name, Kind::Directory).ok()?;
-    let entry = [parent, &seen_by(browser.pid, parent)]
-        .into_iter()
-        .filter_map(child)
-        .find(|entry| Some(entry.meta().id) == named.id)?;
+    let is_the_named = |entry: &Entry| Some(entry.meta().id) == named.id;
+    let entry = [parent, &seen_by(browser.pid, parent)].into_iter().filter_map(child).find(is_the_named)?;
     shape.explains(&view.names(&entry.way()).ok()??).then_some((shape.tool, Folder::SingleUse(entry)))
 }

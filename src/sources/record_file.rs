@@ -27,8 +27,8 @@ pub fn read<T>(
     view: &View,
     folder: &Root,
     name: &str,
-    parse: impl FnOnce(Fields) -> Result<T, String>,
-) -> Option<Result<(Entry, T), Flaw>> {
+    parse: impl FnOnce(&Entry, Fields) -> Result<T, String>,
+) -> Option<Result<T, Flaw>> {
     // No pid in it would mean anything.
     if let Err(unknown) = &view.host.scope {
         return Some(Err(Flaw::Refused(unknown.clone().into())));
@@ -37,8 +37,8 @@ pub fn read<T>(
         Ok(found) => found?,
         Err(rejection) => return Some(Err(Flaw::Refused(unsafe_record(name, &rejection)))),
     };
-    Some(match Fields::parse(&bytes).map(parse) {
-        Ok(Ok(record)) => Ok((entry, record)),
+    Some(match Fields::parse(&bytes).map(|fields| parse(&entry, fields)) {
+        Ok(Ok(record)) => Ok(record),
         Err(Malformed::NoObject(why)) => Err(Flaw::Junk(Box::new(entry), format!("{name}: {why}"))),
         Ok(Err(why)) | Err(Malformed::BeyondLimits(why)) => {
             Err(Flaw::Refused(Doubt::BadRecord.because(format!("{name}: {why}"))))
@@ -46,24 +46,32 @@ pub fn read<T>(
     })
 }
 
+/// What the label's record describes, or else a launch that stands for the flawed file alone.
+pub fn launch(
+    view: &View,
+    folder: &Root,
+    label: Label,
+    describe: impl FnOnce(Label, &Entry, Fields) -> Result<Launch, String>,
+) -> Option<Launch> {
+    let name = label.record.as_ref()?.file_name()?.to_str()?;
+    let (terms, files) = match read(view, folder, name, |file, fields| describe(label.clone(), file, fields))? {
+        Ok(launch) => return Some(launch),
+        Err(Flaw::Refused(doubt)) => (Terms::doubtful(doubt), Vec::new()),
+        Err(Flaw::Junk(file, why)) => {
+            let (gauge, until_then) = (Gauge::Since(file.meta().modified), format!("{why}; it goes when it is old"));
+            (Terms::of(Cause::BadRecord.because(why)).after(JUNK_AGE, gauge, until_then), vec![*file])
+        }
+    };
+    Some(Launch {
+        label: Label { kind: Kind::FlawedRecord, ..label },
+        terms,
+        parts: Parts { files, ..Parts::default() },
+    })
+}
+
 pub fn unsafe_record(name: &str, rejection: &Rejection) -> Finding<Doubt> {
     let doubt = if matches!(rejection, Rejection::Unreadable(_)) { Doubt::Unknown } else { Doubt::UnsafeRecord };
     doubt.because(format!("{name}: {rejection}"))
-}
-
-impl Flaw {
-    /// A launch that stands for the flawed file alone.
-    pub fn launch(self, label: Label) -> Launch {
-        let (terms, files) = match self {
-            Self::Refused(doubt) => (Terms::doubtful(doubt), Vec::new()),
-            Self::Junk(entry, why) => {
-                let (gauge, until_then) =
-                    (Gauge::Since(entry.meta().modified), format!("{why}; it goes when it is old"));
-                (Terms::of(Cause::Junk.because(why)).after(JUNK_AGE, gauge, until_then), vec![*entry])
-            }
-        };
-        Launch { label: Label { kind: Kind::FlawedRecord, ..label }, terms, parts: Parts { files, ..Parts::default() } }
-    }
 }
 
 /// `launch`, if it was `written` here. Otherwise its pids mean nothing, and it is litter: files that go once they have
@@ -110,14 +118,12 @@ impl Fields {
             return Err(Malformed::BeyondLimits(format!("it is larger than {} KiB", LARGEST / 1024)));
         }
         let source = text::decode(bytes).ok_or_else(|| Malformed::NoObject("it is not text in UTF-8".to_owned()))?;
+        let is_an_object =
+            || source.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&source).is_ok();
         match serde_json::from_str(&source) {
             Ok(Value::Object(fields)) => Ok(Self(fields)),
             Ok(_) => Err(Malformed::NoObject("it is not a JSON object".to_owned())),
-            Err(error)
-                if source.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&source).is_ok() =>
-            {
-                Err(Malformed::BeyondLimits(format!("it cannot be read: {error}")))
-            }
+            Err(error) if is_an_object() => Err(Malformed::BeyondLimits(format!("it cannot be read: {error}"))),
             Err(error) => Err(Malformed::NoObject(format!("it is not JSON: {error}"))),
         }
     }

@@ -1,11 +1,14 @@
 //! What a source fills in as it reads: launches, problems, and further places to visit.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
+use super::Source;
 use crate::config::{Policy, Settings};
-use crate::launch::{Doubt, Finding, Launch, Problem, Reason};
+use crate::launch::{Doubt, Finding, Launch, Problem, Reason, Sure};
 use crate::machine::{Entry, Fact, MOST_ENTRIES, Rejection, Root, Trust, Unknown, View, Watch, patience};
 use crate::text;
 
@@ -29,8 +32,8 @@ pub struct Survey {
     pub problems: Vec<Problem>,
     /// A place with records in it that could not be read. They may speak of anything that is only guessed at.
     pub unread_records: Option<Unknown>,
-    pub looked: Vec<PathBuf>,
-    pub watches: Vec<Watch>,
+    pub looked: BTreeSet<PathBuf>,
+    pub watches: BTreeSet<Watch>,
     /// Private folders that others can look into.
     pub loose: Vec<PathBuf>,
     /// Each with the source that asked for it.
@@ -62,11 +65,7 @@ impl Place {
 
 impl Survey {
     /// Reads these sources too. Each place is read on a thread that is given up on if the place hangs.
-    pub(super) fn with(
-        mut self,
-        context: &Arc<Context>,
-        sources: impl Iterator<Item = fn(&Context, &mut Self)>,
-    ) -> Self {
+    pub(super) fn with(mut self, context: &Arc<Context>, sources: impl Iterator<Item = Source>) -> Self {
         sources.for_each(|source| source(context, &mut self));
         while !self.visits.is_empty() {
             let (visits, readings): (Vec<(&str, Place)>, Vec<Reading>) = self.visits.drain(..).unzip();
@@ -82,14 +81,8 @@ impl Survey {
             }
         }
         // Two paths can lead to one place.
-        let mut ids: HashSet<String> = HashSet::new();
-        self.launches.retain(|launch| ids.insert(launch.label.id.clone()));
-        self.problems.sort_by(|a, b| a.path.cmp(&b.path));
-        self.problems.dedup();
-        self.looked.sort();
-        self.looked.dedup();
-        self.watches.sort();
-        self.watches.dedup();
+        self.launches = self.launches.into_iter().unique_by(|launch| launch.label.id.clone()).collect();
+        self.problems = self.problems.into_iter().sorted_by_key(|problem| problem.path.clone()).dedup().collect();
         self
     }
 
@@ -105,7 +98,7 @@ impl Survey {
     }
 
     pub(super) fn watch(&mut self, dir: impl Into<PathBuf>, prefix: &str) {
-        self.watches.push(Watch { dir: dir.into(), prefix: prefix.to_owned() });
+        self.watches.insert(Watch { dir: dir.into(), prefix: prefix.to_owned() });
     }
 
     pub(super) fn problem(&mut self, path: &Path, finding: impl Into<Finding>) {
@@ -113,7 +106,7 @@ impl Survey {
     }
 
     /// Lists a folder that cannot be trusted under the problems.
-    pub(super) fn root(&mut self, view: &View, path: &Path, trust: Trust) -> Result<Option<Root>, Finding<Doubt>> {
+    pub(super) fn root(&mut self, view: &View, path: &Path, trust: Trust) -> Sure<Option<Root>> {
         view.root(path, trust)
             .map_err(|rejection| unsafe_dir(path, &rejection))
             .inspect_err(|doubt| self.problem(path, doubt.clone()))
@@ -157,11 +150,8 @@ impl Survey {
         }
         if policy != Policy::Off {
             let is_named = matches!(place, Place::Records { named: true, .. });
-            let graded = |problem: Problem| Problem {
-                fails_sweep: is_named && problem.finding.reason == Reason::Unknown,
-                ..problem
-            };
-            self.problems.extend(found.problems.into_iter().map(graded));
+            let fails_sweep = |problem: &Problem| is_named && problem.finding.reason == Reason::Unknown;
+            self.problems.extend(found.problems.into_iter().map(|it| Problem { fails_sweep: fails_sweep(&it), ..it }));
             self.looked.extend(found.looked);
             self.loose.extend(found.loose);
         }

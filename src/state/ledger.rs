@@ -1,6 +1,6 @@
 //! What one sweep leaves for the next: unfinished and failed teardowns, and the launches given up on.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,6 +15,9 @@ use crate::text;
 
 /// For this long, a provider that cannot be reached spends none of a launch's failures.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
+/// The daemon's pauses between attempts, in seconds. Each is four times the last.
+const FIRST_RETRY: u64 = 15;
+const LONGEST_RETRY: u64 = 3600;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,6 +42,8 @@ pub struct Teardown {
     pub last_error: Option<String>,
     /// Seconds since the epoch.
     pub first_failure: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<u64>,
     /// The entry lasts while this file or any of `processes` does.
     pub witness: Option<String>,
     /// The PID namespace and boot of `processes`.
@@ -99,17 +104,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn by_state(&self) -> [(&'static str, usize); 7] {
-        let Self { kept, reaped, refused, failed, untracked, planned, reported } = *self;
-        [
-            ("kept", kept),
-            ("reaped", reaped),
-            ("refused", refused),
-            ("failed", failed),
-            ("untracked", untracked),
-            ("planned", planned),
-            ("reported", reported),
-        ]
+    pub fn by_state(&self) -> Vec<(String, u64)> {
+        let states: serde_json::Map<_, _> = serde_json::from_value(serde_json::json!(self)).unwrap_or_default();
+        states.into_iter().map(|(state, count)| (state, count.as_u64().unwrap_or(0))).collect()
     }
 }
 
@@ -122,11 +119,18 @@ fn scope(view: &View) -> Option<String> {
     view.host.scope.as_ref().ok().map(|scope| scope.label().unwrap_or_else(|| scope.boot.clone()))
 }
 
-fn here<'a>(view: &View, noted_in: &Option<String>, processes: &'a [Fingerprint]) -> &'a [Fingerprint] {
-    if noted_in.is_some() && *noted_in == scope(view) { processes } else { &[] }
+fn here(view: &View, noted_in: &Option<String>, processes: &[Fingerprint]) -> Vec<Fingerprint> {
+    if noted_in.is_some() && *noted_in == scope(view) { processes.to_vec() } else { Vec::new() }
 }
 
 impl Teardown {
+    /// `None` once the next attempt is due, or `reaper retry` has cleared its failures.
+    fn retry_in(&self) -> Option<Duration> {
+        let (first, last) = self.first_failure.zip(self.last_failure)?;
+        let pause = (FIRST_RETRY + 3 * last.saturating_sub(first).min(LONGEST_RETRY)).min(LONGEST_RETRY);
+        Some(Duration::from_secs(pause.checked_sub(unix_time().checked_sub(last)?).filter(|left| *left > 0)?))
+    }
+
     /// Why it is failing or untracked, as the end of a sentence.
     pub fn setback(&self) -> String {
         match self.failures {
@@ -138,31 +142,24 @@ impl Teardown {
 }
 
 impl Ledger {
-    /// `postponed` are the launches whose next attempt is not yet due.
-    pub fn history(&self, view: &View, launch: &Launch, postponed: &HashSet<String>) -> History {
-        let id = &launch.label.id;
-        let teardown = self.launches.get(id);
-        let hold = match teardown {
-            Some(teardown) if teardown.untracked => Some(Finding {
-                fix: Some(format!("reaper retry {id}")),
-                ..Reason::Untracked.because(format!("given up on {}", teardown.setback()))
-            }),
-            // `reaper retry` has cleared its failures.
-            Some(Teardown { first_failure: None, .. }) => None,
-            _ => postponed
-                .contains(id)
-                .then(|| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
-        };
+    /// `waits_to_retry` is for the daemon, which can come back.
+    pub fn history(&self, view: &View, launch: &Launch, waits_to_retry: bool) -> History {
+        let (id, blank) = (&launch.label.id, Teardown::default());
+        let teardown = self.launches.get(id).unwrap_or(&blank);
+        let retry_in = teardown.retry_in().filter(|_| waits_to_retry && !teardown.untracked);
+        let given_up = || Reason::Untracked.because(format!("given up on {}", teardown.setback()));
+        let given_up = teardown.untracked.then(|| Finding { fix: Some(format!("reaper retry {id}")), ..given_up() });
+        let not_due = |_| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due");
         let is_its =
             |seen: &&Activity| launch.parts.named_processes().next() == Some(seen.process) && seen.scope == scope(view);
         let seen = self.activity.get(id).filter(is_its);
         History {
-            hold,
-            owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes).to_vec()),
+            hold: given_up.or(retry_in.map(not_due)),
+            retry_in,
+            owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
             seen: seen.and_then(|seen| Some(Seen { counter: seen.counter?, unused_for: view.since(seen.since) })),
-            processes: teardown
-                .map_or(Vec::new(), |teardown| here(view, &teardown.scope, &teardown.processes).to_vec()),
-            socket_folders: teardown.iter().flat_map(|teardown| &teardown.socket_folders).map(PathBuf::from).collect(),
+            processes: here(view, &teardown.scope, &teardown.processes),
+            socket_folders: teardown.socket_folders.iter().map(PathBuf::from).collect(),
         }
     }
 
@@ -203,6 +200,7 @@ impl Ledger {
         } else {
             entry.failures += 1;
         }
+        entry.last_failure = Some(unix_time());
         entry.last_error = Some(proof.left_behind.join("; "));
         entry.untracked
     }
@@ -231,9 +229,7 @@ impl Ledger {
         let (Launch { label, parts, .. }, facts) = (&*decision.launch, &decision.facts);
         let reason = decision.ruling().finding.reason;
         // A launch that is in use again has its failures cleared: only failures in a row count.
-        if let Some(teardown) =
-            self.launches.get_mut(&label.id).filter(|teardown| reason.shows_use() && !teardown.untracked)
-        {
+        if let Some(teardown) = self.launches.get_mut(&label.id).filter(|it| reason.shows_use() && !it.untracked) {
             (teardown.failures, teardown.first_failure) = (0, None);
         }
         if let (Ok(idle), Some(process)) = (&facts.idle, parts.named_processes().next())
@@ -257,7 +253,7 @@ impl Ledger {
         &mut self,
         view: &Arc<View>,
         standing: impl Iterator<Item = (String, Option<PathBuf>)>,
-        looked: &[PathBuf],
+        looked: &BTreeSet<PathBuf>,
     ) -> BTreeSet<String> {
         let standing = standing.map(|(key, path)| (key, path.map(|path| path.to_string_lossy().into_owned())));
         let before = std::mem::replace(&mut self.announced, standing.collect());
@@ -279,6 +275,24 @@ impl Ledger {
 }
 
 fn may_exist(view: &Arc<View>, path: &str) -> bool {
-    let (view, owned) = (Arc::clone(view), PathBuf::from(path));
-    patience::one(path.to_owned(), patience::READING, move || view.meta(&owned)) != Some(Ok(None))
+    let view = Arc::clone(view);
+    patience::at(path.as_ref(), move |path| view.meta(path)) != Some(Ok(None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_pause_is_four_times_the_last_up_to_an_hour() {
+        let pause = |failing_for: u64, ago: i64| {
+            let last = unix_time().saturating_add_signed(-ago);
+            let (first_failure, last_failure) = (Some(last - failing_for), Some(last));
+            // The clock may pass a second meanwhile.
+            let left = Teardown { first_failure, last_failure, ..Teardown::default() }.retry_in();
+            left.map(|left| left.as_secs().next_multiple_of(5))
+        };
+        assert_eq!([0, 15, 75, 315, 1275].map(|failing_for| pause(failing_for, 0)), [15, 60, 240, 960, 3600].map(Some));
+        assert_eq!([pause(0, 10), pause(0, 15), pause(0, -100)], [Some(5), None, None]);
+    }
 }

@@ -80,19 +80,14 @@ impl Store {
     }
 
     fn guarded(dir: &Path, open: impl FnOnce(&mut Self, &Path) -> Result<(), Rejection> + Send + 'static) -> Self {
-        let empty = || Self { path: dir.join(FILE), ..Self::default() };
-        let (mut store, owned) = (empty(), dir.to_owned());
-        let opened = patience::one(store.path.display().to_string(), patience::READING, move || {
-            if let Err(rejection) = open(&mut store, &owned) {
-                store.warn(format!("going on without the ledger, because of its folder: {rejection}"));
-            }
-            store
+        let empty = |dir: &Path| Self { path: dir.join(FILE), ..Self::default() };
+        let opened = patience::at(dir, move |dir| {
+            let mut store = empty(dir);
+            (open(&mut store, dir).map_err(|rejection| format!(", because of its folder: {rejection}")), store)
         });
-        opened.unwrap_or_else(|| {
-            let mut store = empty();
-            store.warn("going on without the ledger: its file system does not answer".to_owned());
-            store
-        })
+        let (opened, mut store) = opened.unwrap_or((Err(": its file system does not answer".to_owned()), empty(dir)));
+        opened.unwrap_or_else(|why| store.warn(format!("going on without the ledger{why}")));
+        store
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {
@@ -121,19 +116,15 @@ impl Store {
     }
 
     fn warn(&mut self, message: String) {
-        let warning =
-            Problem { path: self.path.clone(), finding: Reason::Unknown.because(message), fails_sweep: false };
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
+        let (path, finding) = (self.path.clone(), Reason::Unknown.because(message));
+        self.warnings.push(Problem { path, finding, fails_sweep: false });
+        self.warnings.dedup();
     }
 }
 
 /// Replaces the file, but does not wait for ever on its file system.
 pub fn write_in_time(path: &Path, content: Vec<u8>, mode: u32) -> io::Result<()> {
-    let owned = path.to_owned();
-    let write = move || fs::write_atomically(&owned, &content, mode);
-    patience::one(path.display().to_string(), patience::READING, write).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+    patience::at(path, move |path| fs::write_atomically(path, &content, mode)).ok_or(io::ErrorKind::TimedOut)?
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Ledger, Unloadable> {

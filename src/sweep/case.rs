@@ -27,7 +27,9 @@ pub struct Sweep {
 }
 
 /// One launch, and what became of it.
+#[derive(derive_more::Deref)]
 pub struct Case {
+    #[deref]
     pub decision: Decision,
     pub outcome: Outcome,
     pub proof: Option<Proof>,
@@ -65,11 +67,8 @@ impl Sweep {
         let disks =
             patience::map(launches, 2, patience::READING, |launch| Size::of_folders(&launch, MEASURED_IN_AUDIT));
         for (case, disk) in open.iter_mut().zip(disks) {
-            let members = case.facts.family.clone().map(|family| family.members).or_else(|_| {
-                let named =
-                    case.launch.parts.named_processes().filter_map(|process| view.find(process).ok()?).collect();
-                with_descendants(&view, named)
-            });
+            let named = case.launch.parts.named_processes().filter_map(|process| view.find(process).ok()?);
+            let members = case.facts.family.clone().map(|it| it.members).or_else(|_| with_descendants(&view, named));
             let mut size = Size::of_processes(&members.unwrap_or_default());
             size += Size { sessions: case.launch.parts.remotes.len(), ..disk.unwrap_or_default() };
             case.size = Some(size);
@@ -92,14 +91,6 @@ pub fn summarize<'a>(cases: impl Iterator<Item = &'a Case>) -> Summary {
         } += 1;
     }
     summary
-}
-
-impl std::ops::Deref for Case {
-    type Target = Decision;
-
-    fn deref(&self) -> &Decision {
-        &self.decision
-    }
 }
 
 impl Case {

@@ -360,3 +360,15 @@ fn an_outsider_in_the_folder_holds_back_only_the_folder() {
         assert!(escapees() == 0 && shell.is_alive() && names_in("/tmp").len() == 1);
     });
 }
+
+#[test]
+fn a_bad_flag_is_named_and_nothing_is_started() {
+    as_plain_user(|w| {
+        for (flag, value) in [("--env", "NAME"), ("--env", "=a"), ("--report", "/tmp"), ("--report", "/none/proof")] {
+            let output = w.reaper(&["run", flag, value, "touch", "/tmp/started"]);
+            assert!(output.status.code() == Some(2) && stderr(&output).contains(flag), "{flag} {value}");
+        }
+        assert!(!exists("/tmp/started"));
+        assert_eq!(w.sh("reaper run --timeout 0s --env A=b=c sh -c 'sleep 0.1; echo $A'"), "b=c\n");
+    });
+}

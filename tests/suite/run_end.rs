@@ -65,6 +65,19 @@ fn a_filter_that_has_read_and_closed_its_fifo_finishes() {
 }
 
 #[test]
+fn a_filter_that_has_closed_its_input_finishes() {
+    as_each_user(|w| {
+        for (opening, closing) in [("", "print(all, end='')"), ("log = open('log', 'w')", "log.write(all)")] {
+            let filter = format!("import os, sys, time\nall = sys.stdin.read(); os.close(0)\n{opening}\n");
+            write(w.home.join("filter.py"), format!("{filter}open('closed', 'w'); time.sleep(0.8); {closing}"));
+            let wait = "until [ -e closed ]; do sleep 0.01; done";
+            write(w.home.join("job"), format!("echo FINISHED > >(exec python3 filter.py >log); {wait}"));
+            assert_eq!(w.sh("cd; rm -f log closed; reaper run -- bash job; cat log"), "FINISHED\n", "{opening}");
+        }
+    });
+}
+
+#[test]
 fn the_server_that_a_filter_writes_through_outlasts_it() {
     as_each_user(|w| {
         let server = "import socket

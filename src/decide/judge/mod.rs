@@ -52,11 +52,10 @@ pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) 
         match check(launch, facts, circumstances) {
             Ok(words) => passed.extend(words),
             Err(finding) => {
-                let wait =
-                    launch.terms.wait.as_ref().filter(|_| wait(launch, facts, circumstances).as_ref() == Err(&finding));
-                let ripe_in =
-                    wait.zip(facts.idle.as_ref().ok()).map(|(wait, idle)| wait.period.saturating_sub(idle.unused_for));
-                return Ruling { ripe_in, ..Ruling::against(finding, passed) };
+                let is_waiting = wait(launch, facts, circumstances).as_ref() == Err(&finding);
+                let wait = launch.terms.wait.as_ref().zip(facts.idle.as_ref().ok()).filter(|_| is_waiting);
+                let left = wait.map(|(wait, idle)| wait.period.saturating_sub(idle.unused_for));
+                return Ruling { ripe_in: left.or(circumstances.history.retry_in), ..Ruling::against(finding, passed) };
             }
         }
     }
@@ -197,7 +196,7 @@ fn wait(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
     }
     let reason = match launch.terms.cause.reason {
         Cause::Idle => Reason::RecentlyUsed,
-        Cause::Junk => Reason::BadRecord,
+        Cause::BadRecord => Reason::BadRecord,
         Cause::Foreign => Reason::Foreign,
         _ => Reason::TooYoung,
     };

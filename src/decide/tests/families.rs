@@ -160,7 +160,8 @@ fn a_server_that_is_left_running_keeps_its_home() {
 
 #[test]
 fn the_end_of_a_run_lets_its_filters_drain() {
-    let draining = |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining);
+    let draining =
+        |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining.filters.iter().map(Stat::fingerprint));
     let filter = |s: &mut Scene| (left(s, 600, "gzip").user, s.machine.pipe((0, 1), (600, 0)));
     table! { draining;
         |s| { filter(&mut s); s.machine.start(601, 600, "date"); left(&mut s, 650, "sleep") } => [600, 601],
@@ -176,6 +177,10 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { left(&mut s, 600, "node"); s.machine.pipe((600, 4), (600, 3)) } => [0; 0],
         |s| { left(&mut s, 600, "cat").refers("/tmp/file", Way::Descriptor) } => [0; 0],
         |s| { left(&mut s, 600, "gzip").descriptors.insert(0, Channel::Socket(9)) } => [600],
+        |s| { left(&mut s, 600, "has closed its input").input = None } => [600],
+        |s| { left(&mut s, 600, "has reused its input").input = Some("/out".into()) } => [600],
+        |s| { left(&mut s, 600, "sleep").input = Some("/script".into()); s.machine.at(REAPER).input = Some("/script".into()) } => [0; 0],
+        |s| { left(&mut s, 600, "pane").input = Some("/dev/pts/1".into()) } => [0; 0],
         |s| { filter(&mut s); s.machine.listen(600, 80) } => [0; 0],
         |s| { filter(&mut s); s.machine.connect(600, 0, 80) } => [600],
         |s| { filter(&mut s); s.machine.unix(600, Role::Listening("@a".into()), &[]) } => [0; 0],
@@ -183,7 +188,8 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { s.as_a_run().tcp.clear(); s.machine.pipe((0, 1), (BROWSER, 0)) } => [0; 0],
         |s| { s.machine.start(600, BROWSER, "gzip"); s.machine.pipe((BROWSER, 1), (600, 0)) } => [0; 0],
     }
-    let used = |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().used_for_draining);
+    let used =
+        |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining.servers.iter().map(Stat::fingerprint));
     table! { used;
         |s| { filter(&mut s); left(&mut s, 650, "master"); s.machine.connect_unix(600, 650, "/tmp/ssh") } => [650],
         |s| { filter(&mut s); left(&mut s, 650, "master"); s.machine.connect_unix(BROWSER, 650, "/tmp/ssh") } => [0; 0],

@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use itertools::Itertools;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -42,26 +42,24 @@ impl Dir {
         }
     }
 
-    /// Asks for the kind where the file system does not list it.
-    pub(super) fn kind(&self, item: &Item) -> FileType {
-        let stat = || rustix::fs::statat(self, &item.name, AtFlags::SYMLINK_NOFOLLOW).ok();
-        let asked = (item.kind == FileType::Unknown).then(stat).flatten();
-        asked.map_or(item.kind, |stat| FileType::from_raw_mode(stat.st_mode))
-    }
-
     /// Every name in the folder, one at a time.
-    pub(super) fn items(&self) -> io::Result<impl Iterator<Item = io::Result<Item>> + use<>> {
-        Ok(items(rustix::fs::Dir::new(open_unseen(self.as_fd(), Path::new("."), DIRECTORY)?)?))
+    pub(super) fn items(&self) -> io::Result<impl Iterator<Item = io::Result<Item>>> {
+        let items = rustix::fs::Dir::new(open_unseen(self.as_fd(), Path::new("."), DIRECTORY)?)?.map(move |entry| {
+            let entry = patience::progress().and_then(|()| Ok(entry?))?;
+            let (name, listed) = (OsStr::from_bytes(entry.file_name().to_bytes()), entry.file_type());
+            // Not every file system lists the kind.
+            let asked =
+                (listed == FileType::Unknown).then(|| rustix::fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW));
+            let kind = asked.and_then(Result::ok).map_or(listed, |stat| FileType::from_raw_mode(stat.st_mode));
+            Ok(Item { name: name.into(), inode: entry.ino(), kind })
+        });
+        Ok(items.filter_ok(|item| item.name != "." && item.name != ".."))
     }
 
     /// The names that are text and pass `wanted`, sorted.
     pub fn names_where(&self, mut wanted: impl FnMut(&str) -> bool) -> io::Result<Vec<String>> {
-        let mut names: Vec<String> = Vec::new();
-        for item in self.items()? {
-            names.extend(item?.name.into_string().ok().filter(|name| wanted(name)));
-        }
-        names.sort_unstable();
-        Ok(names)
+        let names = self.items()?.filter_map_ok(|item| item.name.into_string().ok().filter(|name| wanted(name)));
+        names.process_results(|names| names.sorted_unstable().collect())
     }
 
     /// `None` when there is no such name, or it is no symlink.
@@ -79,20 +77,6 @@ impl Dir {
         let mut bytes: Vec<u8> = Vec::with_capacity(meta.size.min(limit) as usize + 1);
         file.take(limit).read_to_end(&mut bytes)?;
         Ok((bytes, meta))
-    }
-
-    /// How long a file here can be used without its access time moving. `None` where it never moves.
-    pub fn access_time_lag(&self) -> Option<Duration> {
-        platform::fs::access_time_lag(self.as_fd())
-    }
-
-    /// Differs between two folders that had the same inode, where the file system keeps it.
-    pub fn generation(&self) -> Option<u64> {
-        platform::fs::generation(self.as_fd())
-    }
-
-    pub fn is_local(&self) -> io::Result<bool> {
-        platform::fs::is_local(self.as_fd())
     }
 
     /// Opens a regular file for reading. Opening a FIFO or a device could block, or set something off.
@@ -115,15 +99,6 @@ pub(super) struct Item {
     pub name: OsString,
     pub inode: u64,
     pub kind: FileType,
-}
-
-pub(super) fn items(listing: rustix::fs::Dir) -> impl Iterator<Item = io::Result<Item>> {
-    let items = listing.map(|entry| {
-        let entry = patience::progress().and_then(|()| Ok(entry?))?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes()).into();
-        Ok(Item { name, inode: entry.ino(), kind: entry.file_type() })
-    });
-    items.filter(|item| !item.as_ref().is_ok_and(|item| item.name == "." || item.name == ".."))
 }
 
 /// Opens without changing the access time, where that is allowed.

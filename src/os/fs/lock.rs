@@ -35,16 +35,14 @@ impl Lock {
     /// `flock` has no timeout, and a holder may be stopped for ever: so try again until the deadline.
     fn take(open: OwnedFd, wait: Duration) -> io::Result<Option<Self>> {
         let deadline = Instant::now() + wait;
-        let mut pause = Duration::from_micros(500);
         loop {
             match flock(&open, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => return Ok(Some(Self { _held: open })),
                 Err(Errno::WOULDBLOCK) if Instant::now() >= deadline => return Ok(None),
-                Err(Errno::WOULDBLOCK) => std::thread::sleep(pause),
+                Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(2)),
                 Err(error) => return Err(error.into()),
             }
             patience::progress()?;
-            pause = (pause * 2).min(Duration::from_millis(25));
         }
     }
 }

@@ -8,6 +8,7 @@ mod root;
 mod scan;
 mod store;
 
+pub use super::platform::fs::{access_time_lag, generation, is_local};
 pub use dir::Dir;
 pub use lock::Lock;
 pub use meta::{FileId, Kind, Meta, real_path};

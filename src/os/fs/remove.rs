@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
-use super::dir::{Item, items};
+use super::dir::Item;
 use super::{Dir, FileId};
 use crate::os::{host, patience, platform};
 
@@ -116,11 +116,10 @@ impl Walk<'_> {
 
     /// One pass over a folder. Says whether all that it met is gone.
     fn empty(&self, level: &Level<'_>) -> io::Result<bool> {
-        let mut entries = items(rustix::fs::Dir::read_from(&level.dir)?);
+        let mut entries = level.dir.items()?;
         let mut clean = true;
         loop {
             let mut batch: Vec<Item> = entries.by_ref().take(BATCH).collect::<io::Result<_>>()?;
-            batch.iter_mut().for_each(|item| item.kind = level.dir.kind(item));
             if batch.is_empty() {
                 return Ok(clean);
             }

@@ -140,16 +140,11 @@ impl Root {
         }
     }
 
-    /// A direct child that is a real folder of this user.
-    pub fn folder(&self, name: impl AsRef<OsStr>) -> Result<Option<Entry>, Rejection> {
-        self.entry(name)?.map(|entry| entry.of_kind(Kind::Directory)).transpose()
-    }
-
     /// Makes a new private folder whose name is `prefix` and eight random characters.
     pub fn make_folder(&self, prefix: &str) -> Result<Entry, Rejection> {
         let name = format!("{prefix}{:08x}", host::random() as u32);
         rustix::fs::mkdirat(&*self.dir()?, &name, rustix::fs::Mode::RWXU).map_err(io::Error::from)?;
-        self.folder(name)?.ok_or(Rejection::NotA("folder".into()))
+        self.entry(name)?.ok_or(Rejection::NotA("folder".into()))?.of_kind(Kind::Directory)
     }
 
     /// A regular file of this user that no other user can change, and its first `limit` bytes.

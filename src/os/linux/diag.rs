@@ -3,6 +3,7 @@
 //! netlink-packet-sock-diag 0.5 gives neither a Unix socket's user and file nor the time left in TIME-WAIT.
 
 use std::io;
+use std::io::ErrorKind::{InvalidData, Unsupported};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const ANY: [u8; 4] = [0xff; 4];
 
 /// Fails with `ENOENT` for a socket of another family or network namespace, and where `unix_diag` is not loaded.
 pub fn unix_socket(inode: u64) -> io::Result<UnixSocket> {
-    ask(unix_request(inode).as_flattened(), read_unix)?.ok_or_else(|| io::ErrorKind::InvalidData.into())
+    Ok(exchange(SOCK_DIAG_BY_FAMILY, 0, unix_request(inode).as_flattened(), read_unix)?.pop().ok_or(InvalidData)?)
 }
 
 /// Those of our own network.
@@ -73,7 +74,7 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
             bytes: u64::from_ne_bytes(bytes_at(info, BYTES_SENT)?),
         })
     };
-    ask(&request, read)?.ok_or_else(|| io::ErrorKind::Unsupported.into())
+    Ok(exchange(SOCK_DIAG_BY_FAMILY, 0, &request, read)?.pop().ok_or(Unsupported)?)
 }
 
 /// This network's TCP sockets in these states, of both families.
@@ -106,11 +107,6 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
     })
 }
 
-/// Sends a request about one socket, and reads the reply.
-fn ask<T>(request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
-    Ok(exchange(SOCK_DIAG_BY_FAMILY, 0, request, read)?.pop())
-}
-
 /// What `read` makes of the body of each reply. Only a dump has more than one.
 fn exchange<T>(kind: u16, flags: u16, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
     let socket = socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(SOCK_DIAG))?;
@@ -124,7 +120,7 @@ fn exchange<T>(kind: u16, flags: u16, request: &[u8], read: impl Fn(&[u8]) -> Op
         let (received, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT)?;
         let mut messages = &buffer[..received];
         while let Some(length) = bytes_at(messages, 0).map(|length| u32::from_ne_bytes(length) as usize) {
-            let body = messages.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
+            let body = messages.get(HEADER..length).ok_or(InvalidData)?;
             if matches!(bytes_at(messages, 4).map(u16::from_ne_bytes), Some(NLMSG_ERROR | NLMSG_DONE)) {
                 let code = bytes_at(body, 0).map_or(0, i32::from_ne_bytes);
                 return if code == 0 { Ok(replies) } else { Err(io::Error::from_raw_os_error(-code)) };

@@ -28,7 +28,7 @@ pub fn unlock_dir(parent: BorrowedFd<'_>, name: &OsStr) -> Result<(), Errno> {
 }
 
 /// Whether no other machine can have files open here. File systems that are not listed count as shared.
-pub fn is_local(dir: BorrowedFd<'_>) -> io::Result<bool> {
+pub fn is_local(dir: impl AsFd) -> io::Result<bool> {
     const EXT: u32 = 0xef53;
     const XFS: u32 = 0x5846_5342;
     const BTRFS: u32 = 0x9123_683e;
@@ -47,7 +47,7 @@ fn mount_id(open: BorrowedFd<'_>) -> Result<String, Errno> {
 }
 
 /// How long a file here can be used without its access time moving. `None` where it never moves.
-pub fn access_time_lag(dir: BorrowedFd<'_>) -> Option<std::time::Duration> {
+pub fn access_time_lag(dir: impl AsFd) -> Option<std::time::Duration> {
     const ST_NOATIME: u64 = 0x400;
     const ST_RELATIME: u64 = 0x1000;
     let flags = rustix::fs::fstatvfs(dir).ok()?.f_flag.bits();
@@ -56,10 +56,10 @@ pub fn access_time_lag(dir: BorrowedFd<'_>) -> Option<std::time::Duration> {
 
 /// A number that differs between two files that had the same inode, where the file system keeps one.
 #[allow(unsafe_code, reason = "no crate wraps this ioctl")]
-pub fn generation(open: BorrowedFd<'_>) -> Option<u64> {
+pub fn generation(open: impl AsFd) -> Option<u64> {
     let mut generation: nix::libc::c_long = 0;
     // SAFETY: the call writes at most one `long` through the pointer.
-    (unsafe { nix::libc::ioctl(open.as_raw_fd(), nix::libc::FS_IOC_GETVERSION, &raw mut generation) } == 0)
+    (unsafe { nix::libc::ioctl(open.as_fd().as_raw_fd(), nix::libc::FS_IOC_GETVERSION, &raw mut generation) } == 0)
         .then_some(generation as u64)
 }
 

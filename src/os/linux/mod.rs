@@ -14,13 +14,6 @@ use super::probe;
 use super::process::Pid;
 use watch::{Handle, Queue};
 
-/// A descriptor that arrives with this flag is not inherited by children.
-pub const RECEIVE_PRIVATELY: rustix::net::RecvFlags = rustix::net::RecvFlags::CMSG_CLOEXEC;
-
-pub fn cores() -> usize {
-    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize)
-}
-
 /// What this kernel offers, for `reaper doctor`.
 pub fn features() -> Vec<Feature> {
     let upgrade =

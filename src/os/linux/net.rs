@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 pub use super::diag::tcp_traffic;
-use super::process::{last_column, numbered_descriptors, open, to_io};
+use super::process::{descriptors, last_column, open, to_io};
 use crate::os::is_exhaustion;
 use crate::os::net::{TcpSocket, TcpState, canonical};
 use crate::os::process::{Channel, Pid};
@@ -45,18 +45,17 @@ pub fn pipe_is_open(pid: Pid, descriptor: i32, writes: bool) -> io::Result<bool>
     Ok(poll(&mut events, PollTimeout::ZERO)? == 0)
 }
 
-/// Names the network namespace of `pid`. Unlike `ns/net`, anybody may look at this file, of which each has its own.
-pub fn network_of(pid: Pid) -> Option<u64> {
-    Some(rustix::fs::stat(format!("/proc/{pid}/net/unix")).ok()?.st_ino)
+/// Unlike `ns/net`, anybody may look at this file, of which each network namespace has its own.
+pub fn is_on_our_network(pid: Pid) -> bool {
+    let network = |pid: Pid| rustix::fs::stat(format!("/proc/{pid}/net/unix")).map(|file| file.st_ino);
+    network(pid).is_ok_and(|theirs| network(Pid::own()) == Ok(theirs))
 }
 
 /// The sockets of the network namespace that `pid` is in.
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
-    let is_our_network = network_of(pid).is_some_and(|network| network_of(Pid::own()) == Some(network));
+    let told = is_on_our_network(pid).then(|| super::diag::tcp_sockets(&STATES)).and_then(Result::ok);
     // An empty answer would mean that nobody is connected, so `/proc` has to confirm it.
-    if let Some(sockets) =
-        is_our_network.then(|| super::diag::tcp_sockets(&STATES).ok()).flatten().filter(|all| !all.is_empty())
-    {
+    if let Some(sockets) = told.filter(|all| !all.is_empty()) {
         return Ok(sockets);
     }
     let process = open(pid)?;
@@ -78,7 +77,7 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
 pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
     let mut table: Option<Vec<UnixSocket>> = None;
     let mut sockets: Vec<UnixSocket> = Vec::new();
-    for (number, channel) in numbered_descriptors(pid)? {
+    for (number, channel) in descriptors(pid)? {
         let Channel::Socket(inode) = channel else { continue };
         match super::diag::unix_socket(inode) {
             Err(error) if is_exhaustion(&error) => return Err(error),
@@ -102,8 +101,8 @@ fn may_be_unix(pid: Pid, number: i32) -> bool {
 }
 
 pub fn all_unix_sockets(pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    let is_our_network = network_of(pid) == network_of(Pid::own());
-    is_our_network.then(super::diag::all_unix_sockets).and_then(Result::ok).map_or_else(|| listed_sockets(pid), Ok)
+    let told = is_on_our_network(pid).then(super::diag::all_unix_sockets).and_then(Result::ok);
+    told.map_or_else(|| listed_sockets(pid), Ok)
 }
 
 /// From `/proc`, which shows no peers.

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use itertools::Itertools;
 use procfs::ProcError;
 use procfs::process::{FDTarget, MountInfo, Process, Task};
 use rustix::fs::{Mode, OFlags};
@@ -18,13 +19,13 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Channel, Environment, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Channel, Descriptors, Environment, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Ticks since boot do not drift.
 pub const START_SLACK: u64 = 0;
 
-const LONGEST_BLOCK: u64 = 1 << 20;
+const LONGEST_BLOCK: usize = 1 << 20;
 
 pub fn ticks_per_second() -> u64 {
     procfs::ticks_per_second()
@@ -46,18 +47,14 @@ pub fn scope() -> Fact<Scope> {
 }
 
 pub fn pids() -> io::Result<Vec<Pid>> {
-    let mut pids: Vec<Pid> = Vec::new();
-    for entry in rustix::fs::Dir::read_from(proc_dir()?)? {
-        pids.extend(entry?.file_name().to_str().ok().and_then(Pid::parse));
-    }
-    Ok(pids)
+    let entries = rustix::fs::Dir::read_from(proc_dir()?)?;
+    Ok(entries.filter_map_ok(|entry| Pid::parse(entry.file_name().to_str().ok()?)).try_collect()?)
 }
 
 pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
-    match read_short(proc_dir()?, pid, "stat", &mut [0; 1024]) {
-        Ok(line) => parse_stat(line).map(Some).ok_or_else(|| io::ErrorKind::InvalidData.into()),
-        Err(Errno::NOENT | Errno::SRCH) => Ok(None),
-        Err(error) => Err(error.into()),
+    match read(pid, "stat", 1024) {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH)) => Ok(None),
+        line => Ok(Some(parse_stat(&line?).ok_or(io::ErrorKind::InvalidData)?)),
     }
 }
 
@@ -89,26 +86,24 @@ pub fn parse_stat(line: &[u8]) -> Option<Stat> {
 
 /// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.
 pub fn user(pid: Pid) -> io::Result<u32> {
-    let uids = field(read_short(proc_dir()?, pid, "status", &mut [0; 512])?, "Uid:");
+    let uids = field(&read(pid, "status", 512)?, "Uid:");
     uids.first().map(|&uid| uid as u32).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// The pid by which a process in a container knows itself. `None` for one of our own namespace.
 pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
-    let pids = field(&read_long(pid, "status")?, "NSpid:");
+    let pids = field(&read(pid, "status", LONGEST_BLOCK)?, "NSpid:");
     Ok(pids.into_iter().skip(1).next_back().and_then(Pid::new))
 }
 
 /// The id of its first mount, which no other mount namespace has. Unlike `ns/mnt`, anybody may read it.
-pub fn mount_table_id(pid: Pid) -> io::Result<Option<u64>> {
-    let mut buffer = [0; 16];
-    let start = String::from_utf8_lossy(read_short(proc_dir()?, pid, "mountinfo", &mut buffer)?);
-    Ok(start.split(' ').next().and_then(|id| id.parse().ok()))
+pub fn mount_table_id(pid: Pid) -> io::Result<Option<i64>> {
+    Ok(field(&read(pid, "mountinfo", 16)?, "").first().copied())
 }
 
 pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
     let mut table: Vec<u8> = Vec::new();
-    open_file(proc_dir()?, pid, "mountinfo")?.read_to_end(&mut table)?;
+    open_file(pid, "mountinfo")?.read_to_end(&mut table)?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     let unescaped =
@@ -127,11 +122,11 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
 }
 
 pub fn argv(pid: Pid) -> io::Result<Argv> {
-    read_long(pid, "cmdline").map(Argv::new)
+    read(pid, "cmdline", LONGEST_BLOCK).map(Argv::new)
 }
 
 pub fn environment(pid: Pid) -> io::Result<Environment> {
-    read_long(pid, "environ").map(Environment)
+    read(pid, "environ", LONGEST_BLOCK).map(Environment)
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
@@ -142,8 +137,8 @@ pub fn program(pid: Pid) -> io::Result<PathBuf> {
     read_link(pid, "exe")
 }
 
-pub fn stderr(pid: Pid) -> io::Result<PathBuf> {
-    read_link(pid, "fd/2")
+pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
+    read_link(pid, &format!("fd/{number}"))
 }
 
 /// A path that leads to what `path` is for `pid`: a snap has a `/tmp` of its own.
@@ -154,7 +149,7 @@ pub fn seen_by(pid: Pid, path: &Path) -> PathBuf {
 /// By how many ticks its time namespace shifts the start times that it reads. Rounded down, so that a start time
 /// that is worked back from it is never too early, which would look like a reused pid.
 pub fn clock_offset(pid: Pid) -> io::Result<i64> {
-    let parts = field(&read_long(pid, "timens_offsets")?, "boottime");
+    let parts = field(&read(pid, "timens_offsets", 512)?, "boottime");
     let [seconds, nanos] = parts[..] else { return Err(io::ErrorKind::InvalidData.into()) };
     Ok(seconds * ticks_per_second() as i64 + nanos * ticks_per_second() as i64 / 1_000_000_000)
 }
@@ -200,12 +195,12 @@ fn last_ran(path: &str) -> Option<Duration> {
     (millis > 0).then(|| Duration::from_millis(millis))
 }
 
-pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
-    Ok(numbered_descriptors(pid)?.into_iter().map(|(_, channel)| channel).collect())
-}
-
-pub(super) fn numbered_descriptors(pid: Pid) -> io::Result<Vec<(i32, Channel)>> {
-    each_descriptor(pid, |number, target| Some((number, channel(pid, number, target)?)))
+pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
+    each_descriptor(pid, |number, target| match str::from_utf8(target).ok()?.parse().ok()? {
+        FDTarget::Socket(inode) => Some((number, Channel::Socket(inode))),
+        FDTarget::Pipe(id) => Some((number, Channel::Pipe { id, writes: writes(pid, number)? })),
+        _ => None,
+    })
 }
 
 /// The files and folders that it has open, apart from deleted ones.
@@ -225,12 +220,8 @@ fn writes(pid: Pid, number: i32) -> Option<bool> {
 
 /// Its program, its libraries and whatever else it has mapped, apart from deleted files.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    let mut files: Vec<PathBuf> = Vec::new();
-    for line in BufReader::new(open_file(proc_dir()?, pid, "maps")?).split(b'\n') {
-        files.extend(last_column(&line?, 5).and_then(existing_path));
-    }
-    files.dedup();
-    Ok(files)
+    let lines = BufReader::new(open_file(pid, "maps")?).split(b'\n');
+    lines.process_results(|lines| lines.filter_map(|line| existing_path(last_column(&line, 5)?)).dedup().collect())
 }
 
 /// The rest of a line after `skipped` columns. It may have blanks in it, and bytes that are not UTF-8.
@@ -248,9 +239,9 @@ fn existing_path(shown: &[u8]) -> Option<PathBuf> {
     (shown.starts_with(b"/") && !shown.ends_with(b" (deleted)")).then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
-fn each_descriptor<T>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<Vec<T>> {
-    let mut listing = rustix::fs::Dir::new(open_file(proc_dir()?, pid, "fd")?)?;
-    let mut found: Vec<T> = Vec::new();
+fn each_descriptor<T, C: Default + Extend<T>>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<C> {
+    let mut listing = rustix::fs::Dir::new(open_file(pid, "fd")?)?;
+    let mut found = C::default();
     while let Some(entry) = listing.read() {
         let entry = entry?;
         let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) else { continue };
@@ -261,21 +252,6 @@ fn each_descriptor<T>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::R
         }
     }
     Ok(found)
-}
-
-pub fn descriptor(pid: Pid, number: i32) -> io::Result<Option<Channel>> {
-    match read_link(pid, &format!("fd/{number}")) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        target => Ok(channel(pid, number, target?.as_os_str().as_encoded_bytes())),
-    }
-}
-
-fn channel(pid: Pid, number: i32, target: &[u8]) -> Option<Channel> {
-    match str::from_utf8(target).ok()?.parse().ok()? {
-        FDTarget::Socket(inode) => Some(Channel::Socket(inode)),
-        FDTarget::Pipe(id) => Some(Channel::Pipe { id, writes: writes(pid, number)? }),
-        _ => None,
-    }
 }
 
 pub(super) fn open(pid: Pid) -> io::Result<Process> {
@@ -305,23 +281,17 @@ fn proc_dir() -> io::Result<BorrowedFd<'static>> {
     Ok(PROC.get_or_init(|| open).as_fd())
 }
 
-fn open_file(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str) -> Result<std::fs::File, Errno> {
-    rustix::fs::openat(proc_dir, format!("{pid}/{file}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
-        .map(Into::into)
+fn open_file(pid: Pid, file: &str) -> io::Result<std::fs::File> {
+    Ok(rustix::fs::openat(proc_dir()?, format!("{pid}/{file}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?
+        .into())
 }
 
-fn read_short<'a>(proc_dir: BorrowedFd<'_>, pid: Pid, file: &str, buffer: &'a mut [u8]) -> Result<&'a [u8], Errno> {
-    let length = rustix::io::read(open_file(proc_dir, pid, file)?, &mut *buffer)?;
-    Ok(&buffer[..length])
-}
-
-fn read_long(pid: Pid, file: &str) -> io::Result<Vec<u8>> {
-    let mut file = open_file(proc_dir()?, pid, file)?;
-    let mut page = [0; 4096];
-    let length = file.read(&mut page)?;
-    let mut bytes = page[..length].to_vec();
-    if length == page.len() {
-        file.take(LONGEST_BLOCK).read_to_end(&mut bytes)?;
+/// Up to `most` bytes. A first read that leaves room has got all, so it needs no second.
+fn read(pid: Pid, file: &str, most: usize) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (open_file(pid, file)?, vec![0; most.min(4096)]);
+    match file.read(&mut bytes)? {
+        length if length < bytes.len() => bytes.truncate(length),
+        length => _ = file.take((most - length) as u64).read_to_end(&mut bytes)?,
     }
     Ok(bytes)
 }

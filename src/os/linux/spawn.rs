@@ -1,6 +1,5 @@
 //! Linux's part in starting a command, and in keeping track of all that it starts.
 
-use std::ffi::CStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
@@ -9,7 +8,6 @@ use std::process::Command;
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::Gid;
 use procfs::process::LimitValue;
 
 use crate::os::process::Pid;
@@ -37,8 +35,4 @@ pub fn reserve_port(port: u16) -> io::Result<OwnedFd> {
 pub fn sender(info: &libc::siginfo_t) -> Option<i32> {
     // SAFETY: the codes up to SI_USER are those that come with a pid.
     (info.si_code <= libc::SI_USER).then(|| unsafe { info.si_pid() }.max(0))
-}
-
-pub fn groups(user: &CStr, gid: Gid) -> io::Result<Vec<libc::gid_t>> {
-    Ok(nix::unistd::getgrouplist(user, gid)?.into_iter().map(Gid::as_raw).collect())
 }

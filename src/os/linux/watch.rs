@@ -3,12 +3,10 @@
 use std::ffi::OsStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
@@ -22,7 +20,7 @@ const FOLDERS: u64 = 0;
 const EXIT: u64 = 1;
 
 /// A pidfd: it names one process even after that process's pid has been reused.
-pub struct Handle(OwnedFd);
+pub struct Handle(pub OwnedFd);
 
 impl Handle {
     pub fn open(pid: Pid) -> io::Result<Self> {
@@ -36,12 +34,6 @@ impl Handle {
             Err(Errno::NOSYS | Errno::PERM) => None,
             sent => Some(sent.map_err(io::Error::from)),
         }
-    }
-
-    /// Whether the process exited within `time`.
-    pub fn await_exit(&self, time: Duration) -> bool {
-        let timeout = PollTimeout::try_from(time.max(Duration::from_millis(1))).unwrap_or(PollTimeout::MAX);
-        !matches!(poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], timeout), Ok(0) | Err(nix::Error::EINTR))
     }
 }
 

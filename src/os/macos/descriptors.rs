@@ -9,7 +9,7 @@ use libproc::proc_pid::listpidinfo;
 use nix::libc;
 
 use super::to_io;
-use crate::os::process::{Channel, Pid};
+use crate::os::process::{Channel, Descriptors, Pid};
 
 /// From `sys/fcntl.h`; `libc` lacks it.
 const FWRITE: u32 = 2;
@@ -55,24 +55,16 @@ impl Default for Vnode {
     }
 }
 
-pub fn descriptors(pid: Pid) -> io::Result<Vec<Channel>> {
-    list(pid)?.iter().filter_map(|open| channel(pid, open).transpose()).collect()
-}
-
-pub fn descriptor(pid: Pid, number: i32) -> io::Result<Option<Channel>> {
-    list(pid)?.iter().find(|open| open.proc_fd == number).map_or(Ok(None), |open| channel(pid, open))
-}
-
-pub fn stderr(pid: Pid) -> io::Result<PathBuf> {
-    path_at(pid, 2)
+pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
+    list(pid)?.iter().filter_map(|open| Some(channel(pid, open).transpose()?.map(|it| (open.proc_fd, it)))).collect()
 }
 
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
     let files = list(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::VNode));
-    Ok(files.filter_map(|open| path_at(pid, open.proc_fd).ok()).collect())
+    Ok(files.filter_map(|open| file_at(pid, open.proc_fd).ok()).collect())
 }
 
-fn path_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
+pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
     super::process::path_of(&pidfdinfo::<Vnode>(pid.raw(), number).map_err(to_io)?.path)
 }
 
@@ -131,7 +123,7 @@ mod tests {
     #[test]
     fn both_ends_of_a_pipe_have_one_name() {
         let (reader, writer) = io::pipe().unwrap();
-        let name = |end: &dyn AsRawFd| descriptor(Pid::own(), end.as_raw_fd()).unwrap().unwrap();
+        let name = |end: &dyn AsRawFd| descriptors(Pid::own()).unwrap()[&end.as_raw_fd()];
         let Channel::Pipe { id, writes: false } = name(&reader) else { panic!() };
         assert_eq!(name(&writer), Channel::Pipe { id, writes: true });
         assert!(pipe_is_open(Pid::own(), reader.as_raw_fd(), false).unwrap());

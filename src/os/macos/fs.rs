@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -29,17 +29,17 @@ pub fn unlock_dir(parent: BorrowedFd<'_>, name: &OsStr) -> Result<(), Errno> {
 }
 
 /// Whether no other machine can have files open here.
-pub fn is_local(dir: BorrowedFd<'_>) -> io::Result<bool> {
+pub fn is_local(dir: impl AsFd) -> io::Result<bool> {
     Ok(rustix::fs::fstatfs(dir)?.f_flags & nix::libc::MNT_LOCAL as u32 != 0)
 }
 
 /// Nothing promises that connecting to a socket moves its access time.
-pub fn access_time_lag(_dir: BorrowedFd<'_>) -> Option<std::time::Duration> {
+pub fn access_time_lag(_dir: impl AsFd) -> Option<std::time::Duration> {
     None
 }
 
 /// Only root is shown `st_gen`, and APFS does not reuse inodes.
-pub fn generation(_open: BorrowedFd<'_>) -> Option<u64> {
+pub fn generation(_open: impl AsFd) -> Option<u64> {
     None
 }
 

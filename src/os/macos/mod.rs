@@ -14,13 +14,6 @@ use std::os::unix::ffi::OsStringExt;
 use super::host::Feature;
 use super::process::Pid;
 
-/// There is no such flag here. Nor are descriptors sent: a kqueue cannot be.
-pub const RECEIVE_PRIVATELY: rustix::net::RecvFlags = rustix::net::RecvFlags::empty();
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// What this kernel offers, for `reaper doctor`.
 pub fn features() -> Vec<Feature> {
     let (kqueue, sockets) = (watch::Handle::open(Pid::own()).map(drop), net::tcp_sockets(Pid::own()).map(drop));

@@ -20,8 +20,8 @@ use crate::os::process::Pid;
 use crate::os::unix::{Role, UnixSocket};
 
 /// There is one network, but its table says nothing about a process whose own sockets are closed to us.
-pub fn network_of(pid: Pid) -> Option<u64> {
-    descriptors::sockets(pid).ok().map(|_| 0)
+pub fn is_on_our_network(pid: Pid) -> bool {
+    descriptors::sockets(pid).is_ok()
 }
 
 /// The sockets of `pid`, and of all others that can be read. A client that cannot still shows at the server's end.

@@ -11,7 +11,7 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 use nix::libc;
 
-pub use super::descriptors::{descriptor, descriptors, open_files, open_files as read_files, stderr};
+pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files};
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
@@ -92,7 +92,7 @@ pub fn inner_pid(_pid: Pid) -> io::Result<Option<Pid>> {
 }
 
 /// There are no mount namespaces, and no bind mounts.
-pub fn mount_table_id(_pid: Pid) -> io::Result<Option<u64>> {
+pub fn mount_table_id(_pid: Pid) -> io::Result<Option<i64>> {
     Ok(None)
 }
 

@@ -7,11 +7,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
-use nix::sys::time::TimeSpec;
 use rustix::fs::{Mode, OFlags};
 
 use crate::os::fs::{FileId, Meta};
@@ -26,7 +24,7 @@ const GONE: FilterFlag = FilterFlag::NOTE_DELETE.union(FilterFlag::NOTE_RENAME).
 type Listing = HashSet<(OsString, u64)>;
 
 /// A kqueue that waits for one process: it can tell of that process's exit, but cannot signal it.
-pub struct Handle(Kqueue);
+pub struct Handle(pub Kqueue);
 
 impl Handle {
     pub fn open(pid: Pid) -> io::Result<Self> {
@@ -38,12 +36,6 @@ impl Handle {
     /// Always `None`, so the caller compares start times again before each signal.
     pub fn send(&self, _signal: Signal) -> Option<io::Result<()>> {
         None
-    }
-
-    /// Whether the process exited within `time`. It says so only once.
-    pub fn await_exit(&self, time: Duration) -> bool {
-        let timeout = *TimeSpec::from_duration(time).as_ref();
-        !matches!(self.0.kevent(&[], &mut [blank()], Some(timeout)), Ok(0) | Err(nix::Error::EINTR))
     }
 }
 
@@ -128,12 +120,9 @@ impl Queue {
                 if event.filter() == Ok(EventFilter::EVFILT_PROC) {
                     events.push(Event::Exit);
                 } else if let Some(known) = lock(&self.folders).get_mut(&folder) {
-                    match (!event.fflags().intersects(GONE)).then(|| known.changed_names()) {
-                        Some(Ok(names)) => {
-                            events.extend(names.into_iter().map(|name| Event::Change(folder, Some(name))))
-                        }
-                        _ => events.push(Event::Change(folder, None)),
-                    }
+                    let names = (!event.fflags().intersects(GONE)).then(|| known.changed_names()).and_then(Result::ok);
+                    let names = names.map_or(vec![None], |names| names.into_iter().map(Some).collect());
+                    events.extend(names.into_iter().map(|name| Event::Change(folder, name)));
                 }
             }
             if count < ready.len() {

@@ -9,8 +9,8 @@ pub use session::{Session, parse_pid_file};
 
 use super::Context;
 use super::browsers::{self, Browser};
-use crate::launch::{Cause, DaemonGauge, Doubt, Finding, Gauge, Terms};
-use crate::machine::{Fact, Stat, View, seen_by};
+use crate::launch::{Cause, DaemonGauge, Doubt, Gauge, Sure, Terms};
+use crate::machine::{Fact, Pid, Stat, View, seen_by};
 use crate::tools::Pane;
 use crate::{engines, text};
 
@@ -34,7 +34,7 @@ pub fn attached_ports(view: &View, daemon: &Stat) -> Fact<Vec<u16>> {
 }
 
 /// When an ownerless daemon may go: when what started it is gone, or when it has long been idle.
-pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habits) -> Result<Terms, Finding<Doubt>> {
+pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habits) -> Sure<Terms> {
     let (view, running) = (&*context.view, browsers::running(context)?);
     let own: Vec<&Browser> = browsers::under(&running, daemon, view).filter(|_| habits.starts_its_browser).collect();
     // A fork of a browser may have any name.
@@ -44,7 +44,7 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
     if own.iter().any(|browser| !engines::is_headless(&browser.argv))
         || (habits.starts_its_browser && view.tree()?.children(daemon.pid).any(has_a_window))
     {
-        return Err(Doubt::HasWindow.because("its browser has a window"));
+        return Err(Doubt::Visible.because("its browser has a window"));
     }
     let pane = Pane::of(&view.environment(daemon.pid).unwrap_or_default());
     let remains = pane.as_ref().and_then(|pane| starter::remains_of(view, pane, daemon));
@@ -52,14 +52,11 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
         return Ok(Terms::of(Cause::StarterGone.because(format!("the tmux pane that started it ({id}) is gone"))));
     }
     let watched = remains.unwrap_or_default();
-    let windows: Vec<&Browser> = running.iter().filter(|browser| !engines::is_headless(&browser.argv)).collect();
-    if !windows.is_empty()
-        && view.upstream(daemon.pid)?.iter().any(|pid| windows.iter().any(|it| it.process.pid == *pid))
-    {
-        return Ok(Terms {
-            watched,
-            ..Terms::doubtful(Doubt::HasWindow.because("it is attached to a browser that has a window"))
-        });
+    let windows: Vec<Pid> =
+        running.iter().filter(|it| !engines::is_headless(&it.argv)).map(|it| it.process.pid).collect();
+    if !windows.is_empty() && view.upstream(daemon.pid)?.iter().any(|pid| windows.contains(pid)) {
+        let doubt = Doubt::Visible.because("it is attached to a browser that has a window");
+        return Ok(Terms { watched, ..Terms::doubtful(doubt) });
     }
     let period = context.settings.idle_after;
     let dates = session.socket.iter().chain(&session.pid_file).map(|file| file.meta().modified);

@@ -1,10 +1,11 @@
 //! The files of one daemon, and the process that they lead to.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::launch::{Cause, Doubt, Evidence, Finding, Kind, Label, Terms};
+use crate::launch::{Cause, Doubt, Evidence, Kind, Label, Sure, Terms};
 use crate::machine::{self, CLOCK_MARGIN, Entry, Listener, Pid, Root, Stat, View};
-use crate::sources::Context;
+use crate::sources::{Context, Survey};
 use crate::text;
 
 pub struct Session {
@@ -17,18 +18,21 @@ pub struct Session {
 }
 
 impl Session {
-    pub const SUFFIXES: [&str; 2] = [".sock", ".pid"];
+    const SUFFIXES: [&str; 2] = [".sock", ".pid"];
 
     pub fn read(view: &View, root: &Root, name: &str) -> Self {
         let (pid_file, bytes) = view.record(root, &format!("{name}.pid"), 256).ok().flatten().unzip();
         let socket = view.child(root, format!("{name}.sock"), machine::Kind::Socket).ok().flatten();
-        Self {
-            root: root.clone(),
-            name: name.to_owned(),
-            socket,
-            pid_file,
-            hint: bytes.and_then(|bytes| parse_pid_file(&bytes)),
-        }
+        let hint = bytes.as_deref().and_then(parse_pid_file);
+        Self { root: root.clone(), name: name.to_owned(), socket, pid_file, hint }
+    }
+
+    /// Those in a folder whose names pass `wanted`.
+    pub fn all(view: &View, root: &Root, survey: &mut Survey, wanted: impl Fn(&str) -> bool) -> Vec<Self> {
+        survey.looked.insert(root.path().to_owned());
+        let files = survey.own_entries(view, root, &Self::SUFFIXES);
+        let names: BTreeSet<&str> = files.iter().filter_map(|(file, _)| Self::name_in(file)).collect();
+        names.into_iter().filter(|it| wanted(it)).map(|it| Self::read(view, root, it)).filter(Self::has_files).collect()
     }
 
     /// The session whose socket or pid file has this name.
@@ -61,17 +65,13 @@ impl Session {
         let record = self.pid_file.as_ref().or(self.socket.as_ref()).map(Entry::path);
         Label {
             record,
-            pid: daemon.map(|daemon| daemon.pid),
+            pid: daemon.map(|it| it.pid),
             ..Label::new(source, Evidence::Session, kind, &self.path("sock"))
         }
     }
 
     /// The process that the kernel says listens on the socket.
-    pub fn listener(
-        &self,
-        context: &Context,
-        likely: impl IntoIterator<Item = Pid>,
-    ) -> Result<Option<Stat>, Finding<Doubt>> {
+    pub fn listener(&self, context: &Context, likely: impl IntoIterator<Item = Pid>) -> Sure<Option<Stat>> {
         let (view, Some(socket)) = (&context.view, &self.socket) else { return Ok(None) };
         let unidentified = |why: &str| Err(Doubt::Unidentified.because(why));
         let daemon = match view.listener_among(socket.meta(), self.hint.into_iter().chain(likely)) {
@@ -100,24 +100,20 @@ impl Session {
     }
 
     /// The live process that the pid file names, if it could have written that.
-    pub fn named_process(&self, view: &View) -> Result<Option<Stat>, Finding<Doubt>> {
+    pub fn named_process(&self, view: &View) -> Sure<Option<Stat>> {
         let Some((pid, file)) = self.hint.zip(self.pid_file.as_ref()) else { return Ok(None) };
         Ok(view.living(pid)?.filter(|named| named.start <= view.latest_writer(file.meta().modified)))
     }
 
     /// For files with no daemon. One that is starting has no socket yet, and one that is stopping has none any more.
-    pub fn terms_without_daemon(
-        &self,
-        view: &View,
-        could_be_daemon: impl Fn(&Stat) -> bool,
-    ) -> Result<Terms, Finding<Doubt>> {
+    pub fn terms_without_daemon(&self, view: &View, could_be_daemon: impl Fn(&Stat) -> bool) -> Sure<Terms> {
         if !view.is_local(&self.root) {
             return Err(Doubt::Foreign.because("its files are on a file system that other machines may share"));
         }
         if self.hint.is_none()
             && self.pid_file.as_ref().is_some_and(|file| view.age(file.meta().modified) < CLOCK_MARGIN)
         {
-            return Err(Doubt::Changing.because("its pid file is being written"));
+            return Err(Doubt::Busy.because("its pid file is being written"));
         }
         if let Some(Stat { name, pid, .. }) = self.named_process(view)?.filter(could_be_daemon) {
             return Err(Doubt::Unidentified

@@ -41,22 +41,15 @@ fn survivors_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerpri
             && view.is_ours(process.pid)
     };
     let survivor = |(pid, environment): &(Pid, Environment)| match Pane::of(environment) {
-        Some(other) if other == *pane && environment.text(tools::DAEMON_MARKER).is_none() => view.living(*pid).ok()?,
+        Some(other) if other == *pane && environment.text(tools::DAEMON_MARKER).is_none() => view.seen(*pid),
         // A process that sets its title overwrites its environment.
-        None if environment.text("PATH").is_none() => view.living(*pid).ok()?.filter(has_lost_its_shell),
+        None if environment.text("PATH").is_none() => view.seen(*pid).filter(has_lost_its_shell),
         _ => None,
     };
     let could_be_a_user =
         |survivor: &Stat| ![daemon.pid, view.host.reaper].contains(&survivor.pid) && !is_passive(view, survivor);
-    Some(
-        view.pane_variables()
-            .ok()?
-            .iter()
-            .filter_map(survivor)
-            .filter(could_be_a_user)
-            .map(|user| user.fingerprint())
-            .collect(),
-    )
+    let variables = view.pane_variables().ok()?;
+    Some(variables.iter().filter_map(survivor).filter(could_be_a_user).map(|user| user.fingerprint()).collect())
 }
 
 /// A browser or another daemon gives no commands.

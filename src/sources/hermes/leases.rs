@@ -1,6 +1,8 @@
 //! Leases: each says that one more Hermes holds a shared browser.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+
+use itertools::Itertools;
 
 use super::owners;
 use crate::launch::{Cause, Doubt, Finding, Label, Launch, Owner, Parts, Role, Terms};
@@ -16,18 +18,16 @@ pub struct Leases {
 }
 
 /// The leases among `names`, by the stem of the record that each belongs to.
-pub fn by_record(names: &[String]) -> BTreeMap<&str, Vec<&str>> {
-    let mut leases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for name in names.iter().filter(|name| name.ends_with(".lease")) {
-        leases.entry(name.rsplit_once('@').map_or(name.as_str(), |(stem, _)| stem)).or_default().push(name);
-    }
-    leases
+pub fn by_record(names: &[String]) -> HashMap<&str, Vec<&str>> {
+    let leases = names.iter().map(String::as_str).filter(|name| name.ends_with(".lease"));
+    leases.into_group_map_by(|name| name.rsplit_once('@').map_or(*name, |(stem, _)| stem))
 }
 
 /// Of a record that was written at `record_origin`.
 pub fn of_record(view: &View, state: &Root, names: &[&str], record_origin: Origin) -> Leases {
     let mut leases = Leases::default();
-    for lease in names.iter().filter_map(|name| read(view, state, name)) {
+    let with_file = |file: &Entry, fields: Fields| Ok((file.clone(), holder(view, &fields)?));
+    for lease in names.iter().filter_map(|name| record_file::read(view, state, name, with_file)) {
         let (file, doubt) = match lease {
             Ok((file, (holder, Origin::Here))) => {
                 leases.holders.push(holder);
@@ -46,32 +46,22 @@ pub fn of_record(view: &View, state: &Root, names: &[&str], record_origin: Origi
 }
 
 /// A lease on a browser that a person started, or one that outlived its record.
-pub fn without_record(view: &View, state: &Root, name: &str, label: Label) -> Option<Launch> {
-    let (file, (holder, origin)) = match read(view, state, name)? {
-        Ok(lease) => lease,
-        Err(flaw) => return Some(flaw.launch(label)),
-    };
-    let parts = Parts { files: vec![file.clone()], ..Parts::default() };
+pub fn without_record(view: &View, label: Label, file: &Entry, fields: &Fields) -> Result<Launch, String> {
+    let ((holder, origin), parts) = (holder(view, fields)?, Parts { files: vec![file.clone()], ..Parts::default() });
     if origin == Origin::OtherNamespace {
-        return Some(Launch { label, terms: Terms::doubtful(elsewhere(holder)), parts });
+        return Ok(Launch { label, terms: Terms::doubtful(elsewhere(holder)), parts });
     }
-    let terms = Terms {
-        owners: vec![holder],
-        ..Terms::of(Cause::AlreadyGone.because("its holder is dead, and it has no record"))
-    };
-    Some(record_file::from_origin(view, origin, &file, Launch { label, terms, parts }))
+    let cause = Cause::AlreadyGone.because("its holder is dead, and it has no record");
+    let terms = Terms { owners: vec![holder], ..Terms::of(cause) };
+    Ok(record_file::from_origin(view, origin, file, Launch { label, terms, parts }))
 }
 
-/// Its holder, and where that was.
-type Lease = (Owner, Origin);
-
-fn read(view: &View, state: &Root, name: &str) -> Option<Result<(Entry, Lease), Flaw>> {
-    record_file::read(view, state, name, |fields: Fields| {
-        let holder = owners::recorded(Role::Holder, fields.get("holder_pid")?, fields.get("holder_start_time")?);
-        Ok((holder, view.origin_of(fields.get::<Option<String>>("ns")?.as_deref())))
-    })
+/// With where that was.
+fn holder(view: &View, fields: &Fields) -> Result<(Owner, Origin), String> {
+    let holder = owners::recorded(Role::Holder, fields.get("holder_pid")?, fields.get("holder_start_time")?);
+    Ok((holder, view.origin_of(fields.get::<Option<String>>("ns")?.as_deref())))
 }
 
 fn elsewhere(holder: Owner) -> Finding<Doubt> {
-    Doubt::HolderElsewhere.because(format!("its holder (pid {}) is in another namespace", holder.pid))
+    Doubt::HolderAlive.because(format!("its holder (pid {}) is in another namespace", holder.pid))
 }

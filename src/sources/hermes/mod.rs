@@ -9,6 +9,8 @@ pub mod unrecorded;
 
 use std::path::{Path, PathBuf};
 
+use itertools::{Itertools, chain};
+
 use super::survey::{Place, unsafe_dir};
 use super::{Context, Survey};
 use crate::config::Settings;
@@ -38,23 +40,17 @@ fn homes(settings: &Settings) -> Vec<PathBuf> {
     let current = settings.places.variable("HERMES_HOME");
     let profiles = current.as_deref().and_then(Path::parent).filter(|parent| parent.ends_with("profiles"));
     let root = profiles.and_then(Path::parent).map(Path::to_owned);
-    let mut usual: Vec<PathBuf> =
-        [settings.places.home.join(".hermes")].into_iter().chain(root).chain(current).collect();
-    usual.dedup();
-    settings.homes.clone().unwrap_or(usual)
+    settings.homes.clone().unwrap_or(chain!([settings.places.home.join(".hermes")], root, current).dedup().collect())
 }
 
-fn lock_dir(settings: &Settings) -> PathBuf {
-    settings
-        .places
-        .variable("HERMES_GATEWAY_LOCK_DIR")
-        .unwrap_or_else(|| settings.places.state_home().join(LOCKS_IN_STATE))
+fn lock_dir(Settings { places, .. }: &Settings) -> PathBuf {
+    places.variable("HERMES_GATEWAY_LOCK_DIR").unwrap_or_else(|| places.state_home().join(LOCKS_IN_STATE))
 }
 
 /// Finds a home's profiles. Each is read apart, since any of them may be a symlink to a mount that hangs.
 fn read_root(view: &View, home: &Path, named: bool, survey: &mut Survey) {
     let profiles = home.join("profiles");
-    survey.looked.push(home.to_owned());
+    survey.looked.insert(home.to_owned());
     survey.watch(&profiles, "");
     if let Some((parent, name)) = home.parent().zip(home.file_name()) {
         survey.watch(parent, &name.to_string_lossy());
@@ -82,7 +78,7 @@ fn is_profile_name(name: &str) -> bool {
 
 fn read_home(context: &Context, home: &Path, survey: &mut Survey) {
     let (view, records, profiles) = (&context.view, home.join(HERMES_RECORDS), home.join(HERMES_PROFILES));
-    survey.looked.push(home.to_owned());
+    survey.looked.insert(home.to_owned());
     survey.watch(&records, "");
     survey.watch(&profiles, "");
     let (state, root) = (survey.root(view, &records, Trust::Private), survey.root(view, &profiles, Trust::Private));
@@ -111,13 +107,11 @@ fn visit_shared(lock_dir: &Path, only: Option<PathBuf>, survey: &mut Survey) {
     survey.visit(NAME, place, move |Context { view, .. }, path, survey| {
         survey.watch(path, "");
         let Ok(Some(shared)) = survey.root(view, path, Trust::Private) else { return };
-        survey.looked.push(path.to_owned());
+        survey.looked.insert(path.to_owned());
         for name in survey.names(view, shared.way()).into_iter().flatten().filter(|name| !name.starts_with('.')) {
             let path = path.join(&name);
-            match view
-                .child(&shared, &name, Kind::Directory)
-                .and_then(|entry| entry.map(|entry| view.as_root(&entry)).transpose())
-            {
+            let entry = view.child(&shared, &name, Kind::Directory);
+            match entry.and_then(|entry| entry.map(|entry| view.as_root(&entry)).transpose()) {
                 Ok(Some(state)) => {
                     survey.watch(path, "");
                     records::read_folder(view, &state, records::Whose::Shared(only.as_deref()), survey);

@@ -5,9 +5,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::{NAME, leases, owners};
-use crate::launch::{Cause, Command, Doubt, Finding, Folder, Kind, Label, Launch, Main, Owner, Parts, Role, Terms};
-use crate::machine::{self, Entry, NamedFolder, Origin, Pid, Rejection, Root, Ticks, Trust, View};
+use crate::launch::{Cause, Command, Doubt, Finding, Folder, Kind, Label, Launch, Main, Parts, Role, Sure, Terms};
+use crate::machine::{self, Entry, NamedFolder, Origin, Rejection, Root, Trust, View};
 use crate::sources::Survey;
 use crate::sources::record_file::{self, Fields};
 use crate::sources::survey::unsafe_dir;
@@ -36,16 +38,6 @@ impl Recorded {
     }
 }
 
-struct BrowserRecord {
-    owner: Owner,
-    pid: Pid,
-    start: Option<Ticks>,
-    profile: PathBuf,
-    home: Option<PathBuf>,
-    ephemeral: bool,
-    origin: Origin,
-}
-
 /// `None` when the folder cannot be listed.
 pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Survey) -> Option<Recorded> {
     let names = survey.names(view, state.way())?;
@@ -54,105 +46,79 @@ pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Sur
     let label =
         |kind: Kind, name: &str, home: Option<&Path>| Label::of_record(NAME, kind, state.path().join(name), home);
     for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".json")?))) {
-        let (lease_names, mut home) = (leases.remove(stem).unwrap_or_default(), None);
-        let read = record_file::read(view, state, name, |fields| {
-            let profile: Option<PathBuf> = fields.get("user_data_dir").ok();
-            recorded.names.extend(profile.as_deref().and_then(Path::file_name).map(OsString::from));
-            home = fields.get::<PathBuf>("home_key").ok();
-            parse(view, &fields)
-        });
+        let paths = |_: &Entry, fields: Fields| Ok(["user_data_dir", "home_key"].map(|key| fields.get(key).ok()));
+        let [profile, theirs]: [Option<PathBuf>; 2] =
+            record_file::read(view, state, name, paths).and_then(Result::ok).unwrap_or_default();
+        recorded.names.extend(profile.as_deref().and_then(Path::file_name).map(OsString::from));
         recorded.digests.extend(name.get(..16).map(str::to_owned));
+        let leases = leases.remove(stem).unwrap_or_default();
+        let is_theirs = |only: &Path| theirs.as_ref().is_some_and(|it| view.real_path(it) == view.real_path(only));
         let home = match whose {
-            Whose::Home(home) => Some(home),
-            Whose::Shared(None) => home.as_deref(),
-            Whose::Shared(Some(only)) if home.is_some_and(|home| view.real_path(&home) == view.real_path(only)) => {
-                Some(only)
-            }
-            Whose::Shared(Some(_)) => continue,
+            Whose::Shared(Some(only)) if !is_theirs(only) => continue,
+            Whose::Home(home) | Whose::Shared(Some(home)) => Some(home),
+            Whose::Shared(None) => theirs.as_deref(),
         };
-        launches.extend(read.map(|read| match read {
-            Ok((file, record)) => describe(view, label(Kind::Browser, name, home), &file, &record, whose, &lease_names),
-            Err(flaw) => flaw.launch(label(Kind::Browser, name, home)),
-        }));
+        let describe =
+            |label: Label, file: &Entry, fields: Fields| describe(view, label, file, &fields, whose, &leases);
+        launches.extend(record_file::launch(view, state, label(Kind::Browser, name, home), describe));
     }
-    for name in leases.into_values().flatten() {
-        launches.extend(match whose {
-            Whose::Home(home) => leases::without_record(view, state, name, label(Kind::Lease, name, Some(home))),
-            Whose::Shared(None) => leases::without_record(view, state, name, label(Kind::Lease, name, None)),
-            Whose::Shared(Some(_)) => None,
-        });
+    for name in leases.into_values().flatten().sorted().filter(|_| !matches!(whose, Whose::Shared(Some(_)))) {
+        let home = if let Whose::Home(home) = whose { Some(home) } else { None };
+        let describe = |label: Label, file: &Entry, fields: Fields| leases::without_record(view, label, file, &fields);
+        launches.extend(record_file::launch(view, state, label(Kind::Lease, name, home), describe));
     }
-    let locked = |launch: Launch| Launch {
-        terms: Terms { lock: Some((state.clone(), owners::LOCK)), ..launch.terms },
-        ..launch
-    };
-    survey.launches.extend(launches.into_iter().map(locked));
+    launches.iter_mut().for_each(|launch| launch.terms.lock = Some((state.clone(), owners::LOCK)));
+    survey.launches.append(&mut launches);
     Some(recorded)
-}
-
-fn parse(view: &View, fields: &Fields) -> Result<BrowserRecord, String> {
-    let profile = fields.get::<PathBuf>("user_data_dir").ok().filter(|path| path.is_absolute());
-    Ok(BrowserRecord {
-        pid: fields.target("pid")?,
-        start: fields.get("start_time")?,
-        owner: owners::recorded(Role::Owner, fields.get("owner_pid")?, fields.get("owner_start_time")?),
-        profile: profile.ok_or("`user_data_dir` is not an absolute path")?,
-        home: fields.get("home_key").ok(),
-        ephemeral: fields.get::<Option<bool>>("ephemeral")? == Some(true),
-        origin: view.origin_of(fields.get::<Option<String>>("ns")?.as_deref()),
-    })
 }
 
 fn describe(
     view: &View,
     label: Label,
     file: &Entry,
-    record: &BrowserRecord,
+    fields: &Fields,
     whose: Whose<'_>,
     leases: &[&str],
-) -> Launch {
-    let (label, origin) = (Label { pid: Some(record.pid), ..label }, record.origin);
+) -> Result<Launch, String> {
+    let (pid, start) = (fields.target("pid")?, fields.get("start_time")?);
+    let owner = owners::recorded(Role::Owner, fields.get("owner_pid")?, fields.get("owner_start_time")?);
+    let profile = fields.get::<PathBuf>("user_data_dir").ok().filter(|path| path.is_absolute());
+    let profile = profile.ok_or("`user_data_dir` is not an absolute path")?;
+    let origin = view.origin_of(fields.get::<Option<String>>("ns")?.as_deref());
     let leases = leases::of_record(view, file.root(), leases, origin);
-    let lasting =
-        || Folder::Lasting(NamedFolder { path: view.real_path(&record.profile), id: view.id_of(&record.profile) });
+    let lasting = || Folder::Lasting(NamedFolder { path: view.real_path(&profile), id: view.id_of(&profile) });
+    // A container knows the same home by another path.
+    let theirs = fields.get::<PathBuf>("home_key").ok().filter(|_| origin != Origin::Here);
+    let inside = theirs.and_then(|theirs| profile.strip_prefix(theirs).ok()).unwrap_or(&profile);
     let folder = match whose {
-        _ if !record.ephemeral => Ok(lasting()),
-        // A container knows the same home by another path.
-        Whose::Home(home) => match record.home.iter().find_map(|theirs| record.profile.strip_prefix(theirs).ok()) {
-            Some(inside) if origin != Origin::Here => ephemeral(view, home, &home.join(inside)),
-            _ => ephemeral(view, home, &record.profile),
-        },
+        _ if fields.get::<Option<bool>>("ephemeral")? != Some(true) => Ok(lasting()),
+        Whose::Home(home) => ephemeral(view, home, &home.join(inside)),
         Whose::Shared(_) => Err(Doubt::OutsideRoot.because("it says ephemeral, but a shared profile never is")),
     };
-    let terms = Terms {
-        doubt: leases.doubt.or(folder.clone().err()),
-        ..Terms::of(Cause::OwnerDead.because(format!("its owner (pid {}) is dead", record.owner.pid)))
-    };
+    let cause = Cause::OwnerDead.because(format!("its owner (pid {}) is dead", owner.pid));
+    let terms = Terms { owners: vec![owner], doubt: leases.doubt.or(folder.clone().err()), ..Terms::of(cause) };
     let folder = folder.unwrap_or_else(|_| lasting());
     let parts = Parts {
-        main: Some(Main { pid: record.pid, start: record.start, command: Command::Profile(folder.named()) }),
+        main: Some(Main { pid, start, command: Command::Profile(folder.named()) }),
         folders: vec![folder],
         files: leases.files.into_iter().chain([file.clone()]).collect(),
         ..Parts::default()
     };
-    let launch = record_file::from_origin(view, origin, file, Launch { label, terms, parts });
+    let label = Label { pid: Some(pid), ..label };
+    let mut launch = record_file::from_origin(view, origin, file, Launch { label, terms, parts });
     // A holder in this namespace keeps even a foreign record.
-    let owners = (origin == Origin::Here).then_some(record.owner).into_iter().chain(leases.holders).collect();
-    Launch { terms: Terms { owners, ..launch.terms }, ..launch }
+    launch.terms.owners.extend(leases.holders);
+    Ok(launch)
 }
 
 /// The folder at `path`, if that is a direct child of the home's ephemeral root.
-fn ephemeral(view: &View, home: &Path, path: &Path) -> Result<Folder, Finding<Doubt>> {
-    let (spelled, real) = (home.join(HERMES_PROFILES), view.real_path(&home.join(HERMES_PROFILES)));
-    let outside = || {
-        Doubt::OutsideRoot.because(format!(
-            "it says ephemeral, but {} is no folder directly in {}",
-            path.display(),
-            real.display()
-        ))
-    };
-    let (_, name) =
-        path.parent().zip(path.file_name()).filter(|(parent, _)| view.real_path(parent) == real).ok_or_else(outside)?;
+fn ephemeral(view: &View, home: &Path, path: &Path) -> Sure<Folder> {
+    let spelled = home.join(HERMES_PROFILES);
+    let real = view.real_path(&spelled);
+    let why = || format!("it says ephemeral, but {} is no folder directly in {}", path.display(), real.display());
+    let outside = || Doubt::OutsideRoot.because(why());
+    let is_in_it = path.parent().is_some_and(|parent| view.real_path(parent) == real);
+    let name = path.file_name().filter(|_| is_in_it).ok_or_else(outside)?;
     let root = view.root(&spelled, Trust::Private).map_err(|rejection| {
         let doubt = unsafe_dir(&spelled, &rejection);
         Finding { message: format!("{}: {}", real.display(), doubt.message), ..doubt }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::chain;
+
 use super::{NAME, owners};
 use crate::engines;
-use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Parts, Stop, Terms};
+use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Parts, Stop, Sure, Terms};
 use crate::machine::{Date, Entry, Fact, Pid, Stat, Trust, View};
 use crate::sources::agent_browser::{self, Daemon, Identified};
 use crate::sources::daemons::{self, Session};
@@ -100,25 +102,18 @@ pub fn read_root(context: &Context, path: &Path, home: Option<&Path>, survey: &m
 fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running: &[Daemon]) -> Option<Launch> {
     let (view, session) = (&*context.view, &folder.session);
     let identified = agent_browser::identify(context, session, running);
-    let (daemon, processes) = match &identified {
+    let daemon = if let Identified::Daemon(daemon) = &identified { Some(daemon) } else { None };
+    let processes = match &identified {
         Identified::Daemon(daemon) if !is_of_a_served_home(context, daemon) => return None,
-        Identified::Daemon(daemon) => {
-            (Some(daemon), processes(context, folder, Some(daemon), running).map_err(Into::into))
-        }
-        Identified::Gone(_) => (None, processes(context, folder, None, running).map_err(Into::into)),
-        Identified::Doubtful(doubt, _) => (None, Err(doubt.clone())),
+        Identified::Doubtful(doubt, _) => Err(doubt.clone()),
+        _ => processes(context, folder, daemon, running).map_err(Into::into),
     };
     let doubt: Option<Finding<Doubt>> = processes.as_ref().err().cloned();
-    let main = daemon.map(Stat::fingerprint).map(Main::exactly);
-    let mut parts = processes.unwrap_or(Parts { main, ..Parts::default() });
+    let mut parts = processes.unwrap_or_else(|_| daemon.map(Parts::of).unwrap_or_default());
     if folder.target == Target::RealProfile {
         let owner_file = view.entry(&session.root, folder.owner_file.as_ref()).ok().flatten();
-        parts.files = session
-            .files(view, &agent_browser::EXTENSIONS)
-            .into_iter()
-            .chain(owner_file)
-            .chain([folder.entry.clone()])
-            .collect();
+        parts.files =
+            chain!(session.files(view, &agent_browser::EXTENSIONS), owner_file, [folder.entry.clone()]).collect();
     } else {
         parts.folders.insert(0, Folder::Reusable(folder.entry.clone()));
     }
@@ -148,7 +143,7 @@ fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat
             matches!(browser.profile, Some(Folder::SingleUse(_))) && engines::is_debuggable(&browser.argv);
         if is_automated
             && agent_browser::socket_folder(&browser.environment).is_some_and(|path| is_here(&path))
-            && daemon.is_none_or(|daemon| !browser.is_under(daemon, view))
+            && daemon.is_none_or(|daemon| !view.descends(&browser.process, daemon.fingerprint()))
         {
             parts.companions.push(browser.process.fingerprint());
             parts.folders.extend(browser.profile.clone());
@@ -167,16 +162,9 @@ fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat
 }
 
 /// `None` without an owner to go by: a daemon is then one like any other, and a folder may be anybody's.
-fn terms(
-    view: &View,
-    folder: &SessionFolder<'_>,
-    daemon: Option<&Stat>,
-    parts: &Parts,
-) -> Result<Option<Terms>, Finding<Doubt>> {
+fn terms(view: &View, folder: &SessionFolder<'_>, daemon: Option<&Stat>, parts: &Parts) -> Sure<Option<Terms>> {
     let name = &folder.owner_file;
-    let file = view
-        .record(&folder.session.root, name, 64)
-        .map_err(|rejection| record_file::unsafe_record(name, &rejection))?;
+    let file = view.record(&folder.session.root, name, 64).map_err(|why| record_file::unsafe_record(name, &why))?;
     let owner: Option<(Pid, &Entry)> =
         file.as_ref().and_then(|(file, bytes)| Some((daemons::parse_pid_file(bytes)?, file)));
     let (launched, written) =

@@ -12,32 +12,23 @@ use crate::text;
 pub fn read(view: &View, home: &Path, root: &Root, state: Option<&Root>, recorded: &Recorded, survey: &mut Survey) {
     let Ok(scope) = &view.host.scope else { return };
     let own_tag = scope.label().map(|label| format!("n{}", text::digest(label.as_bytes(), 12)));
-    for name in
-        survey.names(view, root.way()).into_iter().flatten().filter(|name| !recorded.has(&root.path().join(name)))
-    {
+    let names = survey.names(view, root.way()).unwrap_or_default();
+    for name in names.into_iter().filter(|name| !recorded.has(&root.path().join(name))) {
         let Some((owner, tag)) = parse_name(&name) else { continue };
         let Ok(Some(entry)) = view.child(root, &name, machine::Kind::Directory) else { continue };
         let cause =
             Cause::UnrecordedDir.because(format!("it has no record, and its owner (pid {}) is dead", owner.pid));
-        let launch = Launch {
-            label: Label {
-                home: Some(home.to_owned()),
-                ..Label::new(NAME, Evidence::Record, Kind::Folder, &entry.path())
-            },
-            terms: Terms {
-                owners: vec![owner],
-                lock: state.map(|state| (state.clone(), owners::LOCK)),
-                ..Terms::of(cause)
-            },
-            parts: Parts { folders: vec![Folder::SingleUse(entry.clone())], ..Parts::default() },
-        };
+        let label =
+            Label { home: Some(home.to_owned()), ..Label::new(NAME, Evidence::Record, Kind::Folder, &entry.path()) };
+        let terms = Terms { owners: vec![owner], lock: state.map(|it| (it.clone(), owners::LOCK)), ..Terms::of(cause) };
+        let parts = Parts { folders: vec![Folder::SingleUse(entry.clone())], ..Parts::default() };
         let origin = match view.uptime() {
             _ if tag == own_tag.as_deref() => Origin::Here,
             // The tag does not say which; but no namespace of this boot made a folder before it.
             Ok(uptime) if view.age(entry.meta().modified) > uptime => Origin::OtherBoot,
             _ => Origin::OtherNamespace,
         };
-        survey.launches.push(record_file::from_origin(view, origin, &entry, launch));
+        survey.launches.push(record_file::from_origin(view, origin, &entry, Launch { label, terms, parts }));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::launch::{Doubt, Finding};
+use crate::launch::{Doubt, Sure};
 use crate::machine::{Argv, Fact, Pid, Stat, View};
 use crate::tools;
 
@@ -19,7 +19,7 @@ pub struct Chain {
     /// Nearest first. They exist only for the browser, and go with it.
     pub links: Vec<Stat>,
     /// The live process that the chain hangs from, unless the chain is an orphan.
-    pub holder: Result<Option<Stat>, Finding<Doubt>>,
+    pub holder: Sure<Option<Stat>>,
 }
 
 impl Chain {
@@ -31,12 +31,12 @@ impl Chain {
     }
 }
 
-fn climb(view: &View, browser: &Stat, links: &mut Vec<Stat>) -> Result<Option<Stat>, Finding<Doubt>> {
+fn climb(view: &View, browser: &Stat, links: &mut Vec<Stat>) -> Sure<Option<Stat>> {
     loop {
         let top = links.last().unwrap_or(browser);
         let parent =
-            top.parent.ok_or_else(|| Doubt::UnknownTool.because("it was started from outside this PID namespace"))?;
-        let parent = view.living(parent)?.ok_or_else(|| Doubt::Changing.because("its parent has only just exited"))?;
+            top.parent.ok_or_else(|| Doubt::PartialMatch.because("it was started from outside this PID namespace"))?;
+        let parent = view.living(parent)?.ok_or_else(|| Doubt::Busy.because("its parent has only just exited"))?;
         let argv = view.argv(parent.pid)?;
         let may_go = !parent.pid.is_init() && links.len() < LONGEST && view.is_ours(parent.pid);
         if !may_go || !(tools::is_driver(&parent.name, &argv) || is_mere_wrapper(view, &parent, &argv)?) {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::NAME;
 use super::sides::{self, Temp};
 use crate::engines;
@@ -20,11 +22,11 @@ struct Listing<'a> {
 
 /// `launches` are the running browsers whose profiles are in `root`.
 pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &mut Survey) {
-    survey.looked.push(root.path().to_owned());
+    survey.looked.insert(root.path().to_owned());
     tools::shapes(&context.settings).for_each(|shape| survey.watch(root.path(), shape.prefix));
     let Listing { profiles, sides, socket_folders } = list(context, root, survey);
     let running: Vec<_> =
-        launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect::<Vec<_>>()).collect();
+        launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect_vec()).collect();
     let mut launch_of = |profile: &Temp<'_>| {
         running.iter().position(|folders| folders.contains(&profile.entry.path())).unwrap_or_else(|| {
             launches.push(of_folder(context, &profile.entry, &format!("{} left this profile", profile.shape.tool)));
@@ -51,7 +53,7 @@ pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec
         browsers::under(&running, ancestor, view).filter_map(|browser| browser.profile.as_ref()).collect();
     let is_own = |path: PathBuf| known.contains(&path) || own.iter().any(|profile| profile.path() == path);
     let mut temp: Vec<Entry> = own.iter().filter_map(|profile| profile.entry()).cloned().collect();
-    for root in temp.iter().map(|profile| profile.root().clone()).collect::<std::collections::HashSet<Root>>() {
+    for root in temp.iter().map(|profile| profile.root().clone()).unique().collect_vec() {
         let Listing { profiles, sides, .. } = list(context, &root, &mut Survey::default());
         for (side, made_with) in sides.iter().zip(sides::pair(view, &sides, &profiles)) {
             if !made_with.is_empty() && made_with.iter().all(|&profile| is_own(profiles[profile].entry.path())) {
@@ -65,7 +67,7 @@ pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec
 fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut Survey) -> Listing<'a> {
     let shapes: Vec<Shape<'_>> = tools::shapes(settings).collect();
     let mut listing = Listing::default();
-    for (name, entry) in survey.own_entries(view, root, &shapes.iter().map(|shape| shape.prefix).collect::<Vec<_>>()) {
+    for (name, entry) in survey.own_entries(view, root, &shapes.iter().map(|shape| shape.prefix).collect_vec()) {
         let Some(&shape) = shapes.iter().find(|shape| shape.fits(&name) && entry.meta().is_dir()) else { continue };
         let Some(names) = view.names(&entry.way()).ok().flatten().filter(|names| shape.explains(names)) else {
             continue;
@@ -90,15 +92,11 @@ fn of_lone_side(context: &Context, side: &Temp<'_>) -> Launch {
 }
 
 fn of_folder(context: &Context, entry: &Entry, origin: &str) -> Launch {
-    let (cause, gauge) =
-        (format!("{origin}, and nothing uses it"), Gauge::Folders(entry.meta().changed, Date::Touched));
+    let cause = Cause::StrayDir.because(format!("{origin}, and nothing uses it"));
+    let gauge = Gauge::Folders(entry.meta().changed, Date::Touched);
     Launch {
         label: Label::new(NAME, Evidence::Guess, Kind::Folder, &entry.path()),
-        terms: Terms::of(Cause::StrayDir.because(cause)).after(
-            context.settings.min_age,
-            gauge,
-            "it has changed too recently",
-        ),
+        terms: Terms::of(cause).after(context.settings.min_age, gauge, "it has changed too recently"),
         parts: Parts { folders: vec![Folder::SingleUse(entry.clone())], ..Parts::default() },
     }
 }

@@ -15,7 +15,7 @@ use super::browsers::{self, Browser};
 use super::survey::Place;
 use super::{Context, Survey};
 use crate::engines;
-use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Main, Owner, Parts, Terms};
+use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
 use crate::machine::{FileId, Fingerprint, Root, Stat, Trust};
 use drivers::Chain;
 
@@ -68,10 +68,9 @@ fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Bro
     let browsers: Vec<Fingerprint> = group.iter().map(|browser| browser.process.fingerprint()).collect();
     let links = chain.links.iter().filter(|_| chain.holder == Ok(None)).map(Stat::fingerprint);
     let parts = Parts {
-        main: Some(Main::exactly(browsers[0])),
         companions: links.chain(browsers[1..].iter().copied()).collect(),
         folders: group.iter().filter_map(|browser| browser.profile.clone()).collect(),
-        ..Parts::default()
+        ..Parts::of(&first.process)
     };
     let under_its_driver = chain.links.last().into_iter().flat_map(|top| browsers::under(running, top, &context.view));
     let terms = Terms {
@@ -82,17 +81,14 @@ fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Bro
     // By its folder where it has one of its own, so that it keeps its id once its processes are gone.
     let by_process = || PathBuf::from(format!("{}-{}", first.process.pid, first.process.start.0));
     let key = first.profile.as_ref().filter(|profile| profile.is_disposable()).map_or_else(by_process, Folder::path);
-    Launch {
-        label: Label { pid: Some(first.process.pid), ..Label::new(NAME, Evidence::Guess, Kind::Browser, &key) },
-        terms,
-        parts,
-    }
+    let label = Label { pid: Some(first.process.pid), ..Label::new(NAME, Evidence::Guess, Kind::Browser, &key) };
+    Launch { label, terms, parts }
 }
 
 fn misfit(browser: &Browser) -> Option<Finding<Doubt>> {
     if !engines::is_headless(&browser.argv) {
-        return Some(Doubt::HasWindow.because("it has a window"));
+        return Some(Doubt::Visible.because("it has a window"));
     }
     let is_known = browser.tool.is_some() && engines::is_debuggable(&browser.argv);
-    (!is_known).then(|| Doubt::UnknownTool.because("what drove it is gone, but its profile is no known tool's"))
+    (!is_known).then(|| Doubt::PartialMatch.because("what drove it is gone, but its profile is no known tool's"))
 }

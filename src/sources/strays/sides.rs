@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use itertools::Itertools;
+
 use crate::engines;
 use crate::machine::{Argv, CLOCK_MARGIN, Entry, Fact, Stat, View};
 use crate::tools::{self, Purpose, Shape};
@@ -17,32 +19,23 @@ pub struct Temp<'a> {
 /// For each side folder, the indices of the profiles that were made in one burst with it. There are none unless that
 /// burst has a profile for each of its side folders.
 pub fn pair(view: &View, sides: &[Temp<'_>], profiles: &[Temp<'_>]) -> Vec<Vec<usize>> {
-    #[derive(PartialEq, Eq, PartialOrd, Ord)]
     struct Made {
         side_kind: Purpose,
         born: SystemTime,
-        is_side: bool,
+        /// Among the sides, and then the profiles.
         index: usize,
     }
-    let made = |is_side: bool| {
-        move |(index, temp): (usize, &Temp<'_>)| {
-            let side_kind =
-                if is_side { temp.shape.purpose } else { temp.shape.beside().filter(|_| !sides.is_empty())? };
-            Some(Made { side_kind, born: view.birth(&temp.entry).ok()?.time?, is_side, index })
-        }
+    let made = |(index, temp): (usize, &Temp<'_>)| {
+        let side_kind = if index < sides.len() { temp.shape.purpose } else { temp.shape.beside()? };
+        Some(Made { side_kind, born: view.birth(&temp.entry).ok()?.time?, index })
     };
-    let mut all: Vec<Made> = sides
-        .iter()
-        .enumerate()
-        .filter_map(made(true))
-        .chain(profiles.iter().enumerate().filter_map(made(false)))
-        .collect();
-    all.sort();
+    let all = sides.iter().chain(profiles).filter(|_| !sides.is_empty()).enumerate().filter_map(made);
+    let all = all.sorted_by_key(|made| (made.side_kind, made.born)).collect_vec();
     let mut pairs = vec![Vec::new(); sides.len()];
     for burst in all.chunk_by(|a, b| a.side_kind == b.side_kind && b.born <= a.born + SAME_LAUNCH) {
-        let (sides, profiles): (Vec<&Made>, Vec<&Made>) = burst.iter().partition(|made| made.is_side);
-        for side in sides.iter().filter(|_| sides.len() == profiles.len()) {
-            pairs[side.index] = profiles.iter().map(|profile| profile.index).collect();
+        let (own, others): (Vec<usize>, Vec<usize>) = burst.iter().map(|it| it.index).partition(|it| *it < sides.len());
+        for &side in own.iter().filter(|_| own.len() == others.len()) {
+            pairs[side] = others.iter().map(|profile| profile - sides.len()).collect();
         }
     }
     pairs
@@ -60,10 +53,8 @@ pub fn makers(view: &View, side: &Temp<'_>) -> Fact<Vec<Stat>> {
     // A runtime makes it just before it starts a browser, or connects to one.
     // A program may have renamed itself, so any parent of a browser that is young enough counts too.
     let is_automated = |browser: &Stat| view.argv(browser.pid).map_or(true, |argv| engines::is_debuggable(&argv));
-    let launched = view
-        .named(engines::is_browser_name)?
-        .into_iter()
-        .filter(|browser| is_younger(browser) && is_automated(browser));
+    let browsers = view.named(engines::is_browser_name)?;
+    let launched = browsers.into_iter().filter(|browser| is_younger(browser) && is_automated(browser));
     let parents = launched.filter_map(|browser| view.ancestors(&browser).next()).filter(|parent| !parent.pid.is_init());
     let (tree, programs) = (view.tree()?, view.programs()?);
     // A script may give its process any title.

@@ -45,8 +45,7 @@ pub fn check(view: &View, path: &Path, tmpdir: Option<&Path>, places: &Places) -
 
 fn settings_folders(view: &View, places: &Places) -> Vec<PathBuf> {
     let usual = tools::SETTINGS_FOLDERS.map(|folder| places.home.join(folder));
-    let chosen = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "HERMES_HOME"]
-        .into_iter()
-        .filter_map(|name| places.variable(name));
-    usual.into_iter().chain(chosen).chain([places.state_dir()]).map(|folder| view.real_path(&folder)).collect()
+    let chosen = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "HERMES_HOME"].into_iter().filter_map(|it| places.variable(it));
+    let state = [places.state_home(), places.state_dir()];
+    usual.into_iter().chain(chosen).chain(state).map(|folder| view.real_path(&folder)).collect()
 }

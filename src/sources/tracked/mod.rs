@@ -6,10 +6,10 @@ pub mod record;
 use std::path::{Path, PathBuf};
 
 use super::survey::Place;
-use super::{Context, Survey, agent_browser, record_file};
+use super::{Context, Fields, Survey, agent_browser, record_file};
 use crate::cloud::Remote;
 use crate::config::Places;
-use crate::launch::{Cause, Doubt, Finding, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Terms};
+use crate::launch::{Cause, Doubt, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Sure, Terms};
 use crate::machine::{Entry, Rejection, Trust};
 use disposable::Unfit;
 use record::{Record, TrackedDir};
@@ -26,12 +26,10 @@ pub fn survey(context: &Context, survey: &mut Survey) {
         let view = &context.view;
         survey.watch(path, "");
         let Ok(Some(folder)) = survey.root(view, path, Trust::Private) else { return };
-        survey.looked.push(path.to_owned());
+        survey.looked.insert(path.to_owned());
         for name in survey.names(view, folder.way()).into_iter().flatten().filter(|name| name.ends_with(".json")) {
-            survey.launches.extend(match record_file::read(view, &folder, &name, Record::parse) {
-                Some(Ok((entry, record))) => Some(of_file(context, &entry, &record)),
-                flawed => flawed.and_then(Result::err).map(|flaw| flaw.launch(label(&folder.path().join(&name)))),
-            });
+            let describe = |_: Label, file: &Entry, fields: Fields| Ok(of_file(context, file, &Record::parse(fields)?));
+            survey.launches.extend(record_file::launch(view, &folder, label(&folder.path().join(name)), describe));
         }
     });
 }
@@ -44,11 +42,8 @@ pub fn label(record: &Path) -> Label {
 /// `--home` narrows a sweep to some homes. `homes` in the config only says where Hermes's are.
 fn is_served(Context { settings, view }: &Context, record: &Record) -> bool {
     let only = settings.homes.as_ref().filter(|_| settings.only_these_homes);
-    record
-        .home
-        .as_ref()
-        .zip(only)
-        .is_none_or(|(home, only)| only.iter().any(|named| view.real_path(home).starts_with(view.real_path(named))))
+    let is_in = |home: &Path, named: &Path| view.real_path(home).starts_with(view.real_path(named));
+    record.home.as_ref().zip(only).is_none_or(|(home, only)| only.iter().any(|named| is_in(home, named)))
 }
 
 fn of_file(context: &Context, file: &Entry, record: &Record) -> Launch {
@@ -62,7 +57,6 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
     let run = record.run.as_ref();
     let entries: Vec<_> = record.dirs.iter().map(|dir| folder(context, dir, record)).collect();
     let as_folder = if run.is_some() { Folder::SingleUse } else { Folder::Reusable };
-    let secrets = secrets_file(record.home.as_deref(), &context.settings.places);
     let leftovers = run.and_then(|run| agent_browser::namespace_leftovers(&context.view, run.namespace.as_ref()?));
     let parts = Parts {
         main: record.processes.first().copied().map(Main::exactly),
@@ -70,11 +64,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
         lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
         socket_folders: run.map(|run| run.socket_folders.clone()).unwrap_or_default(),
-        remotes: record
-            .remotes
-            .iter()
-            .map(|session| Remote { session: session.clone(), secrets: secrets.clone() })
-            .collect(),
+        remotes: remotes(record, &context.settings.places),
         files: leftovers.into_iter().flatten().chain(file.cloned()).collect(),
         ..Parts::default()
     };
@@ -89,11 +79,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
 }
 
 /// `None` only when the recorded folder is provably no longer there.
-fn folder(
-    Context { settings, view }: &Context,
-    dir: &TrackedDir,
-    record: &Record,
-) -> Result<Option<Entry>, Finding<Doubt>> {
+fn folder(Context { settings, view }: &Context, dir: &TrackedDir, record: &Record) -> Sure<Option<Entry>> {
     let doubt = |doubt: Doubt, why: &Unfit| Err(doubt.because(format!("{}: {why}", dir.path.display())));
     let has_its_inode = || view.id_of(&dir.path).is_some_and(|id| id.inode == dir.inode);
     match disposable::check(view, &dir.path, record.tmpdir.as_deref(), &settings.places) {
@@ -105,6 +91,8 @@ fn folder(
     }
 }
 
-pub fn secrets_file(home: Option<&Path>, places: &Places) -> PathBuf {
-    home.map_or_else(|| places.config_file().with_file_name("secrets.env"), |home| home.join(".env"))
+/// Each with the one file that its key may come from.
+pub fn remotes(record: &Record, places: &Places) -> Vec<Remote> {
+    let secrets = record.home.as_ref().map_or_else(|| places.config_dir().join("secrets.env"), |it| it.join(".env"));
+    record.remotes.iter().map(|session| Remote { session: session.clone(), secrets: secrets.clone() }).collect()
 }

@@ -64,15 +64,12 @@ impl Record {
         }
         let record: Self =
             serde_json::from_value(fields.0.into()).map_err(|error| format!("{:.200}", error.to_string()))?;
-        let paths = record.dirs.iter().map(|dir| &dir.path).chain(&record.home).chain(&record.tmpdir);
+        let mut paths = record.dirs.iter().map(|dir| &dir.path).chain(&record.home).chain(&record.tmpdir);
         let faults = [
             (record.owners.is_empty(), "it has no owner"),
             (record.processes.iter().any(|process| process.pid.is_init()), "it names pid 1 as a process"),
-            (paths.into_iter().any(|path| !path.is_absolute()), "a path in it is not absolute"),
-            (
-                record.run.as_ref().is_some_and(|run| !(SMALLEST_MARK..2 * SMALLEST_MARK).contains(&run.mark)),
-                "its mark is none of reaper's",
-            ),
+            (paths.any(|path| !path.is_absolute()), "a path in it is not absolute"),
+            (record.run.as_ref().is_some_and(|run| run.mark / SMALLEST_MARK != 1), "its mark is none of reaper's"),
         ];
         faults.into_iter().find(|(found, _)| *found).map_or(Ok(record), |(_, fault)| Err(fault.to_owned()))
     }

@@ -1,0 +1,29 @@
+//! `reaper daemon`: for this user, for all users, or as one user's part of that.
+
+use std::sync::Arc;
+
+use super::args::Common;
+use super::{Exit, Failure};
+use crate::daemon::Daemon;
+use crate::os::host;
+use crate::report::journal::Journal;
+
+pub fn run(common: &Common, for_all_users: bool, verbose: bool) -> Exit {
+    host::share_one_heap();
+    if for_all_users {
+        super::sweep::check_all_users(common)?;
+    }
+    let flags = common.clone();
+    let reload = Arc::new(move || flags.settings().map_err(|failure| failure.message));
+    let daemon = Daemon { settings: common.settings()?, reload, journal: Journal::new(true), verbose };
+    let served = if for_all_users {
+        let mut arguments = common.for_worker();
+        arguments.extend(["daemon"].into_iter().chain(verbose.then_some("--verbose")).map(Into::into));
+        daemon.supervise(arguments)
+    } else if common.worker {
+        daemon.work()
+    } else {
+        daemon.serve()
+    };
+    served.map(|()| 0).map_err(Failure::new)
+}

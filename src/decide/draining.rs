@@ -1,0 +1,65 @@
+//! What the end of a run lets finish: the filters that the command wrote to, as in `exec > >(gzip >log)`.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::clients::Clients;
+use super::family;
+use crate::launch::{Launch, Lineage};
+use crate::machine::{Channel, Fact, Kind, Meta, Pid, Stat, Ticks, View, listening_ports};
+
+#[derive(Clone, Debug, Default)]
+pub struct Draining {
+    /// With their children. Each ends with its input.
+    pub filters: Vec<Stat>,
+    /// Those through which they pass their output on, as `ssh` does through its master.
+    pub servers: Vec<Stat>,
+}
+
+pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
+    let Some(Lineage { since, .. }) = launch.parts.lineage else { return Ok(Draining::default()) };
+    let pids = family::pids(members);
+    let is_a_leftover = |it: &Stat| !launch.parts.is_main(it.pid) && pids.contains(&it.pid);
+    let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
+    let is_a_filter = |it: &&Stat| (has_an_input(view, it.pid) || reads_a_file(it)) && !listens(view, it.pid);
+    let own: Vec<Stat> = members.iter().filter(|it| is_a_leftover(it)).filter(is_a_filter).cloned().collect();
+    let mut filters = family::with_descendants(view, own.clone())?;
+    // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
+    filters.extend(own.iter().filter(reads_a_file).flat_map(|filter| view.ancestors(filter).take_while(is_a_leftover)));
+    let (search, users) = (Clients { view, launch, members: &HashSet::new() }, family::pids(&filters));
+    let servers = members.iter().filter(|member| search.among(&users, member).is_some());
+    Ok(Draining { servers: family::with_descendants(view, servers.cloned())?, filters })
+}
+
+/// One of its own, which it may have read and closed; or any pipe whose writers have gone. The run's input is not one.
+fn has_an_input(view: &View, pid: Pid) -> bool {
+    let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return false };
+    let is_running_dry = |channel: &Channel| match *channel {
+        Channel::Pipe { id, writes: false } => {
+            view.holders(Channel::Pipe { id, writes: true }).unwrap_or_default().is_empty()
+        }
+        _ => false,
+    };
+    let is_a_device_or_the_runs =
+        |file: &Path| file.starts_with("/dev") || view.file_at(reaper, 0).as_deref() == Ok(file);
+    let mut own = open.iter().filter(|(_, channel)| !view.has_open(reaper, **channel));
+    own.any(|(number, channel)| *number == 0 || is_running_dry(channel))
+        || !(open.contains_key(&0) || view.file_at(pid, 0).is_ok_and(|file| is_a_device_or_the_runs(&file)))
+}
+
+/// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.
+fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
+    let meta = |path: &Path| view.meta(path).ok().flatten();
+    let is_a_fifo = |file: Meta| file.kind == Kind::Fifo;
+    // Files under /proc and /sys have no size, and are dated when they are opened.
+    let is_output =
+        |file: Meta| file.kind == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
+    let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
+    view.read_files(pid).iter().flatten().filter_map(|file| meta(file)).any(|file| is_a_fifo(file) || is_output(file))
+        || argv.words().skip(1).filter_map(|word| meta(&cwd.join(word))).any(is_a_fifo)
+}
+
+fn listens(view: &View, pid: Pid) -> bool {
+    let sockets = view.tcp_sockets_of(pid).ok().flatten().unwrap_or_default();
+    !listening_ports(&sockets).is_empty() || view.unix_listeners(pid).next().is_some()
+}
