@@ -1,7 +1,7 @@
 //! An entry point for each parser that is written here. Compiled only by `cargo fuzz`; see `fuzz/run`.
 
 use crate::os::argv::Argv;
-use crate::sources::fuzzed;
+use crate::sources::{Fields, browser_harness, daemons, hermes};
 
 pub fn stat(bytes: &[u8]) {
     crate::os::fuzzed::parse_stat(bytes);
@@ -18,19 +18,19 @@ pub fn argv(bytes: &[u8]) {
 }
 
 pub fn record(bytes: &[u8]) {
-    if let Ok(fields) = fuzzed::Fields::parse(bytes) {
+    if let Ok(fields) = Fields::parse(bytes) {
         assert!(fields.target("pid").is_err() || fields.0["pid"].as_i64().is_some_and(|pid| pid > 1));
         assert!(!crate::sources::tracked::record::Record::parse(fields).is_ok_and(|record| record.owners.is_empty()));
     }
 }
 
 pub fn folder_name(bytes: &[u8]) {
-    assert!(fuzzed::parse_name(&String::from_utf8_lossy(bytes)).is_none() || !bytes.contains(&b'/'));
+    assert!(hermes::unrecorded::parse_name(&String::from_utf8_lossy(bytes)).is_none() || !bytes.contains(&b'/'));
 }
 
 pub fn daemon_answers(bytes: &[u8]) {
-    let pid = fuzzed::parse_pid_file(bytes).unwrap_or_else(crate::os::process::Pid::own);
-    let _ = fuzzed::read_pong(bytes, pid);
+    let pid = daemons::parse_pid_file(bytes).unwrap_or_else(crate::os::process::Pid::own);
+    let _ = browser_harness::read_pong(bytes, pid);
 }
 
 pub fn dotenv(bytes: &[u8]) {
@@ -40,7 +40,7 @@ pub fn dotenv(bytes: &[u8]) {
 pub fn config_and_ledger(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
     let _ = crate::config::ConfigText { name: "fuzz".to_owned(), text }.parse();
-    let _ = crate::state::parse(bytes);
+    let _ = crate::state::store::parse(bytes);
 }
 
 pub fn outside_text(bytes: &[u8]) {

@@ -208,6 +208,13 @@ pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bo
     server.name.starts_with("tmux") && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
 }
 
+/// Whether a process with this environment was started from a pane of `server`. `None` when that cannot be told:
+/// the server is no tmux, or the environment is hidden, emptied or overwritten.
+pub fn comes_from(environment: &Environment, server: &Stat) -> Option<bool> {
+    let pane = Pane::of(environment).map(|pane| pane.server == server.pid);
+    pane.or(environment.text("PATH").map(|_| false)).filter(|_| server.name.starts_with("tmux"))
+}
+
 /// Set for agent-browser's daemon, and so for its children too.
 pub const DAEMON_MARKER: &str = "AGENT_BROWSER_DAEMON";
 /// Those that say from which tmux pane a process comes, and whether its environment can be believed.

@@ -9,13 +9,13 @@ use itertools::Itertools;
 use crate::decide::Locks;
 use crate::launch::Launch;
 use crate::os::fs::Lock;
-use crate::os::{Unknown, patience};
+use crate::os::{Fact, Unknown, patience};
 
 /// Outlasts a dry run's probe, but not a producer's launch.
 const WAIT: Duration = Duration::from_millis(10);
 
 /// The locks that could be had, and what the decider is to know of them.
-pub fn lock_producers(launches: &[&Launch]) -> (Vec<Option<Lock>>, Locks) {
+pub fn lock_producers(launches: &[&Launch]) -> (Vec<Lock>, Locks) {
     let wanted = launches.iter().filter_map(|launch| launch.terms.lock.clone()).unique_by(|(root, _)| root.meta().id);
     let keyed = wanted.map(|lock| (lock.0.path().display().to_string(), lock)).collect();
     let taken = patience::map(keyed, 1, patience::READING, |(root, name)| {
@@ -27,8 +27,9 @@ pub fn lock_producers(launches: &[&Launch]) -> (Vec<Option<Lock>>, Locks) {
             taken => taken,
         };
         let unknown = |error| Unknown(format!("could not lock {}: {error}", root.path().join(name).display()));
-        ((root.meta().id, taken.as_ref().map(Option::is_some).map_err(unknown)), taken.ok().flatten())
+        (root.meta().id, taken.map_err(unknown))
     });
-    let (is_ours, held) = taken.into_iter().flatten().unzip();
-    (held, Locks::Held(Arc::new(is_ours)))
+    let is_ours = |lock: &Fact<Option<Lock>>| lock.as_ref().map(Option::is_some).map_err(Unknown::clone);
+    let locks = Locks::Held(Arc::new(taken.iter().flatten().map(|(folder, lock)| (*folder, is_ours(lock))).collect()));
+    (taken.into_iter().flatten().filter_map(|(_, lock)| lock.ok()?).collect(), locks)
 }

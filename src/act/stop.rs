@@ -20,7 +20,6 @@ const ROUNDS: usize = 16;
 
 pub struct Stopping {
     members: Vec<Stat>,
-    strays: usize,
     asked: HashSet<Fingerprint>,
     forced: HashSet<Fingerprint>,
     asked_at: Ticks,
@@ -38,7 +37,6 @@ impl Stopping {
     pub fn begin(condemned: &Condemned, grace: Duration) -> Self {
         let members = condemned.family().members.clone();
         let mut stopping = Self {
-            strays: condemned.family().strays,
             asked: HashSet::new(),
             forced: HashSet::new(),
             asked_at: process::now(),
@@ -70,7 +68,8 @@ impl Stopping {
         let (forced, asked): (Vec<Fingerprint>, Vec<Fingerprint>) =
             ended.partition(|member| self.forced.contains(member));
         let freed = Size { processes: asked.len() + forced.len(), ..self.size };
-        Proof { asked: asked.len(), forced: forced.len(), strays: self.strays, left_behind, freed, ..Proof::default() }
+        let strays = condemned.family().strays + self.members.len() - condemned.family().members.len();
+        Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, ..Proof::default() }
     }
 
     /// Returns the look at the machine that found nothing more of the launch.
@@ -175,7 +174,6 @@ impl Stopping {
 
     fn adopt_newcomers(&mut self, condemned: &Condemned, view: &View) -> Fact<usize> {
         let newcomers = condemned.newcomers(view, &self.members, self.asked_at..=self.last_seen)?;
-        self.strays += newcomers.len();
         self.members.extend_from_slice(&newcomers);
         Ok(newcomers.len())
     }

@@ -29,6 +29,7 @@ pub const LOCK: &str = "daemon.lock";
 
 /// Reads the settings again.
 pub type Reload = Arc<dyn Fn() -> Result<Arc<Settings>, String> + Send + Sync>;
+type Running = oneshot::Receiver<(Round, Carryover)>;
 
 #[derive(Clone)]
 pub struct Daemon {
@@ -86,15 +87,11 @@ impl Daemon {
         let watcher = events.as_ref().map(|events| events.get_ref());
         let mut agenda = Agenda::new(Instant::now());
         let mut carryover = Carryover::default();
-        let mut running: Option<oneshot::Receiver<(Round, Carryover)>> = None;
+        let mut running: Option<Running> = None;
         loop {
             if running.is_none() && agenda.begin_if_due(Instant::now()) {
-                let (daemon, mut carryover, watcher) = (self.clone(), std::mem::take(&mut carryover), watcher.cloned());
-                let (sender, receiver) = oneshot::channel();
-                // So that a signal is answered during a grace. Exiting under this thread is as safe as a crash.
-                let sweep = move || sender.send((carryover.sweep(&daemon, watcher.as_deref()), carryover)).is_ok();
-                let _ = std::thread::Builder::new().spawn(sweep);
-                (running, control.sweep_began) = (Some(receiver), Some(Instant::now()));
+                control.sweep_began = Some(Instant::now());
+                running = Some(self.clone().start_round(std::mem::take(&mut carryover), watcher.cloned()));
             }
             let due = agenda.due.filter(|_| running.is_none());
             tokio::select! {
@@ -131,6 +128,14 @@ impl Daemon {
                 Some(()) = async { tokio::time::sleep_until(due?.into()).await; Some(()) } => {}
             }
         }
+    }
+
+    /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.
+    fn start_round(self, mut carryover: Carryover, watcher: Option<Arc<Watcher>>) -> Running {
+        let (sender, receiver) = oneshot::channel();
+        let sweep = move || drop(sender.send((carryover.sweep(&self, watcher.as_deref()), carryover)));
+        let _ = std::thread::Builder::new().spawn(sweep);
+        receiver
     }
 
     fn reread(&mut self, control: &mut Control) {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::Daemon;
+use crate::act::Releases;
 use crate::config::Policy;
 use crate::launch::Reason;
 use crate::os::process::{self, Fingerprint};
@@ -14,6 +15,10 @@ use crate::report::journal::Journal;
 use crate::report::metrics::Digest;
 use crate::sweep::{self, Case, Outcome, Pace};
 
+/// A slow provider must not hold up the next owner's orphan.
+const CLOUD_WAIT: Duration = Duration::from_millis(300);
+const FIRST_RETRY: Duration = Duration::from_secs(15);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 const FIRST_RECHECK: Duration = Duration::from_millis(100);
 /// After this many rechecks of a launch that stays blocked (about seven minutes), the schedule takes over.
 const RECHECKS: u32 = 12;
@@ -21,12 +26,15 @@ const RECHECKS: u32 = 12;
 /// What one round leaves for the next.
 #[derive(Default)]
 pub struct Carryover {
+    /// For each failing launch: its failures so far, and when it may be tried again. Not in the ledger, because
+    /// the pause must hold on a full disk too.
+    retries: HashMap<String, (u32, Instant)>,
     /// For each launch that is blocked by something that sends no event: rechecks so far, and the next.
     rechecks: HashMap<String, (u32, Instant)>,
     /// What has been logged, for when the ledger cannot remember it.
     told: BTreeSet<String>,
     complaints: Complaints,
-    pace: Option<Pace>,
+    releases: Option<Releases>,
 }
 
 pub struct Round {
@@ -38,7 +46,10 @@ pub struct Round {
 
 impl Carryover {
     pub fn sweep(&mut self, Daemon { settings, journal, verbose, .. }: &Daemon, watcher: Option<&Watcher>) -> Round {
-        let mut sweep = sweep::run(settings, self.pace.get_or_insert_with(Pace::of_daemon));
+        let postponed =
+            self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
+        let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT)).clone();
+        let mut sweep = sweep::run(settings, &Pace { postponed, releases });
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
         if *verbose {
@@ -50,31 +61,38 @@ impl Carryover {
         let mut missed = News::default();
         let left_alone = acted_on.iter().filter(|case| case.outcome == Outcome::None);
         let processes: HashSet<Fingerprint> = left_alone.flat_map(|case| blockers(case, &mut missed)).collect();
-        let armed = watcher.map(|watcher| watcher.arm(&processes, watches)).unwrap_or_default();
-        self.complaints.once(journal, "watches", armed.shortage.as_ref().map(shortage));
-        let missed = News { exit: missed.exit || armed.missed.exit, ..armed.missed };
+        let shortage = watcher.and_then(|watcher| watcher.arm(&processes, watches, &mut missed).err());
+        self.complaints.once(journal, "watches", shortage.as_ref().map(self::shortage));
         let look_again = self.plan(&acted_on);
         Round { digest: Digest::of(&sweep), missed, look_again, watches_processes: !processes.is_empty() }
     }
 
     fn plan(&mut self, cases: &[&Case]) -> Option<Instant> {
         let now = Instant::now();
-        let (mut earlier, mut waits) = (std::mem::take(&mut self.rechecks), Vec::new());
+        let (mut retries, mut rechecks) = (HashMap::new(), HashMap::new());
+        let mut waits: Vec<Instant> = Vec::new();
         for case in cases {
             let (id, reason) = (&case.launch.label.id, case.finding().reason);
-            // After a failure, the next sweep learns from the ledger how long to wait.
-            if case.outcome == Outcome::Failed
-                || matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse)
-            {
-                let recheck = match earlier.remove(id).unwrap_or((0, now)) {
+            let mut retry = self.retries.get(id).copied();
+            if case.outcome == Outcome::Failed {
+                let failures = retry.map_or(0, |(failures, _)| failures);
+                retry = Some((failures + 1, now + (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY)));
+            }
+            if let Some(retry) = retry.filter(|_| matches!(case.outcome, Outcome::Failed | Outcome::None)) {
+                waits.extend((case.outcome == Outcome::Failed || reason == Reason::RetryLater).then_some(retry.1));
+                retries.insert(id.clone(), retry);
+            }
+            if matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse) {
+                let recheck = match self.rechecks.get(id).copied().unwrap_or((0, now)) {
                     (count, due) if due <= now => (count + 1, now + FIRST_RECHECK * 2_u32.pow(count.min(RECHECKS))),
                     pending => pending,
                 };
                 waits.extend((recheck.0 <= RECHECKS).then_some(recheck.1));
-                self.rechecks.insert(id.clone(), recheck);
+                rechecks.insert(id.clone(), recheck);
             }
             waits.extend(case.ruling().ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
         }
+        (self.retries, self.rechecks) = (retries, rechecks);
         waits.into_iter().min()
     }
 }

@@ -46,6 +46,7 @@ struct WorkerThread {
     setup: WorkerSetup,
     parked: Option<(OwnedFd, Filters)>,
     last_complaint: String,
+    next_start: Instant,
 }
 
 /// Dropping it ends the process.
@@ -53,13 +54,12 @@ struct Worker {
     process: Child,
     inbox: UnixDatagram,
     pokes: UnixStream,
-    unanswered_since: Option<Instant>,
+    unanswered: Option<Instant>,
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         child::end(&mut self.process);
-        std::thread::sleep(PACE);
     }
 }
 
@@ -67,7 +67,8 @@ impl WorkerHandle {
     pub fn start(account: Account, setup: WorkerSetup) -> io::Result<Self> {
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
-        let thread = WorkerThread { account: account.clone(), setup, parked: None, last_complaint: String::new() };
+        let (parked, last_complaint, next_start) = (None, String::new(), Instant::now());
+        let thread = WorkerThread { account: account.clone(), setup, parked, last_complaint, next_start };
         std::thread::Builder::new().spawn(move || thread.serve(far))?;
         Ok(Self { account, pokes: near })
     }
@@ -79,31 +80,42 @@ impl WorkerHandle {
 
 impl WorkerThread {
     fn serve(mut self, mut pokes: UnixStream) {
-        let (mut worker, mut needs_a_new_one): (Option<Worker>, bool) = (None, true);
+        let mut worker = self.replace(None);
         loop {
-            if std::mem::take(&mut needs_a_new_one) {
-                drop((worker, self.parked.take()));
-                worker =
-                    self.start().map_err(|error| self.complain(&format!("could not start a worker: {error}"))).ok();
-            }
             let inbox = worker.as_ref().map(|worker| worker.inbox.as_fd());
             let stderr = worker.as_ref().and_then(|worker| worker.process.stderr.as_ref()).map(AsFd::as_fd);
             let queue = self.parked.as_ref().filter(|_| worker.is_none()).map(|(queue, _)| queue.as_fd());
-            match (mailbox::await_any([Some(pokes.as_fd()), inbox, stderr, queue], None), &mut worker) {
-                ([true, ..], worker) => {
-                    let mut all = [0; 256];
-                    let Ok(1..) = pokes.read(&mut all) else { return };
-                    needs_a_new_one = all.contains(&POKE_RESTART) || !worker.as_mut().is_some_and(|it| self.poke(it));
-                }
-                ([_, true, ..], Some(worker)) => self.take_message(worker),
-                ([_, _, true, _], _) => drop(worker.take_if(|worker| !self.relay(worker))),
-                _ => match self.parked.as_ref().map(|(queue, filters)| filters.has_news(queue)) {
-                    Some(Ok(true)) => needs_a_new_one = true,
-                    Some(Ok(false)) | None => std::thread::sleep(PACE),
-                    Some(Err(_)) => self.parked = None,
-                },
+            let [is_poked, has_message, ..] = mailbox::await_any([Some(pokes.as_fd()), inbox, stderr, queue], None);
+            let mut waiting = [0; 256];
+            if is_poked && !matches!(pokes.read(&mut waiting), Ok(1..)) {
+                return;
             }
+            worker = match worker {
+                Some(_) if waiting.contains(&POKE_RESTART) => self.replace(worker),
+                Some(worker) if is_poked => self.poke(worker),
+                Some(worker) if has_message => self.take_message(worker),
+                Some(worker) => self.relay(worker),
+                None if is_poked || self.has_news() => self.replace(None),
+                None => None,
+            };
         }
+    }
+
+    fn replace(&mut self, old: Option<Worker>) -> Option<Worker> {
+        drop((old, self.parked.take()));
+        std::thread::sleep(self.next_start.saturating_duration_since(Instant::now()));
+        self.next_start = Instant::now() + PACE;
+        self.start().map_err(|error| self.complain(&format!("could not start a worker: {error}"))).ok()
+    }
+
+    /// Of the folders that a parked worker has left with us. A queue that is none is dropped.
+    fn has_news(&mut self) -> bool {
+        let news = self.parked.as_ref().and_then(|(queue, filters)| filters.has_news(queue).ok());
+        match news {
+            Some(false) => std::thread::sleep(PACE),
+            _ => self.parked = None,
+        }
+        news == Some(true)
     }
 
     fn start(&self) -> io::Result<Worker> {
@@ -112,38 +124,38 @@ impl WorkerThread {
         let mut command = self.account.reaper()?;
         command.args(&self.setup.arguments).envs([patience::lock(&self.setup.settings).handover()]);
         let process = command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(far)).stderr(Stdio::piped()).spawn()?;
-        Ok(Worker { process, inbox, pokes, unanswered_since: Some(Instant::now()) })
+        Ok(Worker { process, inbox, pokes, unanswered: Some(Instant::now()) })
     }
 
-    /// Asks it for a sweep, and says whether it is still fit for one.
-    fn poke(&mut self, Worker { process, pokes, unanswered_since, .. }: &mut Worker) -> bool {
+    fn poke(&mut self, mut worker: Worker) -> Option<Worker> {
         let limit = patience::lock(&self.setup.settings).grace + OVERDUE;
-        if child::is_stopped(process) || unanswered_since.get_or_insert_with(Instant::now).elapsed() > limit {
+        if child::is_stopped(&worker.process) || worker.unanswered.get_or_insert_with(Instant::now).elapsed() > limit {
             self.complain("its worker was stopped or stalled, and is replaced");
-            return false;
+            return self.replace(Some(worker));
         }
-        pokes.write(&[POKE_SWEEP]).is_ok()
+        if worker.pokes.write(&[POKE_SWEEP]).is_ok() { Some(worker) } else { self.replace(Some(worker)) }
     }
 
-    fn take_message(&mut self, worker: &mut Worker) {
-        let Some((message, descriptor)) = mailbox::receive(&worker.inbox) else { return };
-        worker.unanswered_since = None;
+    fn take_message(&mut self, mut worker: Worker) -> Option<Worker> {
+        let (message, descriptor) = mailbox::receive(&worker.inbox).unwrap_or_default();
+        worker.unanswered = None;
         match serde_json::from_slice(&message) {
             Ok(Message::Swept(digest)) => drop(self.setup.digests.blocking_send((self.account.name.clone(), *digest))),
             Ok(Message::Parked(filters)) => self.parked = descriptor.map(|queue| (queue, filters)),
             Err(_) => {}
         }
         std::thread::sleep(PACE / 100);
+        Some(worker)
     }
 
-    /// A worker writes to stderr when there is no journal, and when it cannot start. Says whether it still runs.
-    fn relay(&mut self, worker: &mut Worker) -> bool {
+    /// A worker writes to stderr when there is no journal, and when it cannot start. `None` once it has ended.
+    fn relay(&mut self, mut worker: Worker) -> Option<Worker> {
         let mut words = [0; LONGEST_COMPLAINT];
-        let length = worker.process.stderr.as_mut().and_then(|stderr| stderr.read(&mut words).ok()).unwrap_or(0);
+        let length = worker.process.stderr.as_mut()?.read(&mut words).ok().filter(|length| *length > 0)?;
         let words = String::from_utf8_lossy(&words[..length]);
         words.lines().for_each(|line| self.complain(line.trim_start_matches("reaper: ")));
         std::thread::sleep(PACE / 10);
-        length > 0
+        Some(worker)
     }
 
     fn complain(&mut self, complaint: &str) {

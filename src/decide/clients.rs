@@ -3,11 +3,11 @@
 
 use std::collections::HashSet;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::exceptions;
 use super::facts::Outsider;
-use super::family::{self, Family};
+use super::family::{self, Family, is_a_browser};
 use super::ports::{self, Port, Server};
 use crate::engines;
 use crate::launch::{Evidence, Kind, Launch};
@@ -22,21 +22,23 @@ pub struct Clients<'a> {
 
 /// Any member's socket counts: a driver or a relay may stand in front of the browser's.
 pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    let is_a_browser = |pid: Pid| family::is_a_browser(view, pid);
-    // A relay may have a record of its own.
-    let leads_to_one = |pid: Pid| is_a_browser(pid) || view.upstream(pid).into_iter().flatten().any(is_a_browser);
     let search = Clients { view, launch, members: &family::pids(&family.members) };
-    if exceptions::cover_clients(launch, || servers.iter().any(|server| leads_to_one(server.process.pid))) {
-        // So may the display that a browser is on.
-        let tracked = servers.iter().filter(|_| launch.label.kind == Kind::Tracked);
-        let clients = tracked.flat_map(|server| search.on_unix_sockets(server.process)).flatten();
-        return Ok(clients.filter(|client| client.process.is_some_and(|client| is_a_browser(client.pid))).collect());
-    }
+    // A relay may have a record of its own.
+    let ends = |pid: Pid| chain([Some(pid)], view.upstream(pid).unwrap_or(vec![None]));
+    let has_a_browser = || servers.iter().flat_map(|it| ends(it.process.pid)).any(|pid| may_be_a_browser(view, pid));
+    let (is_covered, is_tracked) =
+        (exceptions::cover_clients(launch, has_a_browser), launch.label.kind == Kind::Tracked);
     let mut clients: Vec<Outsider> = Vec::new();
-    for server @ Server { process, argv, .. } in servers {
+    for server @ Server { process, .. } in servers.iter().filter(|_| is_tracked || !is_covered) {
+        // So may what a browser ends with: its display, its compositor or its bus.
+        if is_covered && !engines::is_display(&process.name) {
+            let all = search.on_unix_sockets(process).unwrap_or(vec![Outsider::unnamed("may be connected to it")]);
+            clients.extend(all.into_iter().filter(|client| may_be_a_browser(view, client.process.map(|it| it.pid))));
+            continue;
+        }
         clients.extend(search.on_ports(server)?);
         clients.extend(search.on_unix_sockets(process)?);
-        if let Some(pipe) = engines::debugging_pipe(argv) {
+        if let Some(pipe) = engines::debugging_pipe(&view.argv(process.pid)?) {
             clients.extend(search.holding(view.far_end(process.pid, pipe)?, "holds its debugging pipe")?);
         }
         if launch.label.evidence != Evidence::Record && launch.parts.names(process) {
@@ -48,16 +50,23 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
     Ok(clients)
 }
 
+/// One that cannot be named may be, while any browser's sockets are closed to us or of another network.
+fn may_be_a_browser(view: &View, pid: Option<Pid>) -> bool {
+    let is_closed = |pid: Pid| !matches!((view.descriptors(pid), view.is_on_our_network(pid)), (Ok(Some(_)), Ok(true)));
+    let is_unseen = |it: &Stat| is_a_browser(view, it.pid) && !family::is_helper(view, it.pid) && is_closed(it.pid);
+    pid.map_or_else(|| view.tree().map_or(true, |tree| tree.all().any(is_unseen)), |pid| is_a_browser(view, pid))
+}
+
 impl Clients<'_> {
     pub fn on_any_socket(&self, member: &Stat) -> Fact<Vec<Outsider>> {
         let servers = ports::servers(self.view, std::slice::from_ref(member))?;
         servers.iter().map(|server| self.on_ports(server)).chain([self.on_unix_sockets(member)]).flatten_ok().collect()
     }
 
-    /// The first of `wanted` that is a client of `member`.
-    pub fn among(&self, wanted: &HashSet<Pid>, member: &Stat) -> Option<Outsider> {
-        let clients = (!wanted.is_empty()).then(|| self.on_any_socket(member).ok())??;
-        clients.into_iter().find(|client| client.process.is_some_and(|client| wanted.contains(&client.pid)))
+    /// How one of `wanted` uses `member`, in words.
+    pub fn among(&self, wanted: &HashSet<Pid>, member: &Stat) -> Fact<Option<String>> {
+        let clients = if wanted.is_empty() { Vec::new() } else { self.on_any_socket(member)? };
+        Ok(clients.into_iter().find(|it| it.process.is_some_and(|it| wanted.contains(&it.pid))).map(|it| it.doing))
     }
 
     fn on_ports(&self, server: &Server<'_>) -> Fact<Vec<Outsider>> {

@@ -27,7 +27,7 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
     filters.extend(own.iter().filter(reads_a_file).flat_map(|filter| view.ancestors(filter).take_while(is_a_leftover)));
     let (search, users) = (Clients { view, launch, members: &HashSet::new() }, family::pids(&filters));
-    let servers = members.iter().filter(|member| search.among(&users, member).is_some());
+    let servers = members.iter().filter(|member| search.among(&users, member) != Ok(None));
     Ok(Draining { servers: family::with_descendants(view, servers.cloned())?, filters })
 }
 

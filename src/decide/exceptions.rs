@@ -15,9 +15,10 @@ pub fn cover_reference(view: &View, pid: Pid, way: Way, folder: &Path) -> bool {
     let is_a_caller = || view.callers().is_ok_and(|callers| callers.iter().any(|caller| caller.pid == pid));
     let is_about_it =
         || view.references().is_ok_and(|all| all.within(folder).any(|own| own == (view.host.reaper, way)));
+    let mentions = |name: String| String::from_utf8_lossy(&view.argv(pid).unwrap_or_default()).contains(&name);
     match way {
         Way::Descriptor => name_of(pid).is_some() && name_of(pid) == name_of(view.host.reaper),
-        Way::Word => is_a_caller(),
+        Way::Word => is_a_caller() && name_of(view.host.reaper).is_some_and(mentions),
         Way::Argument => is_a_caller() && is_about_it(),
         Way::WorkingDirectory | Way::Mapping => false,
     }

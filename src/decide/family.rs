@@ -171,7 +171,7 @@ pub(super) fn is_a_browser(view: &View, pid: Pid) -> bool {
     view.seen(pid).is_some_and(|process| engines::is_any_browser(&process.name, &view.argv(pid).unwrap_or_default()))
 }
 
-fn is_helper(view: &View, pid: Pid) -> bool {
+pub(super) fn is_helper(view: &View, pid: Pid) -> bool {
     view.argv(pid).is_ok_and(|argv| engines::is_helper(&argv))
 }
 

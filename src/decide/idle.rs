@@ -20,13 +20,6 @@ pub struct Idleness {
     pub counter: Option<u64>,
 }
 
-/// What an earlier sweep read, and how long the launch has been unused if that still stands.
-#[derive(Clone, Copy, Debug)]
-pub struct Seen {
-    pub counter: u64,
-    pub unused_for: Duration,
-}
-
 #[derive(Default)]
 struct Reading {
     /// The time since the last use is at least this, by the kernel's own dates.
@@ -36,8 +29,8 @@ struct Reading {
     at_first_look: Duration,
 }
 
-/// Time in which nobody looked counts only if the reading has not moved.
-pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Seen>) -> Fact<Idleness> {
+/// Time in which nobody looked counts only if the reading has not moved since it was `seen`.
+pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Idleness>) -> Fact<Idleness> {
     let Some(wait) = launch.terms.wait.as_ref().filter(|wait| !wait.period.is_zero()) else {
         return Ok(Idleness::default());
     };
@@ -52,7 +45,7 @@ pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Seen>) -> F
         Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,
     };
     let unseen = match seen {
-        Some(seen) if Some(seen.counter) == counter => seen.unused_for,
+        Some(seen) if seen.counter == counter => seen.unused_for,
         Some(_) => Duration::ZERO,
         None => at_first_look,
     };

@@ -8,36 +8,40 @@ use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::launch::Launch;
 use crate::machine::{Fact, Pid, Stat, View};
-use crate::tools::{self, Pane};
+use crate::{engines, tools};
 
 /// The servers that have detached themselves and that an outsider uses, or may: tmux, a key agent, a shared browser.
 /// They are taken out of `members`, with all that they need.
 pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<(Stat, String)>> {
-    let Some(lineage) = launch.parts.lineage else { return Ok(Vec::new()) };
     let pids = family::pids(members);
-    let is_the_jobs =
-        |leader: Pid| !pids.contains(&leader) && view.seen(leader).is_some_and(|it| it.start <= lineage.since);
     let is_a_leftover = |process: &Stat| !launch.parts.is_main(process.pid) && pids.contains(&process.pid);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let search = Clients { view, launch, members: &(&pids - &spared) };
-        for member in members.iter().filter(|member| is_a_leftover(member) && !spared.contains(&member.pid)) {
-            let why = match member.session.is_none_or(is_the_jobs) {
-                true => search.among(&spared, member).map(|client| client.doing),
-                false => outside_use(&search, member).unwrap_or_else(|unknown| Some(unknown.0)),
+        for member in members.iter().filter(|it| is_a_leftover(it) && !engines::is_crash_handler(&it.name)) {
+            let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
+                (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
+                (true, false) => outside_use(&search, member),
+                (false, false) => search.among(&spared, member),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
             let master = view.ancestors(member).take_while(is_a_leftover).last().unwrap_or_else(|| member.clone());
             let is_new = servers.iter().all(|(known, _)| known.pid != master.pid);
-            servers.extend(why.filter(|_| is_new).map(|why| (master, why)));
+            servers.extend(why.unwrap_or_else(|unknown| Some(unknown.0)).filter(|_| is_new).map(|why| (master, why)));
         }
         if servers.len() == before {
             members.retain(|member| !spared.contains(&member.pid));
             return Ok(servers);
         }
     }
+}
+
+/// It is a run's, and has left the session of the job.
+fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -> bool {
+    let Some((lineage, leader)) = launch.parts.lineage.zip(process.session) else { return false };
+    members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
 
 /// A dev server's TCP clients do not keep it; those of a browser, or of a driver above one, do.
@@ -62,7 +66,7 @@ pub fn at_home(view: &View, launch: &Launch, servers: &[(Stat, String)]) -> Vec<
     residents.filter_map(|server| Outsider::named(view, server.pid, "has its home in the folder")).collect()
 }
 
-/// Those servers with their own families, what was started from their panes, and the pipelines that they are in.
+/// Those servers with their own families, what may have been started through them, and the pipelines that they are in.
 pub fn all_that_they_need(
     view: &View,
     launch: &Launch,
@@ -70,19 +74,26 @@ pub fn all_that_they_need(
     members: &[Stat],
 ) -> Fact<HashSet<Pid>> {
     let across = |pid: Pid, number: i32| view.other_end(pid, number).ok().flatten().unwrap_or_default();
-    let pane = |pid: Pid| Pane::of(&view.environment(pid).ok()?);
     let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| across(server.pid, 0)).collect();
-    let mut needed: Vec<Stat> = Vec::new();
+    let (tree, mut needed) = (view.tree()?, Vec::new());
     let mut more: Vec<Stat> = servers.iter().map(|(server, _)| server.clone()).collect();
     while !more.is_empty() {
         needed = family::with_helpers(view, launch, [needed, more].concat())?;
         let pids = family::pids(&needed);
         let readers: Vec<Pid> = pids.iter().flat_map(|&pid| [across(pid, 1), across(pid, 2)]).flatten().collect();
-        let is_needed = |Stat { pid, .. }: &&Stat| {
+        // As tmux does for its panes. What has then left its parent looks like any other orphan of the run.
+        let starts_programs = |it: &&Stat| tree.children(it.pid).next().is_some() && !is_a_browser(view, it.pid);
+        let starters = needed.iter().filter(starts_programs).filter(|it| view.unix_listeners(it.pid).next().is_some());
+        let starters: Vec<&Stat> = starters.collect();
+        let comes_from = |server: &Stat, process: &Stat| {
+            tools::comes_from(&view.environment(process.pid).unwrap_or_default(), server)
+                .unwrap_or_else(|| process.start >= server.start && is_detached(view, launch, process, members))
+        };
+        let is_needed = |process @ Stat { pid, .. }: &&Stat| {
             across(*pid, 0).iter().any(|writer| pids.contains(writer))
                 || feeders.contains(pid)
                 || readers.contains(pid)
-                || pane(*pid).is_some_and(|pane| pids.contains(&pane.server))
+                || starters.iter().any(|server| comes_from(server, process))
         };
         let rest = members.iter().filter(|member| !pids.contains(&member.pid) && !launch.parts.is_main(member.pid));
         more = rest.filter(is_needed).cloned().collect();

@@ -25,7 +25,7 @@ pub use condemned::Condemned;
 pub use draining::Draining;
 pub use facts::Facts;
 pub use family::with_descendants;
-pub use idle::Seen;
+pub use idle::Idleness;
 pub use judge::Ruling;
 
 use crate::config::{Policy, Settings};
@@ -46,10 +46,10 @@ pub struct Decider<'a> {
 pub struct History {
     /// Why it is not to be tried now.
     pub hold: Option<Finding>,
-    pub retry_in: Option<std::time::Duration>,
     /// Every owner that its record has been seen to name.
     pub owners: Vec<Fingerprint>,
-    pub seen: Option<Seen>,
+    /// What an earlier sweep read, and how long it has been unused if that still stands.
+    pub seen: Option<Idleness>,
     /// What an unfinished teardown has left.
     pub processes: Vec<Fingerprint>,
     pub socket_folders: Vec<PathBuf>,

@@ -23,7 +23,6 @@ pub struct Port {
 /// A member that could listen: any but a browser's helpers and crash handlers.
 pub struct Server<'a> {
     pub process: &'a Stat,
-    pub argv: Argv,
     pub profiles: Vec<NamedFolder>,
     pub ports: Vec<Port>,
 }
@@ -45,7 +44,7 @@ pub fn servers<'a>(view: &View, members: &'a [Stat]) -> Fact<Vec<Server<'a>>> {
         let argv = view.argv(process.pid)?;
         if !engines::is_helper(&argv) {
             let profiles = view.profiles_of(process.pid)?;
-            servers.push(Server { process, ports: ports_of(view, process, &argv, &profiles)?, argv, profiles });
+            servers.push(Server { process, ports: ports_of(view, process, &argv, &profiles)?, profiles });
         }
     }
     Ok(servers)

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,14 +29,6 @@ pub struct Profile {
     /// The host and the pid that its lock names, and when that was written.
     pub lock: Option<(String, Pid, SystemTime)>,
     pub socket_folder: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct FileSystem {
-    /// No other machine can have files open here.
-    pub is_local: bool,
-    /// How long a file can be used without its access time moving. `None` where it never moves.
-    pub access_time_lag: Option<Duration>,
 }
 
 /// What tells a folder from an earlier one with the same inode, where the file system keeps it and we may read it.

@@ -26,7 +26,7 @@ pub use crate::os::process::{Activity, Channel, Descriptors, Environment, Finger
 pub use crate::os::unix::{Listener, Role, UnixSocket};
 pub use crate::os::watch::Watch;
 pub use crate::os::{Fact, Unknown, patience};
-pub use files::{Birth, Date, FileSystem, MOST_ENTRIES, NamedFolder, Profile};
+pub use files::{Birth, Date, MOST_ENTRIES, NamedFolder, Profile};
 pub use mounts::{Mounts, Sight};
 pub use references::{References, Way};
 pub use sockets::{closed, listening_ports, peers};
@@ -126,9 +126,5 @@ impl View {
     /// A direct child of `root` that is this user's, and of this kind.
     pub fn child(&self, root: &Root, name: impl AsRef<Path>, kind: Kind) -> Result<Option<Entry>, Rejection> {
         self.entry(root, name.as_ref())?.map(|entry| entry.of_kind(kind)).transpose()
-    }
-
-    pub fn is_local(&self, root: &Root) -> bool {
-        self.file_system(root).is_ok_and(|system| system.is_local)
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::column::column;
 use crate::os::process::{Mount, Pid, mount_table_id, mounts};
-use crate::os::{Fact, Unknown, is_exhaustion};
+use crate::os::{Fact, Unknown, visible};
 
 /// Each distinct table of mounts on the machine, with a process that sees it.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,13 +18,13 @@ pub struct Mounts {
 
 impl Mounts {
     pub(super) fn read() -> Fact<Self> {
-        let unknown = |error: std::io::Error| Unknown::reading("the mounts", error);
-        let viewers = column("mounts", mount_table_id)?.into_iter().into_group_map_by(|(_, table)| *table);
-        let is_settled = |table: &std::io::Result<_>| table.as_ref().err().is_none_or(is_exhaustion);
-        let read = |pids: Vec<(Pid, _)>| pids.into_iter().map(|(pid, _)| Ok((pid, mounts(pid)?))).find(is_settled);
-        let others = viewers.into_values().filter(|pids| pids.iter().all(|(pid, _)| *pid != Pid::own()));
-        let others = others.filter_map(read).try_collect().map_err(unknown)?;
-        Ok(Self { own: mounts(Pid::own()).map_err(unknown)?, others })
+        let viewers = column("mounts", mount_table_id)?.into_iter().map(|(pid, table)| (table, pid)).into_group_map();
+        let mut others: Vec<(Pid, Vec<Mount>)> = Vec::new();
+        for pids in viewers.into_values().filter(|pids| !pids.contains(&Pid::own())) {
+            let tables = pids.into_iter().map(|pid| visible("the mounts", mounts(pid).map(|table| (pid, table))));
+            others.extend(tables.flatten_ok().next().transpose()?);
+        }
+        Ok(Self { own: mounts(Pid::own()).map_err(|error| Unknown::reading("the mounts", error))?, others })
     }
 
     /// Every mount that shows `folder` or a part of it.

@@ -132,9 +132,10 @@ questions! {
     record(root: &Root, name: &str, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
     is_locked(root: &Root, name: &str) -> Fact<bool> =
         root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path().join(name).display()));
-    file_system(root: &Root) -> Fact<FileSystem> = root.dir()
-        .and_then(|dir| Ok(FileSystem { is_local: fs::is_local(&dir)?, access_time_lag: fs::access_time_lag(&dir) }))
-        .map_err(of(root.path().display()));
+    /// Whether no other machine can have files open there.
+    is_local(root: &Root) -> Fact<bool> = root.dir().and_then(fs::is_local).map_err(bare);
+    /// How long a file there can be used without its access time moving. `None` where it never moves.
+    access_time_lag(root: &Root) -> Fact<Option<Duration>> = root.dir().map(fs::access_time_lag).map_err(bare);
     birth(folder: &Entry) -> Fact<Birth> = Ok(files::birth(folder));
     /// The latest date of anything in a folder, or the first that is past `enough`. `None` when it is gone.
     last_change(folder: &Path, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =

@@ -85,13 +85,14 @@ impl View {
             .filter(|socket| matches!(socket.role, Role::Listening(_)))
     }
 
-    /// Those who visibly serve these connections.
-    pub fn upstream(&self, pid: Pid) -> Fact<Vec<Pid>> {
-        let mut servers: Vec<Pid> = Vec::new();
+    /// Those who serve these connections, with `None` for each that nobody visibly does.
+    pub fn upstream(&self, pid: Pid) -> Fact<Vec<Option<Pid>>> {
+        let mut servers: Vec<Option<Pid>> = Vec::new();
         for near in self.connections(pid)? {
-            for far in self.tcp_sockets(pid)?.iter().filter(|far| far.local == near.remote) {
-                servers.extend(self.holders(Channel::Socket(far.inode))?);
-            }
+            let sockets = self.tcp_sockets(pid)?;
+            let far_ends = sockets.iter().filter(|far| far.local == near.remote).map(|far| Channel::Socket(far.inode));
+            let holders: Vec<Pid> = far_ends.map(|far| self.holders(far)).flatten_ok().try_collect()?;
+            servers.extend(holders.into_iter().map(Some).pad_using(1, |_| None));
         }
         Ok(servers)
     }
@@ -100,7 +101,7 @@ impl View {
     pub fn unvisited_for(&self, socket: &Entry) -> Option<Duration> {
         // One that has never moved may lie on a layer that does not keep it.
         let accessed = Some(socket.meta().accessed).filter(|accessed| *accessed > socket.meta().modified)?;
-        self.age(accessed).checked_sub(self.file_system(socket.root()).ok()?.access_time_lag?)
+        self.age(accessed).checked_sub(self.access_time_lag(socket.root()).ok()??)
     }
 
     /// The first of `likely` that listens on the file. Unlike connecting, this leaves the file's access time alone.

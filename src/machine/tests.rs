@@ -351,8 +351,8 @@ impl Machine for MadeUp {
     fn is_locked(&self, root: &Root, name: &str) -> Fact<bool> {
         Ok(self.files.get(&root.path().join(name)).is_some_and(|file| file.held))
     }
-    fn file_system(&self, _: &Root) -> Fact<FileSystem> {
-        Ok(FileSystem { is_local: true, access_time_lag: Some(Duration::ZERO) })
+    fn access_time_lag(&self, _: &Root) -> Fact<Option<Duration>> {
+        Ok(Some(Duration::ZERO))
     }
     fn last_change(&self, folder: &Path, _: Date, _: SystemTime) -> Fact<Option<SystemTime>> {
         self.see("last_change").map(|()| Some(self.meta_of(folder).modified))

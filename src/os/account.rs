@@ -46,7 +46,7 @@ pub fn name_of(uid: u32) -> String {
 impl Account {
     /// This program, to be run with this user's ids and groups, no capabilities, no terminal and a clean environment.
     pub fn reaper(&self) -> io::Result<Command> {
-        const MOST_GROUPS: usize = if cfg!(target_os = "macos") { 16 } else { 65_536 };
+        const MOST_GROUPS: usize = if cfg!(target_os = "macos") { 16 } else { usize::MAX };
         let Self { uid, gid, .. } = *self;
         let groups = uzers::get_user_groups(&self.name, gid).unwrap_or_default();
         let groups: Vec<libc::gid_t> = groups.iter().map(uzers::Group::gid).take(MOST_GROUPS).collect();

@@ -62,7 +62,7 @@ pub fn is_off_limits(candidate: Fingerprint) -> bool {
 /// Waits until `process` is dead or `deadline` has passed, and says whether it is dead.
 pub fn await_exit(process: Fingerprint, deadline: Instant) -> bool {
     const HEARTBEAT: Duration = Duration::from_millis(500);
-    const POLL: Duration = Duration::from_millis(2);
+    const POLL: Duration = Duration::from_millis(5);
     let mut handle = Handle::open(process.pid).ok();
     while process.living() != Ok(None) {
         let left = deadline.saturating_duration_since(Instant::now());

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, kill, raise, sigaction};
 use nix::unistd::ForkResult;
-use rustix::fs::{Mode, OFlags};
 use rustix::process::WaitOptions;
 
 use super::platform;
@@ -38,18 +37,6 @@ pub fn adopt_orphans() {
 
 pub fn leave_session() {
     let _ = nix::unistd::setsid();
-}
-
-pub fn leads_session() -> bool {
-    nix::unistd::getsid(None) == Ok(nix::unistd::getpid())
-}
-
-pub fn own_group() -> Option<Pid> {
-    Pid::new(nix::unistd::getpgrp().as_raw())
-}
-
-pub fn has_terminal() -> bool {
-    rustix::fs::open("/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).is_ok()
 }
 
 /// Holds back every signal across the forks, and keeps the mask that the command is to inherit.

@@ -1,9 +1,8 @@
 //! Being told by the kernel when a process exits or a folder changes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -24,14 +23,6 @@ pub struct Watch {
     pub prefix: String,
 }
 
-/// What the kernel reports, before it is filtered.
-pub enum Event {
-    Exit,
-    /// The folder, and the name in it. `None` when the folder itself changed, or the kernel does not say what did.
-    Change(i32, Option<std::ffi::OsString>),
-    Overflow,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct News {
     pub exit: bool,
@@ -49,14 +40,6 @@ pub struct Watcher {
     exits: Mutex<HashMap<Fingerprint, ExitWatch>>,
 }
 
-/// What came of bringing the watches up to date.
-#[derive(Default)]
-pub struct Armed {
-    /// Something may have happened between the sweep's look and the watch.
-    pub missed: News,
-    pub shortage: Option<io::Error>,
-}
-
 impl Watcher {
     /// One that the current tokio runtime can wait on.
     #[allow(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]
@@ -66,10 +49,10 @@ impl Watcher {
         Ok(unsafe { AsyncFd::register_with_interest(Arc::new(watcher), Interest::READABLE) }?)
     }
 
-    /// Watches exactly these processes and folders from now on.
-    pub fn arm(&self, processes: &HashSet<Fingerprint>, watches: impl IntoIterator<Item = Watch>) -> Armed {
-        let mut armed = Armed::default();
-        self.arm_exits(processes, &mut armed);
+    /// Watches exactly these processes and folders from now on, and says if something has run out. `missed` gains what
+    /// may have happened between the sweep's look and the watch.
+    pub fn arm(&self, processes: &HashSet<Fingerprint>, watches: BTreeSet<Watch>, missed: &mut News) -> io::Result<()> {
+        let mut armed = self.arm_exits(processes, missed);
         let queue = Arc::clone(&self.queue);
         let keyed = watches.into_iter().map(|watch| (format!("watch {}", watch.dir.display()), watch)).collect();
         let mut filters = Filters::default();
@@ -78,13 +61,13 @@ impl Watcher {
             match added {
                 Ok(Some((folder, prefix))) => filters.0.entry(folder).or_default().push(prefix),
                 Ok(None) => {}
-                Err(error) => armed.shortage = Some(error),
+                Err(error) => armed = Err(error),
             }
         }
         let mut current = patience::lock(&self.filters);
         let is_known =
             |folder: &i32, prefix: &String| current.0.get(folder).is_some_and(|known| known.contains(prefix));
-        armed.missed.change =
+        missed.change =
             filters.0.iter().any(|(folder, prefixes)| prefixes.iter().any(|prefix| !is_known(folder, prefix)));
         for &folder in current.0.keys().filter(|folder| !filters.0.contains_key(folder)) {
             self.queue.forget_folder(folder);
@@ -93,8 +76,8 @@ impl Watcher {
         armed
     }
 
-    fn arm_exits(&self, processes: &HashSet<Fingerprint>, armed: &mut Armed) {
-        let mut exits = patience::lock(&self.exits);
+    fn arm_exits(&self, processes: &HashSet<Fingerprint>, missed: &mut News) -> io::Result<()> {
+        let (mut exits, mut armed) = (patience::lock(&self.exits), Ok(()));
         exits.retain(|process, _| processes.contains(process));
         // Sweeps need the other half.
         let budget = host::descriptor_limit() / 2;
@@ -105,17 +88,17 @@ impl Watcher {
             let watch =
                 if exits.len() < budget { self.queue.watch_exit(process.pid) } else { Err(nix::Error::EMFILE.into()) };
             match watch {
-                _ if process.living() == Ok(None) => armed.missed.exit = true,
+                _ if process.living() == Ok(None) => missed.exit = true,
                 Ok(watch) => drop(exits.insert(process, watch)),
-                Err(error) => armed.shortage = Some(error),
+                Err(error) => armed = Err(error),
             }
         }
+        armed
     }
 
     /// Empties the kernel's queue.
     pub fn news(&self) -> News {
-        let events = self.queue.events();
-        patience::lock(&self.filters).sift(events)
+        self.queue.news(&patience::lock(&self.filters))
     }
 
     /// The folder watches, for another process to wait on. `None` where they cannot be handed over.
@@ -133,28 +116,16 @@ impl AsRawFd for Watcher {
 impl Filters {
     /// Empties a queue that [`Watcher::hand_over`] gave, and says whether anything in it matters.
     pub fn has_news(&self, queue: &OwnedFd) -> io::Result<bool> {
-        Ok(self.sift(kernel::folder_events(queue)?) != News::default())
+        Ok(kernel::folder_news(queue, self)? != News::default())
     }
 
-    fn sift(&self, events: Vec<Event>) -> News {
-        let mut news = News::default();
-        for event in events {
-            match event {
-                Event::Exit => news.exit = true,
-                Event::Overflow => news.overflow = true,
-                Event::Change(folder, name) => {
-                    let matters =
-                        |prefix: &String| name.as_ref().is_none_or(|name| is_watched(name.as_bytes(), prefix));
-                    news.change |= self.0.get(&folder).is_some_and(|prefixes| prefixes.iter().any(matters));
-                }
-            }
-        }
-        news
+    /// `name` is `None` when the folder itself has changed, or the kernel does not say what has.
+    pub(super) fn matter(&self, folder: i32, name: Option<&[u8]>) -> bool {
+        let fits = |name: &[u8], prefix: &str| {
+            if prefix.is_empty() { !name.starts_with(b".") } else { name.starts_with(prefix.as_bytes()) }
+        };
+        self.0.get(&folder).into_iter().flatten().any(|prefix| name.is_none_or(|name| fits(name, prefix)))
     }
-}
-
-fn is_watched(name: &[u8], prefix: &str) -> bool {
-    if prefix.is_empty() { !name.starts_with(b".") } else { name.starts_with(prefix.as_bytes()) }
 }
 
 /// Watches the folder or, until it exists, the nearest one above it. A folder that is closed to us is no shortage.

@@ -43,14 +43,17 @@ impl Journal {
     }
 
     pub fn log(&self, event: Event) {
-        let (Backlog { waiting, dropped }, journal) = (&mut *patience::lock(&self.backlog.0), self.clone());
-        let has_a_writer = !waiting.is_empty() || std::thread::Builder::new().spawn(move || journal.write()).is_ok();
-        if !has_a_writer || waiting.len() >= MOST_WAITING {
-            return *dropped += 1;
+        let (mut backlog, journal) = (patience::lock(&self.backlog.0), self.clone());
+        let start_writer = || std::thread::Builder::new().spawn(move || journal.write());
+        if backlog.waiting.len() >= MOST_WAITING || (backlog.waiting.is_empty() && start_writer().is_err()) {
+            backlog.dropped += 1;
+            return;
         }
-        let loss = format!("{dropped} entries were dropped while the journal was stalled");
-        let loss = (std::mem::take(dropped) > 0).then(|| Kind::Degraded.saying(loss));
-        waiting.extend(loss.into_iter().chain([event]).map(Arc::new));
+        if let dropped @ 1.. = std::mem::take(&mut backlog.dropped) {
+            let loss = format!("{dropped} entries were dropped while the journal was stalled");
+            backlog.waiting.push_back(Kind::Degraded.saying(loss).into());
+        }
+        backlog.waiting.push_back(event.into());
     }
 
     /// Waits until every event has been sent, for as long as the journal keeps taking them.
@@ -79,8 +82,9 @@ impl Journal {
                 None if self.to_stderr => terminal::warn(&event.message),
                 None => {}
             }
-            let waiting = &mut patience::lock(&self.backlog.0).waiting;
-            next = waiting.pop_front().and(waiting.front().cloned());
+            let mut backlog = patience::lock(&self.backlog.0);
+            backlog.waiting.pop_front();
+            next = backlog.waiting.front().cloned();
             self.backlog.1.notify_all();
         }
     }

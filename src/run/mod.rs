@@ -26,7 +26,7 @@ use crate::os::signal::Signal;
 use crate::os::spawn::{self, HeldSignals};
 use crate::report::terminal;
 use crate::sources::agent_browser;
-use crate::sources::tracked::record::{Record, Run, SMALLEST_MARK, TrackedDir};
+use crate::sources::tracked::record::{MARKS, Record, Run, TrackedDir};
 use crate::state::records;
 use crate::tools;
 use finish::{Finisher, RunSummary};
@@ -93,7 +93,7 @@ pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     record.dirs.extend(disposable.map(|isolation| TrackedDir::of(&view, &isolation.folder)));
     let namespace = agent_browser::socket_folder(&process::Environment::of(&command))
         .filter(|folder| folder.parent().is_some_and(|namespace| namespace.ends_with(&identity)));
-    let mark = SMALLEST_MARK + host::random() % SMALLEST_MARK;
+    let mark = MARKS.start + host::random() % (MARKS.end - MARKS.start);
     record.run = Some(Run { mark, since: wrapper.start, namespace, socket_folders: Vec::new() });
     let record_path = records::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
     let plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };

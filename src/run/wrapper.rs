@@ -19,7 +19,9 @@ const PASSED_ON: [Signal; 12] = {
 };
 
 pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSignals) -> io::Result<u8> {
-    let had_terminal = spawn::has_terminal();
+    let own = living(Some(plan.wrapper)).ok_or(io::ErrorKind::NotFound)?;
+    let (leads_session, lost_terminal) =
+        (own.session == Some(own.pid), |now: Stat| own.has_terminal && !now.has_terminal);
     let deadline = plan.job.deadline();
     let signals = held.catch(&PASSED_ON)?;
     let mut channel = Some(BufReader::new(channel));
@@ -41,18 +43,18 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             Some(Some(Notice::Stopped(signal))) => stop_with(command, signal),
             Some(Some(Notice::Finished(summary))) => {
                 spawn::await_child(keeper);
-                let mut pending = std::iter::from_fn(|| signals.next());
-                return Ok(leave(summary.deliver(&plan), interrupted || pending.any(|caught| is_ctrl_c(&caught))));
+                interrupted |= std::iter::from_fn(|| signals.next()).any(|caught| is_ctrl_c(&caught));
+                return Ok(leave(summary.deliver(&plan), interrupted && !leads_session));
             }
         }
         while let Some(caught) = command.and_then(|_| signals.next()) {
             interrupted |= is_ctrl_c(&caught);
             let (signal, sender) = caught;
-            let has_left_the_job = || living(command).is_some_and(|command| command.group != spawn::own_group());
-            let hangs_up = signal == Signal::SIGHUP && had_terminal && !spawn::has_terminal();
+            let has_left_the_job = || living(command).is_some_and(|command| command.group != own.group);
+            let hangs_up = signal == Signal::SIGHUP && living(Some(plan.wrapper)).is_some_and(lost_terminal);
             let is_ours_alone = match sender {
                 // A session's leader is the only one that a hang-up reaches.
-                Sender::Kernel => (signal == Signal::SIGHUP && spawn::leads_session()) || has_left_the_job(),
+                Sender::Kernel => (signal == Signal::SIGHUP && leads_session) || has_left_the_job(),
                 Sender::Process(sender) => sender != Some(keeper),
             };
             if let Some(Ok(Some(command))) =
@@ -79,7 +81,10 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             if let Some(ending) = ended.or(Ending::if_past(deadline)).or(is_gone.then_some(Ending::Error)) {
                 plan.reread_record();
                 plan.record.processes.extend(command);
-                return Ok(leave(finish::finish(&plan, Finisher::Wrapper, ending).deliver(&plan), interrupted));
+                return Ok(leave(
+                    finish::finish(&plan, Finisher::Wrapper, ending).deliver(&plan),
+                    interrupted && !leads_session,
+                ));
             }
         }
     }
@@ -91,7 +96,7 @@ fn is_ctrl_c(caught: &(Signal, Sender)) -> bool {
 
 /// A shell leaves its loop or script after Ctrl-C only if the job died of it. It then shows the same code.
 fn leave(code: u8, interrupted: bool) -> u8 {
-    if interrupted && code == 128 + Signal::SIGINT as u8 && !spawn::leads_session() {
+    if interrupted && code == 128 + Signal::SIGINT as u8 {
         spawn::suffer(Signal::SIGINT);
     }
     code

@@ -111,7 +111,7 @@ fn how_to_stop(Context { settings, view }: &Context, session: &Session, daemon: 
         return Err(Doubt::Unidentified.because("it may not be probed"));
     }
     // Connecting would wipe out the evidence that nobody has for over a day.
-    let is_unvisited = view.file_system(&session.root)?.access_time_lag != Some(Duration::ZERO)
+    let is_unvisited = view.access_time_lag(&session.root)? != Some(Duration::ZERO)
         && session.socket.as_ref().is_some_and(|socket| view.unvisited_for(socket).is_some());
     let ping = || {
         let answer = view.ask(&socket, pid, r#"{"meta":"ping"}"#).map_err(|why| why.0);

@@ -1,10 +1,10 @@
 //! From a view to claims: who owns what, on which evidence. A source gives no verdict and changes nothing.
 
 pub mod agent_browser;
-mod browser_harness;
+pub mod browser_harness;
 mod browsers;
-mod daemons;
-mod hermes;
+pub mod daemons;
+pub mod hermes;
 mod record_file;
 pub mod strays;
 mod survey;
@@ -46,12 +46,4 @@ pub fn finish_survey(context: &Arc<Context>, begun: Survey) -> Survey {
 
 fn guesses(context: &Context, policy: Policy) -> impl Iterator<Item = (&'static str, Source)> {
     GUESSES.into_iter().filter(move |(name, _)| context.settings.policy(name) == policy)
-}
-
-#[cfg(fuzzing)]
-pub mod fuzzed {
-    pub use super::browser_harness::read_pong;
-    pub use super::daemons::parse_pid_file;
-    pub use super::hermes::unrecorded::parse_name;
-    pub use super::record_file::Fields;
 }

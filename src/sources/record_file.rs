@@ -88,8 +88,12 @@ pub fn from_origin(view: &View, origin: Origin, written: &Entry, launch: Launch)
         true => Gauge::Folders(written.meta().modified, Date::Written),
         false => Gauge::Since(written.meta().modified),
     };
-    let is_shared =
-        parts.folders.iter().filter_map(Folder::entry).chain([written]).any(|entry| !view.is_local(entry.root()));
+    let is_shared = parts
+        .folders
+        .iter()
+        .filter_map(Folder::entry)
+        .chain([written])
+        .any(|entry| view.is_local(entry.root()) != Ok(true));
     let shared =
         || Doubt::Foreign.because(format!("it is from {place}, on a file system that other machines may share"));
     let terms = Terms {

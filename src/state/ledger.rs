@@ -1,6 +1,6 @@
 //! What one sweep leaves for the next: unfinished and failed teardowns, and the launches given up on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -8,16 +8,13 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::act::{Delay, Proof};
-use crate::decide::{Condemned, Decision, History, Seen};
+use crate::decide::{Condemned, Decision, History, Idleness};
 use crate::launch::{Evidence, Finding, Launch, Reason};
 use crate::machine::{Fingerprint, Stat, Ticks, View, patience};
 use crate::text;
 
 /// For this long, a provider that cannot be reached spends none of a launch's failures.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
-/// The daemon's pauses between attempts, in seconds. Each is four times the last.
-const FIRST_RETRY: u64 = 15;
-const LONGEST_RETRY: u64 = 3600;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,8 +39,6 @@ pub struct Teardown {
     pub last_error: Option<String>,
     /// Seconds since the epoch.
     pub first_failure: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_failure: Option<u64>,
     /// The entry lasts while this file or any of `processes` does.
     pub witness: Option<String>,
     /// The PID namespace and boot of `processes`.
@@ -104,9 +99,17 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn by_state(&self) -> Vec<(String, u64)> {
-        let states: serde_json::Map<_, _> = serde_json::from_value(serde_json::json!(self)).unwrap_or_default();
-        states.into_iter().map(|(state, count)| (state, count.as_u64().unwrap_or(0))).collect()
+    pub fn by_state(&self) -> [(&'static str, usize); 7] {
+        let Self { kept, reaped, refused, failed, untracked, planned, reported } = *self;
+        [
+            ("kept", kept),
+            ("reaped", reaped),
+            ("refused", refused),
+            ("failed", failed),
+            ("untracked", untracked),
+            ("planned", planned),
+            ("reported", reported),
+        ]
     }
 }
 
@@ -124,13 +127,6 @@ fn here(view: &View, noted_in: &Option<String>, processes: &[Fingerprint]) -> Ve
 }
 
 impl Teardown {
-    /// `None` once the next attempt is due, or `reaper retry` has cleared its failures.
-    fn retry_in(&self) -> Option<Duration> {
-        let (first, last) = self.first_failure.zip(self.last_failure)?;
-        let pause = (FIRST_RETRY + 3 * last.saturating_sub(first).min(LONGEST_RETRY)).min(LONGEST_RETRY);
-        Some(Duration::from_secs(pause.checked_sub(unix_time().checked_sub(last)?).filter(|left| *left > 0)?))
-    }
-
     /// Why it is failing or untracked, as the end of a sentence.
     pub fn setback(&self) -> String {
         match self.failures {
@@ -142,22 +138,23 @@ impl Teardown {
 }
 
 impl Ledger {
-    /// `waits_to_retry` is for the daemon, which can come back.
-    pub fn history(&self, view: &View, launch: &Launch, waits_to_retry: bool) -> History {
+    /// `postponed` are the launches whose next attempt is not yet due.
+    pub fn history(&self, view: &View, launch: &Launch, postponed: &HashSet<String>) -> History {
         let (id, blank) = (&launch.label.id, Teardown::default());
         let teardown = self.launches.get(id).unwrap_or(&blank);
-        let retry_in = teardown.retry_in().filter(|_| waits_to_retry && !teardown.untracked);
+        // `reaper retry` clears the failures.
+        let is_postponed =
+            postponed.contains(id) && (teardown.first_failure.is_some() || !self.launches.contains_key(id));
         let given_up = || Reason::Untracked.because(format!("given up on {}", teardown.setback()));
         let given_up = teardown.untracked.then(|| Finding { fix: Some(format!("reaper retry {id}")), ..given_up() });
-        let not_due = |_| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due");
+        let not_due = || Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due");
         let is_its =
             |seen: &&Activity| launch.parts.named_processes().next() == Some(seen.process) && seen.scope == scope(view);
-        let seen = self.activity.get(id).filter(is_its);
+        let seen = self.activity.get(id).filter(|seen| is_its(seen) && seen.counter.is_some());
         History {
-            hold: given_up.or(retry_in.map(not_due)),
-            retry_in,
+            hold: given_up.or(is_postponed.then(not_due)),
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
-            seen: seen.and_then(|seen| Some(Seen { counter: seen.counter?, unused_for: view.since(seen.since) })),
+            seen: seen.map(|seen| Idleness { counter: seen.counter, unused_for: view.since(seen.since) }),
             processes: here(view, &teardown.scope, &teardown.processes),
             socket_folders: teardown.socket_folders.iter().map(PathBuf::from).collect(),
         }
@@ -200,7 +197,6 @@ impl Ledger {
         } else {
             entry.failures += 1;
         }
-        entry.last_failure = Some(unix_time());
         entry.last_error = Some(proof.left_behind.join("; "));
         entry.untracked
     }
@@ -277,22 +273,4 @@ impl Ledger {
 fn may_exist(view: &Arc<View>, path: &str) -> bool {
     let view = Arc::clone(view);
     patience::at(path.as_ref(), move |path| view.meta(path)) != Some(Ok(None))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_pause_is_four_times_the_last_up_to_an_hour() {
-        let pause = |failing_for: u64, ago: i64| {
-            let last = unix_time().saturating_add_signed(-ago);
-            let (first_failure, last_failure) = (Some(last - failing_for), Some(last));
-            // The clock may pass a second meanwhile.
-            let left = Teardown { first_failure, last_failure, ..Teardown::default() }.retry_in();
-            left.map(|left| left.as_secs().next_multiple_of(5))
-        };
-        assert_eq!([0, 15, 75, 315, 1275].map(|failing_for| pause(failing_for, 0)), [15, 60, 240, 960, 3600].map(Some));
-        assert_eq!([pause(0, 10), pause(0, 15), pause(0, -100)], [Some(5), None, None]);
-    }
 }

@@ -2,9 +2,7 @@
 
 mod ledger;
 pub mod records;
-mod store;
+pub mod store;
 
 pub use ledger::{LastSweep, Ledger, Summary, Teardown, Totals, unix_time};
-#[cfg(fuzzing)]
-pub use store::parse;
 pub use store::{Store, write_in_time};

@@ -83,11 +83,16 @@ impl Store {
         let empty = |dir: &Path| Self { path: dir.join(FILE), ..Self::default() };
         let opened = patience::at(dir, move |dir| {
             let mut store = empty(dir);
-            (open(&mut store, dir).map_err(|rejection| format!(", because of its folder: {rejection}")), store)
+            if let Err(rejection) = open(&mut store, dir) {
+                store.warn(format!("going on without the ledger, because of its folder: {rejection}"));
+            }
+            store
         });
-        let (opened, mut store) = opened.unwrap_or((Err(": its file system does not answer".to_owned()), empty(dir)));
-        opened.unwrap_or_else(|why| store.warn(format!("going on without the ledger{why}")));
-        store
+        opened.unwrap_or_else(|| {
+            let mut store = empty(dir);
+            store.warn("going on without the ledger: its file system does not answer".to_owned());
+            store
+        })
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {

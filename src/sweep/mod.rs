@@ -3,6 +3,7 @@
 mod case;
 mod single;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,18 +25,14 @@ const WAIT_TO_WRITE: Duration = Duration::from_millis(100);
 
 /// How a sweep differs for the daemon, which can come back to things.
 pub struct Pace {
-    waits_to_retry: bool,
-    releases: Releases,
+    /// The ids of launches whose next attempt is not yet due.
+    pub postponed: HashSet<String>,
+    pub releases: Releases,
 }
 
 impl Pace {
     pub fn one_shot() -> Self {
-        Self { waits_to_retry: false, releases: Releases::waiting(Duration::from_secs(120)) }
-    }
-
-    /// A slow provider must not hold up the next owner's orphan.
-    pub fn of_daemon() -> Self {
-        Self { waits_to_retry: true, releases: Releases::waiting(Duration::from_millis(300)) }
+        Self { postponed: HashSet::new(), releases: Releases::waiting(Duration::from_secs(120)) }
     }
 }
 
@@ -49,19 +46,19 @@ pub fn dry_run(context: &Arc<Context>) -> Sweep {
 
 /// The verdicts by one view, be it live or read back from a capture.
 pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
-    let sweep = decide(context, sources::begin_survey(context), ledger, false, Locks::Probing);
+    let sweep = decide(context, sources::begin_survey(context), ledger, &HashSet::new(), Locks::Probing);
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
 }
 
-pub fn run(settings: &Arc<Settings>, &Pace { waits_to_retry, ref releases }: &Pace) -> Sweep {
+pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Sweep {
     let (began, state_dir) = (Instant::now(), settings.places.state_dir());
     let (ledger, first) = (Store::peek(&state_dir).ledger, Context::live(settings));
     let begun = sources::begin_survey(&first);
-    let history = |launch: &Launch| ledger.history(&first.view, launch, waits_to_retry);
+    let history = |launch: &Launch| ledger.history(&first.view, launch, postponed);
     let suspects =
         Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
     if suspects.is_empty() {
-        let sweep = decide(&first, begun, &ledger, waits_to_retry, Locks::Probing);
+        let sweep = decide(&first, begun, &ledger, postponed, Locks::Probing);
         // Root's service leaves no state folder in the home of a user who has never had a launch.
         let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
         if settings.is_worker && ledger.last_sweep.is_none() && found_nothing {
@@ -75,7 +72,7 @@ pub fn run(settings: &Arc<Settings>, &Pace { waits_to_retry, ref releases }: &Pa
     drop((begun, first));
 
     let second = Context::live(settings);
-    let mut sweep = decide(&second, sources::begin_survey(&second), &store.ledger, waits_to_retry, locks);
+    let mut sweep = decide(&second, sources::begin_survey(&second), &store.ledger, postponed, locks);
     let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
     condemned.iter().for_each(|one| store.ledger.begin(&second.view, one, settings.max_failures));
     store.save();
@@ -87,9 +84,9 @@ pub fn run(settings: &Arc<Settings>, &Pace { waits_to_retry, ref releases }: &Pa
 }
 
 /// Finishes the survey, and gives the verdicts.
-fn decide(context: &Arc<Context>, begun: Survey, ledger: &Ledger, waits_to_retry: bool, locks: Locks) -> Sweep {
+fn decide(context: &Arc<Context>, begun: Survey, ledger: &Ledger, postponed: &HashSet<String>, locks: Locks) -> Sweep {
     let (mut survey, view) = (sources::finish_survey(context, begun), &context.view);
-    let history = |launch: &Launch| ledger.history(view, launch, waits_to_retry);
+    let history = |launch: &Launch| ledger.history(view, launch, postponed);
     let decider = Decider { view, settings: &context.settings, history: &history, locks };
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
     Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }

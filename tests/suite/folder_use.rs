@@ -286,6 +286,18 @@ fn the_profile_of_a_firefox_that_a_script_drives() {
 }
 
 #[test]
+fn a_job_that_only_has_reaper_below_it_keeps_the_folders_that_it_names() {
+    as_each_user(|w| {
+        w.sh("mkdir /tmp/a /tmp/b; sleep 600 & reaper track --owner $! --dir /tmp/a --dir /tmp/b; kill $!; wait");
+        write(w.home.join("job"), "reaper; true");
+        assert!(
+            w.command("sh").arg(w.home.join("job")).args(["--inputs", "/tmp/a,/tmp/b"]).status().unwrap().success()
+        );
+        assert!(exists("/tmp/a") && exists("/tmp/b"));
+    });
+}
+
+#[test]
 fn the_command_line_that_runs_reaper_keeps_nothing() {
     as_each_user(|w| {
         let abandon = "mkdir /tmp/job; sleep 600 & reaper track --owner $! --dir /tmp/job >&2; kill $!; wait";

@@ -247,6 +247,37 @@ fn a_client_of_a_tracked_firefox() {
 }
 
 #[test]
+fn any_client_of_a_tracked_display() {
+    as_root(|w| {
+        for wrapper in [&[][..], OTHER_NETWORK, &["setpriv", "--reuid", "4322"]] {
+            let (owner, display) = (w.idler(""), w.xvfb());
+            track(w, owner, &["--pid", &display.pid.to_string()]);
+            let client = w.client(wrapper, "/tmp/.X11-unix/X7", "");
+            owner.kill();
+            let report = w.sweep(&[]);
+            assert!(display.is_alive(), "{wrapper:?}: {report}");
+            assert_reaped_without(w, client, display);
+        }
+    });
+}
+
+#[test]
+fn a_client_of_a_relay_to_a_browser_that_hides_its_sockets() {
+    as_plain_user(|w| {
+        let hide = "import ctypes; ctypes.CDLL(None).prctl(4, 0); server = socket.create_server(('127.0.0.1', 9001))";
+        Proc::announced_by(w.python(&[], hide).args(browser_flags(&private_dir(w.home.join("profile")))));
+        let habits = "listener = socket.create_server(('127.0.0.1', 9002))
+upstream = socket.create_connection(('127.0.0.1', 9001))";
+        let (owner, relay) = (w.idler(""), Proc::announced_by(&mut w.python(&[], habits)));
+        track(w, owner, &["--pid", &relay.pid.to_string()]);
+        let client = w.client(&[], "9002", "");
+        owner.kill();
+        w.sweep(&[]).assert(&[CONNECTED]);
+        assert_reaped_without(w, client, relay);
+    });
+}
+
+#[test]
 fn a_client_of_a_relay_that_has_a_record_of_its_own() {
     as_each_user(|w| {
         let (owner, profile) = (w.idler(""), private_dir(w.home.join("profile")));

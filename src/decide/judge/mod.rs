@@ -43,7 +43,7 @@ type Check = Result<Option<String>, Finding>;
 type CheckFn = fn(&Launch, &Facts, &Circumstances<'_>) -> Check;
 
 /// These need no fact but the owners.
-const FIRST_CHECKS: [CheckFn; 4] = [declared_protection, owners, history, doubt];
+const FIRST_CHECKS: [CheckFn; 3] = [declared_protection, owners, objection];
 const FURTHER_CHECKS: [CheckFn; 7] = [identity, observed_protection, lock, clients, users, wait, other_records];
 
 pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Ruling {
@@ -54,8 +54,8 @@ pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) 
             Err(finding) => {
                 let is_waiting = wait(launch, facts, circumstances).as_ref() == Err(&finding);
                 let wait = launch.terms.wait.as_ref().zip(facts.idle.as_ref().ok()).filter(|_| is_waiting);
-                let left = wait.map(|(wait, idle)| wait.period.saturating_sub(idle.unused_for));
-                return Ruling { ripe_in: left.or(circumstances.history.retry_in), ..Ruling::against(finding, passed) };
+                let ripe_in = wait.map(|(wait, idle)| wait.period.saturating_sub(idle.unused_for));
+                return Ruling { ripe_in, ..Ruling::against(finding, passed) };
             }
         }
     }
@@ -113,12 +113,9 @@ fn owners(_: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
     unknown.map_or_else(|| Ok((!gone.is_empty()).then(|| gone.join("; "))), Err)
 }
 
-fn history(_: &Launch, _: &Facts, circumstances: &Circumstances<'_>) -> Check {
-    circumstances.history.hold.clone().map_or(Ok(None), Err)
-}
-
-fn doubt(launch: &Launch, _: &Facts, _: &Circumstances<'_>) -> Check {
-    launch.terms.doubt.clone().map_or(Ok(None), |doubt| Err(doubt.into()))
+/// Of an earlier sweep, or of its source.
+fn objection(launch: &Launch, _: &Facts, circumstances: &Circumstances<'_>) -> Check {
+    circumstances.history.hold.clone().or(launch.terms.doubt.clone().map(Into::into)).map_or(Ok(None), Err)
 }
 
 fn identity(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {

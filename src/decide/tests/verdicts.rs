@@ -173,11 +173,21 @@ fn each_exception_is_as_narrow_as_its_reason() {
         |s| { tracked_server(&mut s); s.machine.connect_unix(BROWSER, 600, "@x") } => CLIENT,
         |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, BROWSER, 9222) } => CLIENT,
         |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, 700, 81); s.machine.connect(700, BROWSER, 9222) } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.at(600).stat.name = "Xvfb".into() } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(0, 600, "@x") } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(0, 600, "@x"); s.machine.at(700).is_hidden = true } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(0, 600, "@x"); s.machine.start(502, BROWSER, "chromium --type=zygote").is_hidden = true } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(BROWSER, 600, "@x"); s.machine.at(BROWSER).user = 7 } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect_unix(BROWSER, 600, "@x"); s.machine.at(BROWSER).user = 7; s.machine.blind.push("peers") } => CLIENT,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, 0, 5432) } => REAP,
+        |s| { tracked_server(&mut s); s.machine.connect(700, 600, 80); s.machine.connect(600, BROWSER, 9222); s.machine.at(BROWSER).user = 7 } => CLIENT,
         |s| { hidden_server(&mut s); s.launch().parts.companions.push(process(501)) } => CLIENT,
         |s| { s.gone().start(800, 1, "reaper").refers(PROFILE, Way::Descriptor) } => CLEAR,
         |s| { s.gone().start(800, 1, "reaper").refers(PROFILE, Way::Argument) } => IN_USE,
         |s| { s.gone().at(REAPER).refers(PROFILE, Way::WorkingDirectory) } => IN_USE,
-        |s| { s.gone().at(1).refers(PROFILE, Way::Word) } => CLEAR,
+        |s| { s.gone().at(1).refers(PROFILE, Way::Word) } => IN_USE,
+        |s| { s.gone().at(1).refers(PROFILE, Way::Word); s.machine.at(1).argv = "sh\0-c\0reaper".into() } => CLEAR,
+        |s| { s.gone().start(700, 1, "sh -c reaper").refers(PROFILE, Way::Word) } => IN_USE,
         |s| { s.gone().at(1).refers(PROFILE, Way::Argument) } => IN_USE,
         |s| { s.gone().at(1).refers(PROFILE, Way::Argument); s.machine.at(REAPER).refers(PROFILE, Way::Argument) } => CLEAR,
         |s| { s.gone().start(800, 1, "job").refers(PROFILE, Way::Argument); s.machine.at(REAPER).refers(PROFILE, Way::Argument) } => IN_USE,
@@ -275,8 +285,10 @@ fn idle_time_counts_only_while_the_reading_stands_still() {
     };
     let browser = |s: &mut Scene| (asleep(s, 20), gauge(s, Gauge::Browsers(vec![process(BROWSER)])));
     let remember = |s: &mut Scene| {
-        s.history.seen =
-            Some(Seen { counter: s.decide()[0].facts.idle.clone().unwrap().counter.unwrap(), unused_for: seconds(900) })
+        s.history.seen = Some(Idleness {
+            counter: Some(s.decide()[0].facts.idle.clone().unwrap().counter.unwrap()),
+            unused_for: seconds(900),
+        })
     };
     let sent = |s: &mut Scene, bytes: u64, segments: u64| {
         s.machine.traffic.insert(3, Traffic { bytes, segments, silent_for: seconds(25) })

@@ -39,7 +39,7 @@ impl Lock {
             match flock(&open, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => return Ok(Some(Self { _held: open })),
                 Err(Errno::WOULDBLOCK) if Instant::now() >= deadline => return Ok(None),
-                Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(2)),
+                Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(5)),
                 Err(error) => return Err(error.into()),
             }
             patience::progress()?;

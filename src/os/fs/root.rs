@@ -21,16 +21,17 @@ const STICKY: u32 = 0o1000;
 
 /// A folder in which no other user can replace a name of ours. It was checked by descriptor, and each use opens that
 /// same folder or fails: so ten thousand roots hold no descriptor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Root(Arc<Checked>);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, derive_more::PartialEq, derive_more::Eq, Serialize, Deserialize)]
 struct Checked {
     path: PathBuf,
     /// The way to it, which for a private `/tmp` leads through a process.
     way: PathBuf,
     /// Such a way ends with that process.
     #[serde(skip)]
+    #[partial_eq(skip)]
     held: Option<Arc<Dir>>,
     meta: Meta,
 }
@@ -165,14 +166,6 @@ impl Root {
         Ok(Some((entry, bytes)))
     }
 }
-
-impl PartialEq for Root {
-    fn eq(&self, other: &Self) -> bool {
-        (self.way(), self.meta().id) == (other.way(), other.meta().id)
-    }
-}
-
-impl Eq for Root {}
 
 impl Hash for Root {
     fn hash<H: Hasher>(&self, state: &mut H) {

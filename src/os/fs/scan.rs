@@ -32,6 +32,9 @@ pub fn disk_usage(top: &Dir, most_entries: u64) -> (u64, bool) {
 /// The latest `date` of anything in a tree. The walk ends at the first that is past `enough`.
 pub fn last_change(top: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime) -> io::Result<SystemTime> {
     let mut last = date(&top.own_meta()?);
+    if last > enough {
+        return Ok(last);
+    }
     let is_recent = |dir: &Dir, _: &Path, item: &Item| {
         last = dir.meta(&item.name)?.map_or(last, |meta| last.max(date(&meta)));
         Ok(last > enough)
@@ -50,7 +53,11 @@ pub fn find_held(top: &Dir, path: &Path, may_hold: impl Fn(u32) -> bool) -> io::
         _ => Ok(false),
     };
     // What cannot be opened is for the removal to deal with.
-    if is_locked(top)? { Ok(Some(path.to_owned())) } else { find(top, path, is_exhaustion, is_in_use) }
+    if is_locked(top.child(".".as_ref())?)? {
+        Ok(Some(path.to_owned()))
+    } else {
+        find(top, path, is_exhaustion, is_in_use)
+    }
 }
 
 fn is_held(dir: &Dir, name: &OsStr, may_hold: impl Fn(u32) -> bool) -> io::Result<bool> {

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsE
 use std::path::Path;
 
 use super::Meta;
+use crate::os::process::Pid;
 
 /// Makes `path` and its missing parents with the mode 0700.
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
@@ -33,9 +34,16 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()
     {
         return OpenOptions::new().append(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?.write_all(content);
     }
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let mut draft =
-        tempfile::Builder::new().prefix(&format!(".{}.", name.display())).suffix(".tmp").tempfile_in(folder)?;
-    draft.write_all(content).and_then(|()| draft.as_file().set_permissions(fs::Permissions::from_mode(mode)))?;
-    Ok(draft.persist(path).map(drop)?)
+    let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?.to_string_lossy();
+    let draft = path.with_file_name(format!(".{name}.{}.tmp", Pid::own()));
+    let _ = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = file
+        .write_all(content)
+        .and_then(|()| file.set_permissions(fs::Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
 }

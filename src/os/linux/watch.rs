@@ -1,10 +1,9 @@
 //! Pidfds, and one epoll set over an inotify queue and a pidfd for each watched process.
 
-use std::ffi::OsStr;
+use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -14,7 +13,7 @@ use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
 
 use crate::os::process::Pid;
 use crate::os::signal::Signal;
-use crate::os::watch::Event;
+use crate::os::watch::{Filters, News};
 
 const FOLDERS: u64 = 0;
 const EXIT: u64 = 1;
@@ -79,14 +78,14 @@ impl Queue {
         let _ = self.folders.as_ref().map(|folders| inotify::remove_watch(folders, folder));
     }
 
-    pub fn events(&self) -> Vec<Event> {
-        let mut events: Vec<Event> = self.folders.iter().flat_map(|folders| read(folders, usize::MAX)).collect();
+    pub fn news(&self, filters: &Filters) -> News {
+        let mut news = self.folders.as_ref().map(|folders| read(folders, filters, usize::MAX)).unwrap_or_default();
         let mut ready = [EpollEvent::empty(); 64];
         loop {
             let count = self.epoll.wait(&mut ready, EpollTimeout::ZERO).unwrap_or(0);
-            events.extend(ready[..count].iter().any(|event| event.data() == EXIT).then_some(Event::Exit));
+            news.exit |= ready[..count].iter().any(|event| event.data() == EXIT);
             if count < ready.len() {
-                return events;
+                return news;
             }
         }
     }
@@ -101,22 +100,20 @@ impl Queue {
 }
 
 /// Reads a queue that came from a less trusted process.
-pub fn folder_events(queue: &OwnedFd) -> io::Result<Vec<Event>> {
+pub fn folder_news(queue: &OwnedFd, filters: &Filters) -> io::Result<News> {
     if std::fs::read_link(format!("/proc/self/fd/{}", queue.as_raw_fd()))? != Path::new("anon_inode:inotify") {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    Ok(read(queue, 16_384))
+    Ok(read(queue, filters, 16_384))
 }
 
-fn read(queue: &OwnedFd, most: usize) -> Vec<Event> {
+fn read(queue: &OwnedFd, filters: &Filters, most: usize) -> News {
     let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut reader = inotify::Reader::new(queue, &mut buffer);
-    let mut events: Vec<Event> = Vec::new();
-    while events.len() < most || !reader.is_buffer_empty() {
-        let Ok(event) = reader.next() else { break };
-        let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()).to_owned());
-        let overflow = event.events().contains(ReadFlags::QUEUE_OVERFLOW);
-        events.push(if overflow { Event::Overflow } else { Event::Change(event.wd(), name) });
+    let (mut reader, mut news) = (inotify::Reader::new(queue, &mut buffer), News::default());
+    for count in 0.. {
+        let Some(Ok(event)) = (count < most || !reader.is_buffer_empty()).then(|| reader.next()) else { break };
+        news.overflow |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+        news.change |= filters.matter(event.wd(), event.file_name().map(CStr::to_bytes));
     }
-    events
+    news
 }

@@ -16,7 +16,7 @@ use crate::os::fs::{FileId, Meta};
 use crate::os::patience::lock;
 use crate::os::process::Pid;
 use crate::os::signal::Signal;
-use crate::os::watch::Event;
+use crate::os::watch::{Filters, News};
 
 const GONE: FilterFlag = FilterFlag::NOTE_DELETE.union(FilterFlag::NOTE_RENAME).union(FilterFlag::NOTE_REVOKE);
 
@@ -105,30 +105,25 @@ impl Queue {
         lock(&self.folders).remove(&folder);
     }
 
-    pub fn events(&self) -> Vec<Event> {
-        let mut events: Vec<Event> = Vec::new();
-        let mut ready = [blank(); 64];
-        loop {
-            let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-            let Ok(count) = self.kernel.kevent(&[], &mut ready, Some(at_once)) else {
-                // A kqueue never overflows, but now too anything may have been missed.
-                events.push(Event::Overflow);
-                return events;
-            };
+    pub fn news(&self, filters: &Filters) -> News {
+        let (mut news, mut ready) = (News::default(), [blank(); 64]);
+        // A kqueue never overflows, but after an error too anything may have been missed.
+        while let Ok(count) = self.kernel.kevent(&[], &mut ready, Some(libc::timespec { tv_sec: 0, tv_nsec: 0 })) {
             for event in &ready[..count] {
                 let folder = event.ident() as RawFd;
                 if event.filter() == Ok(EventFilter::EVFILT_PROC) {
-                    events.push(Event::Exit);
+                    news.exit = true;
                 } else if let Some(known) = lock(&self.folders).get_mut(&folder) {
-                    let names = (!event.fflags().intersects(GONE)).then(|| known.changed_names()).and_then(Result::ok);
-                    let names = names.map_or(vec![None], |names| names.into_iter().map(Some).collect());
-                    events.extend(names.into_iter().map(|name| Event::Change(folder, name)));
+                    let matters = |name: &OsString| filters.matter(folder, Some(name.as_bytes()));
+                    news.change |= event.fflags().intersects(GONE)
+                        || known.changed_names().map_or(true, |names| names.iter().any(matters));
                 }
             }
             if count < ready.len() {
-                return events;
+                return news;
             }
         }
+        News { overflow: true, ..news }
     }
 
     /// A kqueue cannot be sent to another process.
@@ -149,7 +144,7 @@ impl Folder {
     }
 }
 
-pub fn folder_events(_queue: &OwnedFd) -> io::Result<Vec<Event>> {
+pub fn folder_news(_queue: &OwnedFd, _filters: &Filters) -> io::Result<News> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

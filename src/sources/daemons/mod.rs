@@ -54,7 +54,7 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
     let watched = remains.unwrap_or_default();
     let windows: Vec<Pid> =
         running.iter().filter(|it| !engines::is_headless(&it.argv)).map(|it| it.process.pid).collect();
-    if !windows.is_empty() && view.upstream(daemon.pid)?.iter().any(|pid| windows.contains(pid)) {
+    if !windows.is_empty() && view.upstream(daemon.pid)?.iter().flatten().any(|pid| windows.contains(pid)) {
         let doubt = Doubt::Visible.because("it is attached to a browser that has a window");
         return Ok(Terms { watched, ..Terms::doubtful(doubt) });
     }

@@ -107,7 +107,7 @@ impl Session {
 
     /// For files with no daemon. One that is starting has no socket yet, and one that is stopping has none any more.
     pub fn terms_without_daemon(&self, view: &View, could_be_daemon: impl Fn(&Stat) -> bool) -> Sure<Terms> {
-        if !view.is_local(&self.root) {
+        if !view.is_local(&self.root)? {
             return Err(Doubt::Foreign.because("its files are on a file system that other machines may share"));
         }
         if self.hint.is_none()

@@ -12,7 +12,7 @@ use crate::sources::record_file::Fields;
 
 const VERSION: u64 = 1;
 /// A mark is a resource limit's value, and no limit that anybody means is this large.
-pub const SMALLEST_MARK: u64 = 1 << 52;
+pub const MARKS: std::ops::Range<u64> = 1 << 52..1 << 53;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -69,7 +69,7 @@ impl Record {
             (record.owners.is_empty(), "it has no owner"),
             (record.processes.iter().any(|process| process.pid.is_init()), "it names pid 1 as a process"),
             (paths.any(|path| !path.is_absolute()), "a path in it is not absolute"),
-            (record.run.as_ref().is_some_and(|run| run.mark / SMALLEST_MARK != 1), "its mark is none of reaper's"),
+            (record.run.as_ref().is_some_and(|run| !MARKS.contains(&run.mark)), "its mark is none of reaper's"),
         ];
         faults.into_iter().find(|(found, _)| *found).map_or(Ok(record), |(_, fault)| Err(fault.to_owned()))
     }
