@@ -39,14 +39,19 @@ const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose
     Shape { tool, prefix, suffix, purpose }
 }
 
-const SHAPES: [Shape<'static>; 21] = {
+pub const ARTIFACTS: &str = "playwright-artifacts-";
+
+const SHAPES: [Shape<'static>; 24] = {
     use Purpose::*;
     use Suffix::*;
     [
         shape("Playwright", "playwright_chromiumdev_profile-", Random(6), Profile),
-        shape("Playwright", "playwright-artifacts-", Random(6), Artifacts),
+        shape("Playwright", ARTIFACTS, Random(6), Artifacts),
         shape("Puppeteer", "puppeteer_dev_chrome_profile-", Random(6), Profile),
         shape("Puppeteer", "puppeteer_dev_profile-", Random(6), Profile),
+        shape("Playwright", "playwright_firefoxdev_profile-", Random(6), Profile),
+        shape("Puppeteer", "puppeteer_dev_firefox_profile-", Random(6), Profile),
+        shape("geckodriver", "rust_mozprofile", Random(6), Profile),
         shape("ChromeDriver", "org.chromium.Chromium.", Random(6), EngineTemp),
         shape("ChromeDriver", ".org.chromium.Chromium.", Random(6), EngineTemp),
         shape("ChromeDriver", "org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),

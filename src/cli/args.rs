@@ -115,7 +115,7 @@ pub enum ServiceAction {
     Uninstall,
 }
 
-#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Args, Clone, Copy, Default, PartialEq, Eq, derive_more::BitOr)]
 pub struct SweepArgs {
     /// Show the verdicts and change nothing
     #[arg(long, short = 'n')]
@@ -171,17 +171,6 @@ pub struct Common {
     pub idle_after: Option<Span>,
     #[arg(long, global = true, hide = true)]
     pub worker: bool,
-}
-
-impl SweepArgs {
-    /// The flags before `sweep`, with those after it.
-    pub fn with(self, after: Self) -> Self {
-        Self {
-            dry_run: self.dry_run || after.dry_run,
-            exit_code: self.exit_code || after.exit_code,
-            all_users: self.all_users || after.all_users,
-        }
-    }
 }
 
 impl Common {

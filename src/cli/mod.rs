@@ -65,7 +65,7 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         crate::os::host::take_own_name();
     }
     match command.unwrap_or(Command::Sweep(sweep)) {
-        Command::Sweep(after) => sweep::run(&common, sweep.with(after)),
+        Command::Sweep(after) => sweep::run(&common, sweep | after),
         Command::Explain { what } => explain::run(&common, &what),
         Command::Status => status::run(&common),
         Command::Retry { id, .. } => status::retry(&common, id.as_deref()),

@@ -48,7 +48,7 @@ pub fn track(common: &Common, args: TrackArgs) -> Exit {
     records::save(&record, &path).map_err(Failure::new)?;
 
     for remote @ Remote { session, .. } in &tracked::remotes(&record, &settings.places) {
-        if let Err(why) = cloud::check_credentials(remote) {
+        if let Err(why) = cloud::prepare(remote) {
             terminal::warn(format!("warning: {session} is recorded, but cannot be released as things stand: {why}"));
         }
     }

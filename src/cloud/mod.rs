@@ -9,7 +9,7 @@ use std::str::FromStr;
 use derive_more::Display;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-pub use request::{Trouble, check_credentials, release};
+pub use request::{Trouble, prepare, release};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Provider {

@@ -24,11 +24,6 @@ pub struct Trouble {
     pub is_outage: bool,
 }
 
-/// Whether a request could be made now. Makes none.
-pub fn check_credentials(remote: &Remote) -> Result<(), String> {
-    prepare(remote).map(drop)
-}
-
 /// Retries whatever any of the providers' SDKs retries: releasing twice does no harm.
 pub fn release(remote: &Remote) -> Result<(), Trouble> {
     let trouble = |why: String, is_outage: bool| Trouble {
@@ -65,7 +60,8 @@ pub fn release(remote: &Remote) -> Result<(), Trouble> {
     }
 }
 
-fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, String> {
+/// The request, if one could be made now. None is.
+pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, String> {
     let (provider, file) = (session.provider, secrets.display());
     let variables = read_secrets(secrets)
         .map_err(|error| format!("{} could not be read from {file}: {error}", provider.key_variable))?;

@@ -9,7 +9,7 @@ use super::facts::Outsider;
 use super::family::Family;
 use super::ports::Server;
 use crate::launch::{Cause, Folder, Launch};
-use crate::machine::{Entry, Fact, Pid, Sight, View, Way};
+use crate::machine::{CLOCK_MARGIN, Entry, Fact, Pid, Sight, Stat, Trust, View, Way};
 use crate::tools;
 
 /// Who uses the folders of a launch whose own processes are gone.
@@ -36,17 +36,32 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
 
 /// Whatever drives a browser removes its temp folders as it stops, so it may not even be asked while others use them.
 pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    let is_driven = |browser: &&Server<'_>| family.members.iter().any(|it| browser.process.parent == Some(it.pid));
-    let profiles: Vec<PathBuf> =
-        servers.iter().filter(is_driven).flat_map(|it| &it.profiles).map(|profile| profile.path.clone()).collect();
-    if profiles.is_empty() {
-        return Ok(Vec::new());
-    }
     let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
-    let is_temp = |path: &&PathBuf| tools::is_generated(path) || (profiles.contains(path) && own.contains(path));
-    let mut users = referrers(view, profiles.iter().chain(&own).unique().filter(is_temp))?;
+    let mut at_stake: Vec<PathBuf> = Vec::new();
+    for Server { process, profiles, .. } in servers.iter().filter(|server| !server.profiles.is_empty()) {
+        let Some(driver) = family.members.iter().find(|it| process.parent == Some(it.pid)) else { continue };
+        let profiles = profiles.iter().map(|profile| profile.path.clone());
+        at_stake.extend(profiles.filter(|profile| tools::is_generated(profile) || own.contains(profile)));
+        at_stake.extend(own.iter().filter(|folder| tools::is_generated(folder)).cloned());
+        at_stake.extend(artifacts(view, driver, process).unwrap_or_default());
+    }
+    let mut users = referrers(view, at_stake.iter().unique())?;
     users.retain(|user| !family.has(view, user));
     Ok(users)
+}
+
+/// The folders for downloads and videos that came to the driver's temp root between its start and its browser's.
+fn artifacts(view: &View, driver: &Stat, browser: &Stat) -> Option<Vec<PathBuf>> {
+    let temp = view.environment(driver.pid).unwrap_or_default().path("TMPDIR").unwrap_or("/tmp".into());
+    let all = view.entries(&view.root(&temp, Trust::Temp).ok()??, &[tools::ARTIFACTS.to_owned()]).ok()?;
+    let meanwhile = driver.start.minus(CLOCK_MARGIN)..=browser.start.plus(CLOCK_MARGIN);
+    let born = |folder: &Entry| Some(view.moment_of(view.birth(folder).ok()?.time?));
+    Some(
+        all.iter()
+            .filter(|(_, it)| born(it).is_none_or(|at| meanwhile.contains(&at)))
+            .map(|(_, it)| it.path())
+            .collect(),
+    )
 }
 
 fn referrers<'a>(view: &View, folders: impl Iterator<Item = &'a PathBuf>) -> Fact<Vec<Outsider>> {

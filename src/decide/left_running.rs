@@ -14,20 +14,21 @@ use crate::{engines, tools};
 /// They are taken out of `members`, with all that they need.
 pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<(Stat, String)>> {
     let pids = family::pids(members);
-    let is_a_leftover = |process: &Stat| !launch.parts.is_main(process.pid) && pids.contains(&process.pid);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let search = Clients { view, launch, members: &(&pids - &spared) };
-        for member in members.iter().filter(|it| is_a_leftover(it) && !engines::is_crash_handler(&it.name)) {
+        for member in members.iter().filter(|it| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name))
+        {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
                 (true, false) => outside_use(&search, member),
                 (false, false) => search.among(&spared, member),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
-            let master = view.ancestors(member).take_while(is_a_leftover).last().unwrap_or_else(|| member.clone());
+            let master =
+                view.ancestors(member).take_while(|it| pids.contains(&it.pid)).last().unwrap_or(member.clone());
             let is_new = servers.iter().all(|(known, _)| known.pid != master.pid);
             servers.extend(why.unwrap_or_else(|unknown| Some(unknown.0)).filter(|_| is_new).map(|why| (master, why)));
         }

@@ -79,7 +79,7 @@ fn meta_for(pid: Pid, path: &Path) -> io::Result<Meta> {
 pub(super) fn profiles_of(pid: Pid, argv: &Argv) -> Fact<Vec<NamedFolder>> {
     let absolute =
         |path: &Path| if path.is_absolute() { Some(path.into()) } else { Some(process::cwd(pid).ok()?.join(path)) };
-    let readings = argv.readings(engines::PROFILE_OPTION).into_iter().filter(|reading| !reading.is_empty());
+    let readings = engines::profile_readings(argv).into_iter().filter(|reading| !reading.is_empty());
     let mut paths: Vec<PathBuf> = readings.filter_map(|reading| absolute(reading.as_ref())).collect();
     if let Some((path, meta)) = paths.iter().find_map(|path| Some((path, meta_for(pid, path).ok()?))) {
         return Ok(vec![NamedFolder { path: real_path(path), id: Some(meta.id) }]);

@@ -358,6 +358,37 @@ fn a_hidden_holders_file_however_deep_and_whoever_made_it() {
 }
 
 #[test]
+fn the_downloads_that_a_tracked_driver_would_remove_on_its_way_out() {
+    as_root(|w| {
+        let (mut script, owner) = (w.playwright(), w.idler(""));
+        track(w, owner, &["--pid", &script.process.pid.to_string()]);
+        let name = names_in("/tmp").into_iter().find(|name| name.starts_with("playwright-artifacts")).unwrap();
+        let visitor = w.idler(&format!("cd=/tmp/{name}"));
+        owner.kill();
+        w.sweep(&["--source", "strays=off"]).assert(&[IN_USE]);
+        script.assert_works();
+        visitor.kill();
+        w.sweep(&["--source", "strays=off"]).assert(&[REAPED]);
+    });
+}
+
+#[test]
+fn the_firefox_profile_that_a_tracked_driver_would_remove_on_its_way_out() {
+    as_root(|w| {
+        let launch = "require('puppeteer-core').launch({browser: 'firefox', executablePath: '/usr/bin/firefox-esr'})";
+        let script = format!("{launch}.then(() => console.log(process.pid))");
+        let (driver, owner) = (Proc::announced_by(w.tool("node").args(["-e", &script])), w.idler(""));
+        track(w, owner, &["--pid", &driver.pid.to_string()]);
+        let name = names_in("/tmp").into_iter().find(|name| name.starts_with("puppeteer_dev")).unwrap();
+        let visitor = w.idler(&format!("cd=/tmp/{name}"));
+        owner.kill();
+        w.sweep(&[]).assert(&[IN_USE]);
+        visitor.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}
+
+#[test]
 fn the_profile_that_a_tracked_driver_would_remove_on_its_way_out() {
     as_root(|w| {
         let (mut script, owner) = (w.puppeteer(), w.idler(""));

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::prelude::*;
-use crate::support::producers::EAGER;
+use crate::support::producers::{EAGER, Script};
 use crate::track::records;
 
 #[track_caller]
@@ -452,5 +452,21 @@ fn what_was_started_from_a_pane_and_hides_its_environment_stays_with_its_tmux() 
         let (users, said) = ([running("ssh-agent")[0], running("sleep 604")[0]], run.end(w));
         assert!(users.iter().all(|it| it.is_alive() && said.contains(&format!("(pid {})", it.pid))), "{said}");
         assert_eq!(running("sleep 603"), []);
+    });
+}
+
+#[test]
+fn a_command_that_would_close_a_shared_browser_outlasts_its_run() {
+    as_root(|w| {
+        let script = w.puppeteer_command();
+        let mut run = w.tool("reaper");
+        run.args(["run", "--"]).arg(script.get_program()).args(script.get_args());
+        run.envs(script.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut script = Script::start(&mut run);
+        let profile = names_in("/tmp").into_iter().find(|name| name.starts_with("puppeteer_dev")).unwrap();
+        w.idler(&format!("connect=127.0.0.1:{}", devtools_port(&Path::new("/tmp").join(profile))));
+        running("reaper run")[0].kill();
+        eventually("the keeper has finished", || running("reaper run").is_empty());
+        script.assert_works();
     });
 }
