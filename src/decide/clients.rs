@@ -23,14 +23,12 @@ pub struct Clients<'a> {
 /// Any member's socket counts: a driver or a relay may stand in front of the browser's.
 pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
     let search = Clients { view, launch, members: &family::pids(&family.members) };
-    // A relay may have a record of its own.
-    let ends = |pid: Pid| chain([Some(pid)], view.upstream(pid).unwrap_or(vec![None]));
-    let has_a_browser = || servers.iter().flat_map(|it| ends(it.process.pid)).any(|pid| may_be_a_browser(view, pid));
+    let has_a_browser = || servers.iter().any(|server| leads_to_a_browser(view, server.process));
     let (is_covered, is_tracked) =
         (exceptions::cover_clients(launch, has_a_browser), launch.label.kind == Kind::Tracked);
     let mut clients: Vec<Outsider> = Vec::new();
     for server @ Server { process, .. } in servers.iter().filter(|_| is_tracked || !is_covered) {
-        // So may what a browser ends with: its display, its compositor or its bus.
+        // A browser ends with its display, its compositor or its bus.
         if is_covered && !engines::is_display(&process.name) {
             let all = search.on_unix_sockets(process).unwrap_or(vec![Outsider::unnamed("may be connected to it")]);
             clients.extend(all.into_iter().filter(|client| may_be_a_browser(view, client.process.map(|it| it.pid))));
@@ -48,6 +46,11 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
     }
     clients.retain(|client| !family.has(view, client));
     Ok(clients)
+}
+
+/// It is one, or is connected to one, as a relay or an MCP server beside it is.
+pub fn leads_to_a_browser(view: &View, process: &Stat) -> bool {
+    chain([Some(process.pid)], view.upstream(process.pid).unwrap_or(vec![None])).any(|pid| may_be_a_browser(view, pid))
 }
 
 /// One that cannot be named may be, while any browser's sockets are closed to us or of another network.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::clients::Clients;
+use super::clients::{Clients, leads_to_a_browser};
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::launch::Launch;
@@ -45,11 +45,11 @@ fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -
     members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
 
-/// A dev server's TCP clients do not keep it; those of a browser, or of a driver above one, do.
+/// A dev server's TCP clients do not keep it; those of a browser, a display, or what leads to one, do.
 fn outside_use(search @ Clients { view, .. }: &Clients<'_>, member: &Stat) -> Fact<Option<String>> {
     let below = family::with_descendants(view, [member.clone()])?;
-    let has_a_browser = below.iter().any(|process| is_a_browser(view, process.pid));
-    let clients = if has_a_browser { search.on_any_socket(member)? } else { search.on_unix_sockets(member)? };
+    let counts_all = below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name));
+    let clients = if counts_all { search.on_any_socket(member)? } else { search.on_unix_sockets(member)? };
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
         |child: &Stat| tools::may_be_in_a_later_session(&view.environment(child.pid).unwrap_or_default(), member);

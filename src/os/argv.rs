@@ -45,14 +45,9 @@ impl Argv {
             return Vec::new();
         };
         let rest = &self.0[at + needle.len()..];
-        let mut readings: Vec<&OsStr> = Vec::new();
-        for end in (0..=rest.len()).filter(|&end| rest.get(end).is_none_or(|&byte| byte == separator)) {
-            readings.insert(0, OsStr::from_bytes(&rest[..end]));
-            if separator == 0 || readings.len() == MOST_READINGS {
-                break;
-            }
-        }
-        readings
+        let ends = (0..=rest.len()).filter(|&end| rest.get(end).is_none_or(|&byte| byte == separator));
+        let ends: Vec<usize> = ends.take(if separator == 0 { 1 } else { MOST_READINGS }).collect();
+        ends.into_iter().rev().map(|end| OsStr::from_bytes(&rest[..end])).collect()
     }
 
     /// With each word as `rewrite` gives it, which also gets the word before.

@@ -286,6 +286,18 @@ fn the_profile_of_a_firefox_that_a_script_drives() {
 }
 
 #[test]
+fn a_file_that_is_open_but_unlinked() {
+    as_each_user(|w| {
+        w.sh("mkdir /tmp/job; sleep 600 & reaper track --owner $! --dir /tmp/job; kill $!; wait");
+        let habits = "import tempfile; held = tempfile.TemporaryFile(dir='/tmp/' + 'job')";
+        let job = Proc::announced_by(&mut w.python(&[], habits));
+        w.sweep(&[]).assert(&[IN_USE]);
+        job.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}
+
+#[test]
 fn a_job_that_only_has_reaper_below_it_keeps_the_folders_that_it_names() {
     as_each_user(|w| {
         w.sh("mkdir /tmp/a /tmp/b; sleep 600 & reaper track --owner $! --dir /tmp/a --dir /tmp/b; kill $!; wait");

@@ -470,3 +470,21 @@ fn a_command_that_would_close_a_shared_browser_outlasts_its_run() {
         script.assert_works();
     });
 }
+
+#[test]
+fn a_relay_beside_a_browser_is_left_running_with_it_for_an_outside_client() {
+    as_root(|w| {
+        let relay = "import socket, time
+listener = socket.create_server(('127.0.0.1', 9444)); upstream = socket.create_connection(('127.0.0.1', 9333))
+open('up', 'w'); time.sleep(600)";
+        write(w.home.join("relay.py"), relay);
+        let opening = "chromium --headless --no-sandbox --remote-debugging-port=9333 --user-data-dir=p >log 2>&1 &
+echo $! >pid; until grep -qs 'DevTools listening' log; do sleep 0.05; done
+setsid python3 relay.py & until [ -e up ]; do sleep 0.05; done";
+        let run = Run::start(w, opening);
+        let (browser, relay) = (pid_from(w, "cat ~/pid"), running("relay.py")[0]);
+        w.client(&[], "9444", "");
+        let said = run.end(w);
+        assert!(browser.is_alive() && relay.is_alive() && said.contains("left running: python3"), "{said}");
+    });
+}

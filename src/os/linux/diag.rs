@@ -7,16 +7,13 @@ use std::io::ErrorKind::{InvalidData, Unsupported};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use nix::libc::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SOCK_DIAG, socket_with};
 
 use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
 use crate::os::unix::{Role, UnixSocket};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const NLM_F_REQUEST: u16 = 1;
-const NLM_F_DUMP: u16 = 0x300;
-const NLMSG_ERROR: u16 = 2;
-const NLMSG_DONE: u16 = 3;
 const HEADER: usize = 16;
 const ANY: [u8; 4] = [0xff; 4];
 
@@ -108,10 +105,10 @@ pub fn tcp_sockets(states: &[(u8, TcpState)]) -> io::Result<Vec<TcpSocket>> {
 }
 
 /// What `read` makes of the body of each reply. Only a dump has more than one.
-fn exchange<T>(kind: u16, flags: u16, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+fn exchange<T>(kind: u16, flags: i32, request: &[u8], read: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
     let socket = socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(SOCK_DIAG))?;
-    let length = ((HEADER + request.len()) as u32).to_ne_bytes();
-    let message = [&length[..], &kind.to_ne_bytes(), &(NLM_F_REQUEST | flags).to_ne_bytes(), &[0; 8], request].concat();
+    let (length, all_flags) = (((HEADER + request.len()) as u32).to_ne_bytes(), (NLM_F_REQUEST | flags) as u16);
+    let message = [&length[..], &kind.to_ne_bytes(), &all_flags.to_ne_bytes(), &[0; 8], request].concat();
     rustix::net::send(&socket, &message, SendFlags::empty())?;
     let mut replies: Vec<T> = Vec::new();
     let mut buffer = vec![0; 32 * 1024];
@@ -121,7 +118,7 @@ fn exchange<T>(kind: u16, flags: u16, request: &[u8], read: impl Fn(&[u8]) -> Op
         let mut messages = &buffer[..received];
         while let Some(length) = bytes_at(messages, 0).map(|length| u32::from_ne_bytes(length) as usize) {
             let body = messages.get(HEADER..length).ok_or(InvalidData)?;
-            if matches!(bytes_at(messages, 4).map(u16::from_ne_bytes), Some(NLMSG_ERROR | NLMSG_DONE)) {
+            if matches!(bytes_at(messages, 4).map(u16::from_ne_bytes).map(i32::from), Some(NLMSG_ERROR | NLMSG_DONE)) {
                 let code = bytes_at(body, 0).map_or(0, i32::from_ne_bytes);
                 return if code == 0 { Ok(replies) } else { Err(io::Error::from_raw_os_error(-code)) };
             }

@@ -203,14 +203,14 @@ pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
     })
 }
 
-/// The files and folders that it has open, apart from deleted ones.
+/// The files and folders that it has open. An unlinked one still shows in which folder it works.
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    each_descriptor(pid, |_, target| existing_path(target))
+    each_descriptor(pid, |_, target| as_path(target))
 }
 
 /// Those of them that it cannot write to.
 pub fn read_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    each_descriptor(pid, |number, target| existing_path(target).filter(|_| writes(pid, number) == Some(false)))
+    each_descriptor(pid, |number, target| as_path(target).filter(|_| writes(pid, number) == Some(false)))
 }
 
 /// The link's own mode says how a descriptor was opened.
@@ -218,10 +218,10 @@ fn writes(pid: Pid, number: i32) -> Option<bool> {
     Some(rustix::fs::lstat(format!("/proc/{pid}/fd/{number}")).ok()?.st_mode & 0o200 != 0)
 }
 
-/// Its program, its libraries and whatever else it has mapped, apart from deleted files.
+/// Its program, its libraries and whatever else it has mapped.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
     let lines = BufReader::new(open_file(pid, "maps")?).split(b'\n');
-    lines.process_results(|lines| lines.filter_map(|line| existing_path(last_column(&line, 5)?)).dedup().collect())
+    lines.process_results(|lines| lines.filter_map(|line| as_path(last_column(&line, 5)?)).dedup().collect())
 }
 
 /// The rest of a line after `skipped` columns. It may have blanks in it, and bytes that are not UTF-8.
@@ -235,8 +235,8 @@ fn field(text: &[u8], label: &str) -> Vec<i64> {
     String::from_utf8_lossy(text).lines().find_map(|line| line.strip_prefix(label)).map(numbers).unwrap_or_default()
 }
 
-fn existing_path(shown: &[u8]) -> Option<PathBuf> {
-    (shown.starts_with(b"/") && !shown.ends_with(b" (deleted)")).then(|| OsString::from_vec(shown.to_vec()).into())
+fn as_path(shown: &[u8]) -> Option<PathBuf> {
+    shown.starts_with(b"/").then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
 fn each_descriptor<T, C: Default + Extend<T>>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<C> {

@@ -1,6 +1,9 @@
 //! Ephemeral profiles with no record. Hermes makes the folder first, so a crash before the record leaves only the name.
 
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 
 use super::records::Recorded;
 use super::{NAME, owners};
@@ -34,19 +37,11 @@ pub fn read(view: &View, home: &Path, root: &Root, state: Option<&Root>, recorde
 
 /// `<16 hex>-<owner pid>[-<owner start time>][-n<12 hex>]`
 pub fn parse_name(name: &str) -> Option<(Owner, Option<&str>)> {
-    let is_hex = |part: &str, length: usize| {
-        part.len() == length && part.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    };
-    let number =
-        |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse::<u64>().ok()).flatten();
-    let mut parts: Vec<&str> = name.splitn(5, '-').collect();
-    let tag = parts.pop_if(|last| last.strip_prefix('n').is_some_and(|digest| is_hex(digest, 12)));
-    let (key, pid, start) = match parts[..] {
-        [key, pid] => (key, pid, None),
-        [key, pid, start] => (key, pid, Some(Ticks(number(start)?))),
-        _ => return None,
-    };
-    is_hex(key, 16).then_some((owners::recorded(Role::Owner, Pid::new(number(pid)?)?, start), tag))
+    static SHAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[0-9a-f]{16}-(\d+)(?:-(\d+))?(?:-(n[0-9a-f]{12}))?$").expect("it is valid"));
+    let parts = SHAPE.captures(name)?;
+    let start = parts.get(2).map(|digits| digits.as_str().parse().map(Ticks)).transpose().ok()?;
+    Some((owners::recorded(Role::Owner, Pid::parse(&parts[1])?, start), parts.get(3).map(|tag| tag.as_str())))
 }
 
 #[cfg(test)]
