@@ -50,11 +50,13 @@ fn user(condemned: &Condemned, views: &Views) -> Fact<Option<String>> {
     Ok(users.into_iter().next().map(|user| user.doing))
 }
 
-/// Stops at the first that stays, so that the record outlives the rest.
-pub fn files(launch: &Launch, proof: &mut Proof) {
-    let failure =
-        launch.parts.files.iter().find_map(|file| Some(format!("{}: {}", file.path().display(), file.unlink().err()?)));
-    proof.left_behind.extend(failure);
+/// Stops at the first that stays, so that the record outlives the rest. If a daemon still listens among them, they
+/// are that daemon's, and only the record goes.
+pub fn files(Launch { label, parts, .. }: &Launch, proof: &mut Proof) {
+    let is_served = |file: &Entry| file.meta().kind == Kind::Socket && !matches!(unix::connect(&file.way()), Ok(None));
+    let are_in_use = parts.files.iter().any(is_served);
+    let mut own = parts.files.iter().filter(|file| !are_in_use || Some(file.path()) == label.record);
+    proof.left_behind.extend(own.find_map(|file| Some(format!("{}: {}", file.path().display(), file.unlink().err()?))));
 }
 
 /// Only a link in the profile says that this folder is the browser's, so only its two known entries go.

@@ -27,10 +27,7 @@ impl Condemned {
     pub fn among<'a>(decisions: impl IntoIterator<Item = &'a Decision> + Clone) -> Vec<Self> {
         let doomed = Arc::new(super::doomed(decisions.clone()));
         let condemn = |Decision { launch, facts, .. }: &Decision| Self {
-            launch: match &facts.family {
-                Ok(family) if !family.left_running.is_empty() => Arc::new(with_only_its_record(launch)),
-                _ => Arc::clone(launch),
-            },
+            launch: Arc::clone(launch),
             family: facts.family.clone().unwrap_or_default(),
             doomed: Arc::clone(&doomed),
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
@@ -62,11 +59,4 @@ impl Condemned {
         users.extend(left_running::at_home(view, &self.launch, &self.family.left_running));
         Ok(users)
     }
-}
-
-/// A daemon that is left running needs its files; the record goes all the same.
-fn with_only_its_record(launch: &Launch) -> Launch {
-    let mut launch = launch.clone();
-    launch.parts.files.retain(|file| Some(file.path()) == launch.label.record);
-    launch
 }

@@ -10,20 +10,23 @@ use crate::launch::Launch;
 use crate::machine::{Fact, Pid, Stat, View};
 use crate::{engines, tools};
 
-/// The servers that have detached themselves and that an outsider uses, or may: tmux, a key agent, a shared browser.
+/// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
 /// They are taken out of `members`, with all that they need.
 pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<(Stat, String)>> {
     let pids = family::pids(members);
+    let is_a_leftover = |it: &&Stat| launch.parts.lineage.is_some() && !launch.parts.is_main(it.pid);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let search = Clients { view, launch, members: &(&pids - &spared) };
-        for member in members.iter().filter(|it| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name))
-        {
+        for member in members.iter().filter(is_a_leftover).filter(|it| !engines::is_crash_handler(&it.name)) {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
-                (true, false) => outside_use(&search, member),
+                (_, false) if is_part_of_a_stack(view, member)? => {
+                    outside_use(view, member, search.on_any_socket(member))
+                }
+                (true, false) => outside_use(view, member, search.on_unix_sockets(member)),
                 (false, false) => search.among(&spared, member),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
@@ -45,16 +48,18 @@ fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -
     members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
 
-/// A dev server's TCP clients do not keep it; those of a browser, a display, or what leads to one, do.
-fn outside_use(search @ Clients { view, .. }: &Clients<'_>, member: &Stat) -> Fact<Option<String>> {
+/// It is a browser or a display, or leads to one. Any client keeps these, while a dev server's do not.
+fn is_part_of_a_stack(view: &View, member: &Stat) -> Fact<bool> {
     let below = family::with_descendants(view, [member.clone()])?;
-    let counts_all = below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name));
-    let clients = if counts_all { search.on_any_socket(member)? } else { search.on_unix_sockets(member)? };
+    Ok(below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name)))
+}
+
+fn outside_use(view: &View, member: &Stat, clients: Fact<Vec<Outsider>>) -> Fact<Option<String>> {
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
         |child: &Stat| tools::may_be_in_a_later_session(&view.environment(child.pid).unwrap_or_default(), member);
     let is_shared = view.tree()?.children(member.pid).any(is_a_later_pane);
-    let client = clients.into_iter().next().map(|client| client.doing);
+    let client = clients?.into_iter().next().map(|client| client.doing);
     Ok(client.or(is_shared.then(|| "it has a session that may be another's".to_owned())))
 }
 

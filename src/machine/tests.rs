@@ -348,6 +348,17 @@ impl Machine for MadeUp {
     fn meta(&self, path: &Path) -> Fact<Option<Meta>> {
         Ok(Some(self.meta_of(path)))
     }
+    fn root(&self, path: &Path, _: Trust) -> Result<Option<Root>, Rejection> {
+        Ok(Some(self.entry(path.join("any").to_str().unwrap()).root().clone()))
+    }
+    fn entries(&self, root: &Root, prefixes: &[String]) -> Fact<Vec<(String, Entry)>> {
+        let inside = self.files.keys().filter_map(|path| Some((path.strip_prefix(root.path()).ok()?.to_str()?, path)));
+        let fitting = inside.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        Ok(fitting.map(|(name, path)| (name.to_owned(), self.entry(path.to_str().unwrap()))).collect())
+    }
+    fn birth(&self, folder: &Entry) -> Fact<Birth> {
+        self.see("birth").map(|()| Birth { time: Some(folder.meta().modified), generation: None })
+    }
     fn is_locked(&self, root: &Root, name: &str) -> Fact<bool> {
         Ok(self.files.get(&root.path().join(name)).is_some_and(|file| file.held))
     }

@@ -488,3 +488,33 @@ setsid python3 relay.py & until [ -e up ]; do sleep 0.05; done";
         assert!(browser.is_alive() && relay.is_alive() && said.contains("left running: python3"), "{said}");
     });
 }
+
+#[test]
+fn a_display_and_a_browser_with_outside_clients_are_left_running_though_they_have_not_detached() {
+    as_root(|w| {
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
+        let opening = "Xvfb :7 -noreset >/dev/null 2>&1 & sleep 603 &
+chromium --headless --no-sandbox --remote-debugging-port=9333 --user-data-dir=p >log 2>&1 &
+echo $! >pid; until grep -qs 'DevTools listening' log && [ -S /tmp/.X11-unix/X7 ]; do sleep 0.05; done";
+        let run = Run::start(w, opening);
+        let servers = [pid_from(w, "cat ~/pid"), running("Xvfb :7")[0]];
+        ["9333", "/tmp/.X11-unix/X7"].into_iter().for_each(|address| _ = w.client(&[], address, ""));
+        let said = run.end(w);
+        assert!(servers.iter().all(|it| it.is_alive() && said.contains(&format!("(pid {})", it.pid))), "{said}");
+        assert_eq!(running("sleep 603"), []);
+    });
+}
+
+#[test]
+fn the_files_of_an_outsiders_daemon_in_the_runs_namespace_stay() {
+    as_each_user(|w| {
+        let opening = "dir=~/.agent-browser/namespaces/$REAPER_IDENTITY/run; mkdir -p $dir; echo -n $dir >dir";
+        let run = Run::start(w, opening);
+        let dir = w.sh("cat ~/dir");
+        let daemon = Proc::announced_by(&mut w.server(&[], &format!("{dir}/a.sock")));
+        write(format!("{dir}/a.pid"), daemon.pid.to_string());
+        run.end(w);
+        assert_eq!(names_in(dir), ["a.pid", "a.sock"]);
+        assert_eq!(names_in(records(w)), [""; 0]);
+    });
+}

@@ -119,6 +119,12 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 700); s.machine.at(600).stat.name = "firefox".into(); left(&mut s, 650, "job").leads_a_session() } => [500, 650],
         |s| { server(&mut s, 700); s.machine.processes.remove(&601); left(&mut s, 650, "job").leads_a_session() } => [500, 650],
         |s| { server(&mut s, 700); left(&mut s, 650, "Xvfb"); s.machine.unix(650, Role::Named("/x".into()), &[]).peers = None } => [500],
+        |s| { server(&mut s, 500); s.machine.start(701, 1, "chromium"); s.machine.connect(600, 701, 81); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
+        |s| { server(&mut s, 500); s.machine.at(600).stat.name = "Xvfb".into(); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
+        |s| { left(&mut s, 600, "Xvfb"); s.machine.connect_unix(0, 600, "@x") } => [500],
+        |s| { left(&mut s, 600, "Xvfb"); s.machine.connect_unix(BROWSER, 600, "@x") } => [500, 600],
+        |s| { left(&mut s, 600, "node"); s.machine.start(601, 600, "firefox"); s.machine.listen(600, 80); s.machine.connect(0, 600, 80) } => [500],
+        |s| { s.machine.start(600, BROWSER, "Xvfb"); s.machine.connect_unix(0, 600, "@x") } => [500, 600],
         |s| { server(&mut s, 700); left(&mut s, 650, "proxy"); s.machine.pipe((600, 1), (650, 0)) } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment.clear() } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment.clear(); s.machine.at(600).stat.name = "sshd".into() } => [500, 600, 601],
@@ -146,23 +152,6 @@ fn a_server_that_is_left_running_keeps_its_home() {
         |s| { server(&mut s, "/tmp/p/home") } => 1,
         |s| { server(&mut s, "/home/ada") } => 0,
         |s| { server(&mut s, "/home/ada"); s.machine.blind.push("environment") } => 1,
-    }
-    let files = |s: &Scene| {
-        let mut s = s.clone();
-        s.launches[0].parts.files = vec![s.machine.entry("/run/a.sock"), s.machine.entry("/state/record")];
-        s.launch().label.record = Some("/state/record".into());
-        Condemned::among(&s.decide())[0]
-            .launch()
-            .parts
-            .files
-            .iter()
-            .map(|file| file.path().display().to_string())
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    table! { files;
-        |s| {} => "/run/a.sock /state/record",
-        |s| { server(&mut s, "/home/ada") } => "/state/record",
     }
 }
 
