@@ -4,11 +4,11 @@ use crate::os::argv::Argv;
 use crate::sources::{Fields, browser_harness, daemons, hermes};
 
 pub fn stat(bytes: &[u8]) {
-    crate::os::fuzzed::parse_stat(bytes);
+    crate::os::parse_stat(bytes);
 }
 
 pub fn netlink(bytes: &[u8]) {
-    assert!(crate::os::fuzzed::attribute(bytes, 2).is_none_or(|value| value.len() + 4 <= bytes.len()));
+    assert!(crate::os::attribute(bytes, 2).is_none_or(|value| value.len() + 4 <= bytes.len()));
 }
 
 pub fn argv(bytes: &[u8]) {

@@ -41,7 +41,7 @@ const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose
 
 pub const ARTIFACTS: &str = "playwright-artifacts-";
 
-const SHAPES: [Shape<'static>; 24] = {
+const SHAPES: [Shape<'static>; 20] = {
     use Purpose::*;
     use Suffix::*;
     [
@@ -54,12 +54,8 @@ const SHAPES: [Shape<'static>; 24] = {
         shape("geckodriver", "rust_mozprofile", Random(6), Profile),
         shape("ChromeDriver", "org.chromium.Chromium.", Random(6), EngineTemp),
         shape("ChromeDriver", ".org.chromium.Chromium.", Random(6), EngineTemp),
-        shape("ChromeDriver", "org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
-        shape("ChromeDriver", ".org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
         shape("ChromeDriver", "com.google.Chrome.", Random(6), EngineTemp),
         shape("ChromeDriver", ".com.google.Chrome.", Random(6), EngineTemp),
-        shape("ChromeDriver", "com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
-        shape("ChromeDriver", ".com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
         shape("Edge", "com.microsoft.Edge.", Random(6), EngineTemp),
         shape("Edge", ".com.microsoft.Edge.", Random(6), EngineTemp),
         shape("Brave", "com.brave.Browser.", Random(6), EngineTemp),
@@ -78,17 +74,16 @@ pub fn shapes(settings: &Settings) -> impl Iterator<Item = Shape<'_>> {
     own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile }).chain(SHAPES)
 }
 
-pub fn is_generated(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| SHAPES.iter().any(|shape| shape.fits(&name.to_string_lossy())))
-}
-
-pub fn is_engine_temp(name: &str) -> bool {
-    SHAPES.iter().any(|shape| shape.purpose == Purpose::EngineTemp && shape.fits(name))
+/// What a known tool makes a folder of this name for.
+pub fn purpose_of(folder: &Path) -> Option<Purpose> {
+    let name = folder.file_name()?.to_str()?;
+    SHAPES.iter().find(|shape| shape.fits(name)).map(|shape| shape.purpose)
 }
 
 impl Shape<'_> {
     pub fn fits(&self, name: &str) -> bool {
         let Some(suffix) = name.strip_prefix(self.prefix).filter(|suffix| !suffix.is_empty()) else { return false };
+        let suffix = suffix.strip_prefix("scoped_dir.").filter(|_| self.tool == "ChromeDriver").unwrap_or(suffix);
         match self.suffix {
             Suffix::Random(length) => {
                 suffix.len() == length && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -143,7 +138,7 @@ pub fn of_lasting_profile(path: &Path) -> Option<&'static str> {
 pub fn is_a_programs_own(name: &str) -> bool {
     const BROWSERS: [&str; 6] =
         ["chromium", "google-chrome", "microsoft-edge", "BraveSoftware", "firefox", "snap-private-tmp"];
-    let is_hidden = name.starts_with('.') && !is_engine_temp(name) && !name.starts_with(".tmp");
+    let is_hidden = name.starts_with('.') && purpose_of(name.as_ref()).is_none() && !name.starts_with(".tmp");
     is_hidden
         || BROWSERS.contains(&name)
         || ["tmux-", "ssh-", "systemd-private-"].iter().any(|prefix| name.starts_with(prefix))

@@ -72,7 +72,7 @@ fn socket_folder(path: &Path, launch: &Launch) -> Result<(), Rejection> {
     let (socket, cookie) = (inside.entry(SOCKET)?, inside.entry(COOKIE)?);
     let is_a_browsers = socket.iter().all(|socket| socket.meta().kind == Kind::Socket)
         && cookie.iter().all(|cookie| cookie.meta().kind == Kind::Symlink)
-        && (socket.is_some() || tools::is_engine_temp(&name.to_string_lossy()));
+        && (socket.is_some() || tools::purpose_of(path) == Some(tools::Purpose::EngineTemp));
     if !is_a_browsers || !matches!(unix::connect(&path.join(SOCKET)), Ok(None)) {
         return Ok(());
     }

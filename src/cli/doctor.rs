@@ -180,7 +180,7 @@ fn service(settings: &Settings) -> Check {
 
 fn journal() -> Check {
     match () {
-        () if journal::is_available() => Check::ok("journal", "entries go to journald: journalctl -t reaper"),
+        () if journal::connect().is_some() => Check::ok("journal", "entries go to journald: journalctl -t reaper"),
         () if Meta::of(Path::new("/run/systemd/system")).is_ok() => {
             Check::advice("journal", "journald does not answer", "sudo systemctl restart systemd-journald")
         }

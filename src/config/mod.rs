@@ -75,9 +75,9 @@ impl Settings {
         };
         // Many a system account may not enter its own home.
         let reads_own = if is_worker { Dir::open(&places.home).is_ok() } else { named.is_none() };
-        let own = if reads_own { ConfigText::read(&places.config_file(), false)? } else { ConfigText::default() };
+        let own = reads_own.then(|| ConfigText::read(&places.config_dir().join("config.toml"), false)).transpose()?;
         let only_these_homes = flags.homes.is_some() && !is_worker;
-        let layers = [operator_files[0].parse()?, own.parse()?, operator_files[1].parse()?, flags];
+        let layers = [operator_files[0].parse()?, own.unwrap_or_default().parse()?, operator_files[1].parse()?, flags];
         let layered = layers.into_iter().fold(Self::defaults(places), Self::under);
         let metrics_file = layered.metrics_file.filter(|_| !is_worker);
         Ok(Self { operator_files, only_these_homes, is_worker, metrics_file, ..layered })

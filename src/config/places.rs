@@ -45,10 +45,6 @@ impl Places {
         self.variable("REAPER_CONFIG_DIR").unwrap_or_else(|| self.config_home().join("reaper"))
     }
 
-    pub fn config_file(&self) -> PathBuf {
-        self.config_dir().join("config.toml")
-    }
-
     pub fn state_dir(&self) -> PathBuf {
         self.variable("REAPER_STATE_DIR").unwrap_or_else(|| self.state_home().join("reaper"))
     }

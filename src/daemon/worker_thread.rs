@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::worker::Message;
 use crate::config::Settings;
 use crate::os::account::Account;
-use crate::os::watch::Filters;
+use crate::os::watch::{Filters, News, folder_news};
 use crate::os::{child, mailbox, patience};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
@@ -110,7 +110,8 @@ impl WorkerThread {
 
     /// Of the folders that a parked worker has left with us. A queue that is none is dropped.
     fn has_news(&mut self) -> bool {
-        let news = self.parked.as_ref().and_then(|(queue, filters)| filters.has_news(queue).ok());
+        let news = self.parked.as_ref().and_then(|(queue, filters)| folder_news(queue, filters).ok());
+        let news = news.map(|news| news != News::default());
         match news {
             Some(false) => std::thread::sleep(PACE),
             _ => self.parked = None,

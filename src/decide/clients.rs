@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::exceptions;
 use super::facts::Outsider;
@@ -48,9 +48,23 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
     Ok(clients)
 }
 
-/// It is one, or is connected to one, as a relay or an MCP server beside it is.
+/// It is one, or its connections lead to one or to a display, as those of a relay, an MCP server or a VNC server do.
 pub fn leads_to_a_browser(view: &View, process: &Stat) -> bool {
-    chain([Some(process.pid)], view.upstream(process.pid).unwrap_or(vec![None])).any(|pid| may_be_a_browser(view, pid))
+    let is_a_display = |pid: Pid| view.seen(pid).is_some_and(|it| engines::is_display(&it.name));
+    let is_on_a_display = |pid: Pid| {
+        let far_ends = view.unix_sockets(pid).into_iter().flatten().flatten().filter_map(|socket| socket.peers);
+        far_ends.flatten().filter_map(|far| view.holders(Channel::Socket(far)).ok()).flatten().any(is_a_display)
+    };
+    let (mut ends, mut seen) = (vec![Some(process.pid)], HashSet::new());
+    while let Some(end) = ends.pop() {
+        if may_be_a_browser(view, end) || end.is_some_and(is_on_a_display) {
+            return true;
+        }
+        ends.extend(
+            end.filter(|pid| seen.insert(*pid)).iter().flat_map(|pid| view.upstream(*pid).unwrap_or(vec![None])),
+        );
+    }
+    false
 }
 
 /// One that cannot be named may be, while any browser's sockets are closed to us or of another network.

@@ -41,8 +41,8 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[S
     for Server { process, profiles, .. } in servers.iter().filter(|server| !server.profiles.is_empty()) {
         let Some(driver) = family.members.iter().find(|it| process.parent == Some(it.pid)) else { continue };
         let profiles = profiles.iter().map(|profile| profile.path.clone());
-        at_stake.extend(profiles.filter(|profile| tools::is_generated(profile) || own.contains(profile)));
-        at_stake.extend(own.iter().filter(|folder| tools::is_generated(folder)).cloned());
+        at_stake.extend(profiles.filter(|profile| tools::purpose_of(profile).is_some() || own.contains(profile)));
+        at_stake.extend(own.iter().filter(|folder| tools::purpose_of(folder).is_some()).cloned());
         at_stake.extend(artifacts(view, driver, process).unwrap_or_default());
     }
     let mut users = referrers(view, at_stake.iter().unique())?;

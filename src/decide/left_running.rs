@@ -24,9 +24,9 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
                 (_, false) if is_part_of_a_stack(view, member)? => {
-                    outside_use(view, member, search.on_any_socket(member))
+                    outside_use(&search, member, search.on_any_socket(member))
                 }
-                (true, false) => outside_use(view, member, search.on_unix_sockets(member)),
+                (true, false) => outside_use(&search, member, search.on_unix_sockets(member)),
                 (false, false) => search.among(&spared, member),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
@@ -54,12 +54,20 @@ fn is_part_of_a_stack(view: &View, member: &Stat) -> Fact<bool> {
     Ok(below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name)))
 }
 
-fn outside_use(view: &View, member: &Stat, clients: Fact<Vec<Outsider>>) -> Fact<Option<String>> {
+fn outside_use(search: &Clients<'_>, member: &Stat, clients: Fact<Vec<Outsider>>) -> Fact<Option<String>> {
+    let (view, mut clients) = (search.view, clients?);
+    // GNU screen keeps no connection, and takes over the terminal of whoever attaches. The job's own is not such a one.
+    let terminals = |pid: Pid| view.terminals(pid).unwrap_or_default();
+    for terminal in terminals(member.pid).iter().filter(|terminal| !terminals(view.host.reaper).contains(terminal)) {
+        let references = view.references()?;
+        let outside = references.within(terminal).filter(|(pid, _)| !search.members.contains(pid));
+        clients.extend(outside.filter_map(|(pid, _)| Outsider::named(view, pid, "is on a terminal that it holds")));
+    }
     // The run has started tmux for its first session. Nothing shows who asked for a later one.
     let is_a_later_pane =
         |child: &Stat| tools::may_be_in_a_later_session(&view.environment(child.pid).unwrap_or_default(), member);
     let is_shared = view.tree()?.children(member.pid).any(is_a_later_pane);
-    let client = clients?.into_iter().next().map(|client| client.doing);
+    let client = clients.into_iter().next().map(|client| client.doing);
     Ok(client.or(is_shared.then(|| "it has a session that may be another's".to_owned())))
 }
 

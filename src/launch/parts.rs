@@ -90,8 +90,8 @@ pub enum Folder {
 
 impl Parts {
     /// With this process as the main one.
-    pub fn of(process: &Stat) -> Self {
-        Self { main: Some(Main::exactly(process.fingerprint())), ..Self::default() }
+    pub fn of(Fingerprint { pid, start }: Fingerprint) -> Self {
+        Self { main: Some(Main { pid, start: Some(start), command: Command::Any }), ..Self::default() }
     }
 
     /// The processes that it names outright.
@@ -110,12 +110,6 @@ impl Parts {
 
     pub fn single_use_folders(&self) -> impl Iterator<Item = &Folder> {
         self.folders.iter().filter(|folder| matches!(folder, Folder::SingleUse(_)))
-    }
-}
-
-impl Main {
-    pub fn exactly(process: Fingerprint) -> Self {
-        Self { pid: process.pid, start: Some(process.start), command: Command::Any }
     }
 }
 

@@ -78,6 +78,11 @@ questions! {
     file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));
     /// The files that it has open for reading.
     read_files(pid: Pid) -> Fact<Vec<PathBuf>> = process::read_files(pid).map_err(of_process(pid));
+    /// The pseudo-terminals that it has open.
+    terminals(pid: Pid) -> Fact<Vec<PathBuf>> = {
+        let is_one = |file: &PathBuf| file.starts_with("/dev/pts") || file.to_string_lossy().starts_with("/dev/ttys");
+        Ok(process::open_files(pid).map_err(of_process(pid))?.into_iter().filter(is_one).collect())
+    };
     /// The mark of the run that it is in.
     mark(pid: Pid) -> Fact<Option<u64>> = Ok(process::mark_of(pid));
     /// By how many ticks its time namespace shifts the start times that it reads.

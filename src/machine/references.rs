@@ -76,15 +76,18 @@ pub(super) fn probe() -> Fact<()> {
 fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
-    let [began_in, home] =
-        process::environment(pid).map(|its| ["PWD", "HOME"].map(|name| its.path(name))).unwrap_or_default();
+    let environment = process::environment(pid).unwrap_or_default();
+    let [began_in, home] = ["PWD", "HOME"].map(|name| environment.path(name));
     let began_in = began_in.filter(|folder| Some(folder) != cwd.as_ref());
     // A sandboxed helper has shut itself into an empty root.
     let exists = |path: &&Path| path.symlink_metadata().is_ok() || Meta::of(&process::seen_by(pid, path)).is_ok();
     let existing = |start: &Path, path: &Path| {
         start.join(path).ancestors().take_while(|head| *head != start).find(exists).map(Path::to_owned)
     };
-    let mut paths: BTreeSet<(PathBuf, Way)> = BTreeSet::new();
+    // An activated venv's `python` is a link in its folder, and the kernel shows only where that leads.
+    let places = std::env::split_paths(environment.get("PATH").unwrap_or_default()).filter(|place| place.is_absolute());
+    let program = places.map(|place| place.join(argv.words().next().unwrap_or_default())).find(|it| it.is_file());
+    let mut paths: BTreeSet<_> = program.into_iter().flat_map(passed_through).map(|it| (it, Way::Mapping)).collect();
     // As a shell or a URL's reader takes it.
     let unescaped = Argv::new(percent_decode(argv).filter(|&byte| byte != b'\\').collect());
     let mut texts = candidates(argv);

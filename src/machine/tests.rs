@@ -290,6 +290,9 @@ impl Machine for MadeUp {
     fn read_files(&self, pid: Pid) -> Fact<Vec<PathBuf>> {
         Ok(self.get("read_files", pid)?.references.iter().map(|(path, _)| path.clone()).collect())
     }
+    fn terminals(&self, pid: Pid) -> Fact<Vec<PathBuf>> {
+        Ok(self.read_files(pid)?.into_iter().filter(|file| file.starts_with("/dev/pts")).collect())
+    }
     fn mark(&self, pid: Pid) -> Fact<Option<u64>> {
         Ok(self.get("mark", pid)?.mark)
     }

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::platform::watch::{self as kernel, ExitWatch, Queue};
+pub use super::platform::watch::folder_news;
+use super::platform::watch::{ExitWatch, Queue};
 use super::process::Fingerprint;
 use super::{host, patience};
 
@@ -114,11 +115,6 @@ impl AsRawFd for Watcher {
 }
 
 impl Filters {
-    /// Empties a queue that [`Watcher::hand_over`] gave, and says whether anything in it matters.
-    pub fn has_news(&self, queue: &OwnedFd) -> io::Result<bool> {
-        Ok(kernel::folder_news(queue, self)? != News::default())
-    }
-
     /// `name` is `None` when the folder itself has changed, or the kernel does not say what has.
     pub(super) fn matter(&self, folder: i32, name: Option<&[u8]>) -> bool {
         let fits = |name: &[u8], prefix: &str| {

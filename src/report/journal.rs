@@ -31,11 +31,6 @@ struct Backlog {
     dropped: usize,
 }
 
-/// Whether journald is listening.
-pub fn is_available() -> bool {
-    connect().is_some()
-}
-
 impl Journal {
     /// `to_stderr` says whether events go there when there is no journal.
     pub fn new(to_stderr: bool) -> Self {
@@ -90,7 +85,8 @@ impl Journal {
     }
 }
 
-fn connect() -> Option<Dispatch> {
+/// `None` unless journald is listening.
+pub fn connect() -> Option<Dispatch> {
     // The default prefix would turn `MESSAGE_ID` into a field that the catalog does not know.
     let layer = tracing_journald::layer().ok()?.with_field_prefix(None).with_syslog_identifier("reaper".to_owned());
     Some(Dispatch::new(tracing_subscriber::registry().with(layer.with_priority_mappings(PriorityMappings::new()))))

@@ -129,7 +129,7 @@ fn describe(context: &Context, session: &Session, identified: Identified) -> Lau
         Identified::Gone(terms) => (Ok(*terms), Parts::default()),
         Identified::Doubtful(doubt, _) => (Err(doubt), Parts::default()),
         Identified::Daemon(daemon) => match parts_of(context, &daemon, session, false) {
-            Err(unknown) => (Err(unknown.into()), Parts::of(&daemon)),
+            Err(unknown) => (Err(unknown.into()), Parts::of(daemon.fingerprint())),
             Ok(parts) if is_on_screen() => {
                 (Err(Doubt::Visible.because("it drives a desktop browser or a simulator")), parts)
             }
@@ -199,7 +199,7 @@ pub fn parts_of(context: &Context, daemon: &Stat, session: &Session, alone: bool
     let own = browsers::under(&running, daemon, view).filter(|_| !alone);
     let folders = own.filter_map(|browser| browser.profile.clone()).collect();
     let (stop, ports) = (Stop { patience, alone, ..Stop::default() }, daemons::attached_ports(view, daemon)?);
-    Ok(Parts { stop, ports, folders, ..Parts::of(daemon) })
+    Ok(Parts { stop, ports, folders, ..Parts::of(daemon.fingerprint()) })
 }
 
 /// Whether this is the name of one of a session's own files.

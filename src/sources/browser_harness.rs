@@ -99,7 +99,7 @@ fn describe(context: &Context, session: &Session, logs: &Path, likely: Vec<Pid>)
         stop: Stop { alone: true, ..stop },
         ports: ports.unwrap_or_default(),
         files: log.into_iter().chain(session.files(view, &[])).collect(),
-        ..daemon.as_ref().map(Parts::of).unwrap_or_default()
+        ..daemon.as_ref().map(Stat::fingerprint).map(Parts::of).unwrap_or_default()
     };
     Launch { label: session.label(NAME, daemon.as_ref()), terms, parts }
 }

@@ -298,6 +298,19 @@ fn a_file_that_is_open_but_unlinked() {
 }
 
 #[test]
+fn a_program_that_was_found_in_the_folder_by_its_bare_name() {
+    as_each_user(|w| {
+        w.sh("mkdir -p /tmp/job/bin; ln -s /usr/bin/sleep /tmp/job/bin/nap");
+        w.sh("sleep 600 & reaper track --owner $! --dir /tmp/job; kill $!; wait");
+        let job = Proc::announced_by(w.command("sh").args(["-c", "echo $$; PATH=/tmp/job/bin exec nap 600"]));
+        eventually("it runs", || job.command_line() == "nap 600 ");
+        w.sweep(&[]).assert(&[IN_USE]);
+        job.kill();
+        w.sweep(&[]).assert(&[REAPED]);
+    });
+}
+
+#[test]
 fn a_job_that_only_has_reaper_below_it_keeps_the_folders_that_it_names() {
     as_each_user(|w| {
         w.sh("mkdir /tmp/a /tmp/b; sleep 600 & reaper track --owner $! --dir /tmp/a --dir /tmp/b; kill $!; wait");

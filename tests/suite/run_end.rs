@@ -518,3 +518,15 @@ fn the_files_of_an_outsiders_daemon_in_the_runs_namespace_stay() {
         assert_eq!(names_in(records(w)), [""; 0]);
     });
 }
+
+#[test]
+fn a_detached_server_that_has_taken_over_an_outsiders_terminal_is_left_running() {
+    as_each_user(|w| {
+        let habits = "import os; master, terminal = os.openpty(); open('/tmp/tty', 'w').write(os.ttyname(terminal))";
+        Proc::announced_by(&mut w.python(&[], habits));
+        let take_over = "setsid sh -c 'exec 6<>$(cat /tmp/tty); touch taken; exec sleep 601' & sleep 603 &";
+        let said = Run::start(w, &format!("{take_over}\nuntil [ -e taken ]; do sleep 0.01; done")).end(w);
+        assert!(said.contains("is on a terminal that it holds"), "{said}");
+        assert_eq!([running("sleep 601").len(), running("sleep 603").len()], [1, 0]);
+    });
+}

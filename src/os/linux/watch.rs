@@ -99,7 +99,7 @@ impl Queue {
     }
 }
 
-/// Reads a queue that came from a less trusted process.
+/// Empties a queue that a less trusted process has handed over.
 pub fn folder_news(queue: &OwnedFd, filters: &Filters) -> io::Result<News> {
     if std::fs::read_link(format!("/proc/self/fd/{}", queue.as_raw_fd()))? != Path::new("anon_inode:inotify") {
         return Err(io::ErrorKind::InvalidInput.into());

@@ -109,7 +109,7 @@ fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running
         _ => processes(context, folder, daemon, running).map_err(Into::into),
     };
     let doubt: Option<Finding<Doubt>> = processes.as_ref().err().cloned();
-    let mut parts = processes.unwrap_or_else(|_| daemon.map(Parts::of).unwrap_or_default());
+    let mut parts = processes.unwrap_or_else(|_| daemon.map(Stat::fingerprint).map(Parts::of).unwrap_or_default());
     if folder.target == Target::RealProfile {
         let owner_file = view.entry(&session.root, folder.owner_file.as_ref()).ok().flatten();
         parts.files =

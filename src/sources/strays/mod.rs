@@ -70,7 +70,7 @@ fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Bro
     let parts = Parts {
         companions: links.chain(browsers[1..].iter().copied()).collect(),
         folders: group.iter().filter_map(|browser| browser.profile.clone()).collect(),
-        ..Parts::of(&first.process)
+        ..Parts::of(browsers[0])
     };
     let under_its_driver = chain.links.last().into_iter().flat_map(|top| browsers::under(running, top, &context.view));
     let terms = Terms {

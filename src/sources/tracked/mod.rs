@@ -9,7 +9,7 @@ use super::survey::Place;
 use super::{Context, Fields, Survey, agent_browser, record_file};
 use crate::cloud::Remote;
 use crate::config::Places;
-use crate::launch::{Cause, Doubt, Folder, Kind, Label, Launch, Lineage, Main, Owner, Parts, Sure, Terms};
+use crate::launch::{Cause, Doubt, Folder, Kind, Label, Launch, Lineage, Owner, Parts, Sure, Terms};
 use crate::machine::{Entry, Rejection, Trust};
 use disposable::Unfit;
 use record::{Record, TrackedDir};
@@ -59,14 +59,13 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
     let as_folder = if run.is_some() { Folder::SingleUse } else { Folder::Reusable };
     let leftovers = run.and_then(|run| agent_browser::namespace_leftovers(&context.view, run.namespace.as_ref()?));
     let parts = Parts {
-        main: record.processes.first().copied().map(Main::exactly),
         companions: record.processes.iter().skip(1).copied().collect(),
         lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
         socket_folders: run.map(|run| run.socket_folders.clone()).unwrap_or_default(),
         remotes: remotes(record, &context.settings.places),
         files: leftovers.into_iter().flatten().chain(file.cloned()).collect(),
-        ..Parts::default()
+        ..record.processes.first().copied().map(Parts::of).unwrap_or_default()
     };
     let terms = Terms {
         owners: record.owners.iter().copied().map(Owner::exactly).collect(),
