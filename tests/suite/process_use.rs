@@ -254,7 +254,8 @@ fn any_client_of_a_tracked_display() {
             track(w, owner, &["--pid", &display.pid.to_string()]);
             let client = w.client(wrapper, "/tmp/.X11-unix/X7", "");
             owner.kill();
-            let report = w.sweep(&[]);
+            // Not compared with a dry run: the reason changes once the display has accepted the connection.
+            let report = w.json(&[]);
             assert!(display.is_alive(), "{wrapper:?}: {report}");
             assert_reaped_without(w, client, display);
         }

@@ -169,3 +169,18 @@ fn a_child_with_a_live_owner_of_its_own_keeps_its_tree() {
         assert_eq!(parent.family().len(), 2);
     });
 }
+
+#[test]
+fn a_record_from_another_pid_namespace_stays_however_long_its_folder_is_quiet() {
+    as_each_user(|w| {
+        let (owner, dir) = (w.idler(""), private_dir("/tmp/job"));
+        track(w, owner, &["--dir", "/tmp/job"]);
+        let record = records(w).join(&names_in(records(w))[0]);
+        let mut fields: Value = serde_json::from_slice(&fs::read(&record).unwrap()).unwrap();
+        fields["ns"] = format!("1{}", fields["ns"].as_str().unwrap()).into();
+        write(&record, fields.to_string());
+        [&record, &dir].into_iter().for_each(|path| backdate(path, "2 days ago"));
+        w.sweep(&[]).assert(&["refuse foreign none"]);
+        assert!(exists(&dir));
+    });
+}

@@ -10,7 +10,7 @@ use super::{Context, Fields, Survey, agent_browser, record_file};
 use crate::cloud::Remote;
 use crate::config::Places;
 use crate::launch::{Cause, Doubt, Folder, Kind, Label, Launch, Lineage, Owner, Parts, Sure, Terms};
-use crate::machine::{Entry, Rejection, Trust};
+use crate::machine::{Entry, Origin, Rejection, Trust};
 use disposable::Unfit;
 use record::{Record, TrackedDir};
 
@@ -47,9 +47,13 @@ fn is_served(Context { settings, view }: &Context, record: &Record) -> bool {
 }
 
 fn of_file(context: &Context, file: &Entry, record: &Record) -> Launch {
-    let launch = describe(context, &file.path(), Some(file), record);
-    let launch = Launch { label: Label { is_served: is_served(context, record), ..launch.label }, ..launch };
-    record_file::from_origin(&context.view, context.view.origin_of(record.ns.as_deref()), file, launch)
+    let mut launch = describe(context, &file.path(), Some(file), record);
+    launch.label.is_served = is_served(context, record);
+    let origin = context.view.origin_of(record.ns.as_deref());
+    // Unlike a browser, a job can want its folder or session for days without a trace in it.
+    let unseen = || Doubt::Foreign.because("its owner is in another PID namespace, so it stays until the next boot");
+    launch.terms.doubt = launch.terms.doubt.or((origin == Origin::OtherNamespace).then(unseen));
+    record_file::from_origin(&context.view, origin, file, launch)
 }
 
 /// All that the record says.
