@@ -113,8 +113,10 @@ pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {
 
 /// A folder that is gone, or that its own user cannot enter, is no running program's.
 fn unless_closed<T: Default>(folder: &Path, read: io::Result<T>) -> Fact<T> {
-    let is_closed = read.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    if is_closed { Ok(T::default()) } else { found(folder, read).map(Option::unwrap_or_default) }
+    match read {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Ok(T::default()),
+        read => read.map_err(|error| Unknown::reading(folder.display(), error)),
+    }
 }
 
 pub(super) fn entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entry)>> {
