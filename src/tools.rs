@@ -41,7 +41,7 @@ const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose
 
 pub const ARTIFACTS: &str = "playwright-artifacts-";
 
-const SHAPES: [Shape<'static>; 20] = {
+const SHAPES: [Shape<'static>; 24] = {
     use Purpose::*;
     use Suffix::*;
     [
@@ -54,8 +54,12 @@ const SHAPES: [Shape<'static>; 20] = {
         shape("geckodriver", "rust_mozprofile", Random(6), Profile),
         shape("ChromeDriver", "org.chromium.Chromium.", Random(6), EngineTemp),
         shape("ChromeDriver", ".org.chromium.Chromium.", Random(6), EngineTemp),
+        shape("ChromeDriver", "org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".org.chromium.Chromium.scoped_dir.", Random(6), EngineTemp),
         shape("ChromeDriver", "com.google.Chrome.", Random(6), EngineTemp),
         shape("ChromeDriver", ".com.google.Chrome.", Random(6), EngineTemp),
+        shape("ChromeDriver", "com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
+        shape("ChromeDriver", ".com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
         shape("Edge", "com.microsoft.Edge.", Random(6), EngineTemp),
         shape("Edge", ".com.microsoft.Edge.", Random(6), EngineTemp),
         shape("Brave", "com.brave.Browser.", Random(6), EngineTemp),
@@ -83,7 +87,6 @@ pub fn purpose_of(folder: &Path) -> Option<Purpose> {
 impl Shape<'_> {
     pub fn fits(&self, name: &str) -> bool {
         let Some(suffix) = name.strip_prefix(self.prefix).filter(|suffix| !suffix.is_empty()) else { return false };
-        let suffix = suffix.strip_prefix("scoped_dir.").filter(|_| self.tool == "ChromeDriver").unwrap_or(suffix);
         match self.suffix {
             Suffix::Random(length) => {
                 suffix.len() == length && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -202,17 +205,21 @@ impl Pane {
     }
 }
 
+pub fn is_tmux(process: &Stat) -> bool {
+    process.name.starts_with("tmux")
+}
+
 /// Whether a child of `server` may be a tmux pane in another session than the one that started the server.
 /// Its environment may be hidden or overwritten.
 pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bool {
-    server.name.starts_with("tmux") && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
+    is_tmux(server) && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
 }
 
 /// Whether a process with this environment was started from a pane of `server`. `None` when that cannot be told:
 /// the server is no tmux, or the environment is hidden, emptied or overwritten.
 pub fn comes_from(environment: &Environment, server: &Stat) -> Option<bool> {
     let pane = Pane::of(environment).map(|pane| pane.server == server.pid);
-    pane.or(environment.text("PATH").map(|_| false)).filter(|_| server.name.starts_with("tmux"))
+    pane.or(environment.text("PATH").map(|_| false)).filter(|_| is_tmux(server))
 }
 
 /// Set for agent-browser's daemon, and so for its children too.

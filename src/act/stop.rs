@@ -135,8 +135,9 @@ impl Stopping {
     /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.
     fn ask_from_the_top(&mut self, except: &[Stat]) {
         const POLL: Duration = Duration::from_millis(10);
+        let except: HashSet<Pid> = except.iter().map(|member| member.pid).collect();
         loop {
-            let candidates = self.members.iter().filter(|member| except.iter().all(|it| it.pid != member.pid));
+            let candidates = self.members.iter().filter(|member| !except.contains(&member.pid));
             let living: Vec<Stat> = candidates.filter_map(|member| member.fingerprint().living().ok()?).collect();
             let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
             let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));

@@ -73,14 +73,19 @@ impl Carryover {
         let mut waits: Vec<Instant> = Vec::new();
         for case in cases {
             let (id, reason) = (&case.launch.label.id, case.finding().reason);
-            let mut retry = self.retries.get(id).copied();
-            if case.outcome == Outcome::Failed {
-                let failures = retry.map_or(0, |(failures, _)| failures);
-                retry = Some((failures + 1, now + (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY)));
+            match self.retries.get(id).copied() {
+                earlier if case.outcome == Outcome::Failed => {
+                    let failures = earlier.map_or(0, |(failures, _)| failures);
+                    let pause = (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY);
+                    retries.insert(id.clone(), (failures + 1, now + pause));
+                }
+                Some(retry) if case.outcome == Outcome::None => {
+                    retries.insert(id.clone(), retry);
+                }
+                _ => {}
             }
-            if let Some(retry) = retry.filter(|_| matches!(case.outcome, Outcome::Failed | Outcome::None)) {
-                waits.extend((case.outcome == Outcome::Failed || reason == Reason::RetryLater).then_some(retry.1));
-                retries.insert(id.clone(), retry);
+            if case.outcome == Outcome::Failed || reason == Reason::RetryLater {
+                waits.extend(retries.get(id).map(|(_, due)| *due));
             }
             if matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse) {
                 let recheck = match self.rechecks.get(id).copied().unwrap_or((0, now)) {

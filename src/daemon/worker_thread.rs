@@ -110,13 +110,14 @@ impl WorkerThread {
 
     /// Of the folders that a parked worker has left with us. A queue that is none is dropped.
     fn has_news(&mut self) -> bool {
-        let news = self.parked.as_ref().and_then(|(queue, filters)| folder_news(queue, filters).ok());
-        let news = news.map(|news| news != News::default());
-        match news {
-            Some(false) => std::thread::sleep(PACE),
-            _ => self.parked = None,
+        let Some((queue, filters)) = &self.parked else { return false };
+        let news = folder_news(queue, filters);
+        if news.as_ref().is_ok_and(|news| *news == News::default()) {
+            std::thread::sleep(PACE);
+            return false;
         }
-        news == Some(true)
+        self.parked = None;
+        news.is_ok()
     }
 
     fn start(&self) -> io::Result<Worker> {

@@ -71,7 +71,10 @@ pub fn leads_to_a_browser(view: &View, process: &Stat) -> bool {
 fn may_be_a_browser(view: &View, pid: Option<Pid>) -> bool {
     let is_closed = |pid: Pid| !matches!((view.descriptors(pid), view.is_on_our_network(pid)), (Ok(Some(_)), Ok(true)));
     let is_unseen = |it: &Stat| is_a_browser(view, it.pid) && !family::is_helper(view, it.pid) && is_closed(it.pid);
-    pid.map_or_else(|| view.tree().map_or(true, |tree| tree.all().any(is_unseen)), |pid| is_a_browser(view, pid))
+    match pid {
+        Some(pid) => is_a_browser(view, pid),
+        None => view.once("any unseen browser", || Ok(view.tree()?.all().any(is_unseen))).map_or(true, |any| *any),
+    }
 }
 
 impl Clients<'_> {

@@ -13,20 +13,25 @@ use crate::{engines, tools};
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
 /// They are taken out of `members`, with all that they need.
 pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<(Stat, String)>> {
+    if launch.parts.lineage.is_none() {
+        return Ok(Vec::new());
+    }
     let pids = family::pids(members);
-    let is_a_leftover = |it: &&Stat| launch.parts.lineage.is_some() && !launch.parts.is_main(it.pid);
+    let may_be_a_server = |it: &&Stat| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
         let (spared, before) = (all_that_they_need(view, launch, &servers, members)?, servers.len());
         let search = Clients { view, launch, members: &(&pids - &spared) };
-        for member in members.iter().filter(is_a_leftover).filter(|it| !engines::is_crash_handler(&it.name)) {
+        for member in members.iter().filter(may_be_a_server) {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
                 (_, false) if is_part_of_a_stack(view, member)? => {
-                    outside_use(&search, member, search.on_any_socket(member))
+                    search.on_any_socket(member).and_then(|clients| outside_use(&search, member, clients))
                 }
-                (true, false) => outside_use(&search, member, search.on_unix_sockets(member)),
+                (true, false) => {
+                    search.on_unix_sockets(member).and_then(|clients| outside_use(&search, member, clients))
+                }
                 (false, false) => search.among(&spared, member),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
@@ -54,8 +59,8 @@ fn is_part_of_a_stack(view: &View, member: &Stat) -> Fact<bool> {
     Ok(below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name)))
 }
 
-fn outside_use(search: &Clients<'_>, member: &Stat, clients: Fact<Vec<Outsider>>) -> Fact<Option<String>> {
-    let (view, mut clients) = (search.view, clients?);
+fn outside_use(search: &Clients<'_>, member: &Stat, mut clients: Vec<Outsider>) -> Fact<Option<String>> {
+    let view = search.view;
     // GNU screen keeps no connection, and takes over the terminal of whoever attaches. The job's own is not such a one.
     let terminals = |pid: Pid| view.terminals(pid).unwrap_or_default();
     for terminal in terminals(member.pid).iter().filter(|terminal| !terminals(view.host.reaper).contains(terminal)) {

@@ -85,9 +85,11 @@ pub(super) fn profiles_of(pid: Pid, argv: &Argv) -> Fact<Vec<NamedFolder>> {
         return Ok(vec![NamedFolder { path: real_path(path), id: Some(meta.id) }]);
     }
     // A blank in the part that does not exist may have run on into the next arguments, which may be secret.
-    let missing =
-        |path: &Path| path.ancestors().find(|head| meta_for(pid, head).is_ok()).map(|head| head.as_os_str().len());
-    paths.retain(|path| missing(path).is_some_and(|from| !path.as_os_str().as_encoded_bytes()[from..].contains(&b' ')));
+    let has_a_blank = |part: &Path| part.to_string_lossy().contains(' ');
+    paths.retain(|path| {
+        let existing = path.ancestors().find(|head| meta_for(pid, head).is_ok());
+        existing.and_then(|head| path.strip_prefix(head).ok()).is_some_and(|rest| !has_a_blank(rest))
+    });
     Ok(paths.iter().map(|path| NamedFolder { path: real_path(path), id: None }).collect())
 }
 

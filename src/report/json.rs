@@ -11,7 +11,6 @@ use crate::sweep::{Case, Sweep};
 const SCHEMA: u32 = 1;
 
 pub fn sweep(sweep: &Sweep) -> Value {
-    let problem = |Problem { path, finding, .. }: &Problem| json!({"path": path.to_string_lossy(), "reason": finding.reason, "message": finding.to_string()});
     versioned(json!({
         "dry_run": sweep.dry_run,
         "launches": sweep.cases.iter().map(launch).collect_vec(),
@@ -20,6 +19,10 @@ pub fn sweep(sweep: &Sweep) -> Value {
         "looked": sweep.survey.looked.iter().map(|path| path.to_string_lossy()).collect_vec(),
         "ms": sweep.took.as_millis() as u64,
     }))
+}
+
+fn problem(Problem { path, finding, .. }: &Problem) -> Value {
+    json!({"path": path.to_string_lossy(), "reason": finding.reason, "message": finding.to_string()})
 }
 
 pub fn launch(case: &Case) -> Value {
@@ -46,6 +49,8 @@ pub fn launch(case: &Case) -> Value {
 
 /// The object `fields`, with the schema's version before them.
 pub fn versioned(mut fields: Value) -> Value {
-    fields.as_object_mut().map(|fields| fields.shift_insert(0, "schema".to_owned(), SCHEMA.into()));
+    if let Value::Object(fields) = &mut fields {
+        fields.shift_insert(0, "schema".to_owned(), SCHEMA.into());
+    }
     fields
 }

@@ -77,7 +77,7 @@ impl Survey {
                 found
             });
             for ((source, place), found) in visits.into_iter().zip(found) {
-                self.absorb(found, context.settings.policy(source), &place);
+                self.absorb(found.unwrap_or_else(|| Self::of_hanging(&place)), context.settings.policy(source), &place);
             }
         }
         // Two paths can lead to one place.
@@ -135,13 +135,14 @@ impl Survey {
         fact.map_err(|unknown| self.problem(Place::Processes.path(), unknown)).ok()
     }
 
-    fn absorb(&mut self, found: Option<Self>, policy: Policy, place: &Place) {
-        let (hangs, mut found) = (found.is_none(), found.unwrap_or_default());
-        if hangs {
-            let waited = text::span(patience::READING);
-            found
-                .problem(place.path(), Unknown(format!("it did not answer for {waited}; is its file system hanging?")));
-        }
+    fn of_hanging(place: &Place) -> Self {
+        let mut found = Self::default();
+        let waited = text::span(patience::READING);
+        found.problem(place.path(), Unknown(format!("it did not answer for {waited}; is its file system hanging?")));
+        found
+    }
+
+    fn absorb(&mut self, found: Self, policy: Policy, place: &Place) {
         self.launches.extend(found.launches);
         self.visits.extend(found.visits);
         if let (Place::Records { .. }, Some(Problem { path, finding, .. })) = (place, found.problems.first()) {

@@ -140,23 +140,28 @@ impl Teardown {
 impl Ledger {
     /// `postponed` are the launches whose next attempt is not yet due.
     pub fn history(&self, view: &View, launch: &Launch, postponed: &HashSet<String>) -> History {
-        let (id, blank) = (&launch.label.id, Teardown::default());
-        let teardown = self.launches.get(id).unwrap_or(&blank);
-        // `reaper retry` clears the failures.
-        let is_postponed =
-            postponed.contains(id) && (teardown.first_failure.is_some() || !self.launches.contains_key(id));
-        let given_up = || Reason::Untracked.because(format!("given up on {}", teardown.setback()));
-        let given_up = teardown.untracked.then(|| Finding { fix: Some(format!("reaper retry {id}")), ..given_up() });
-        let not_due = || Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due");
+        let id = &launch.label.id;
+        let teardown = self.launches.get(id);
+        let hold = match teardown {
+            Some(teardown) if teardown.untracked => Some(Finding {
+                fix: Some(format!("reaper retry {id}")),
+                ..Reason::Untracked.because(format!("given up on {}", teardown.setback()))
+            }),
+            // `reaper retry` has cleared its failures.
+            Some(Teardown { first_failure: None, .. }) => None,
+            _ => postponed
+                .contains(id)
+                .then(|| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
+        };
         let is_its =
             |seen: &&Activity| launch.parts.named_processes().next() == Some(seen.process) && seen.scope == scope(view);
         let seen = self.activity.get(id).filter(|seen| is_its(seen) && seen.counter.is_some());
         History {
-            hold: given_up.or(is_postponed.then(not_due)),
+            hold,
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
             seen: seen.map(|seen| Idleness { counter: seen.counter, unused_for: view.since(seen.since) }),
-            processes: here(view, &teardown.scope, &teardown.processes),
-            socket_folders: teardown.socket_folders.iter().map(PathBuf::from).collect(),
+            processes: teardown.map_or(Vec::new(), |teardown| here(view, &teardown.scope, &teardown.processes)),
+            socket_folders: teardown.iter().flat_map(|teardown| &teardown.socket_folders).map(PathBuf::from).collect(),
         }
     }
 

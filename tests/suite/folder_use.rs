@@ -288,25 +288,20 @@ fn the_profile_of_a_firefox_that_a_script_drives() {
 #[test]
 fn a_file_that_is_open_but_unlinked() {
     as_each_user(|w| {
-        w.sh("mkdir /tmp/job; sleep 600 & reaper track --owner $! --dir /tmp/job; kill $!; wait");
-        let habits = "import tempfile; held = tempfile.TemporaryFile(dir='/tmp/' + 'job')";
-        let job = Proc::announced_by(&mut w.python(&[], habits));
-        w.sweep(&[]).assert(&[IN_USE]);
-        job.kill();
-        w.sweep(&[]).assert(&[REAPED]);
+        assert_kept_by_habits(w, &[], "import tempfile; held = tempfile.TemporaryFile(dir=dir)");
     });
 }
 
 #[test]
 fn a_program_that_was_found_in_the_folder_by_its_bare_name() {
     as_each_user(|w| {
-        w.sh("mkdir -p /tmp/job/bin; ln -s /usr/bin/sleep /tmp/job/bin/nap");
-        w.sh("sleep 600 & reaper track --owner $! --dir /tmp/job; kill $!; wait");
-        let job = Proc::announced_by(w.command("sh").args(["-c", "echo $$; PATH=/tmp/job/bin exec nap 600"]));
-        eventually("it runs", || job.command_line() == "nap 600 ");
-        w.sweep(&[]).assert(&[IN_USE]);
-        job.kill();
-        w.sweep(&[]).assert(&[REAPED]);
+        assert_kept_by(w, |dir| {
+            let bin = private_dir(dir.join("bin"));
+            std::os::unix::fs::symlink("/usr/bin/sleep", bin.join("nap")).unwrap();
+            let job = Proc::announced_by(w.command("sh").args(["-c", "echo $$; PATH=$0 exec nap 600"]).arg(bin));
+            eventually("it runs", || job.command_line() == "nap 600 ");
+            job
+        });
     });
 }
 

@@ -61,7 +61,7 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
     let is_a_service = view
         .environment(child.pid)
         .is_ok_and(|environment| environment.text("SYSTEMD_EXEC_PID").and_then(Pid::parse) == Some(child.pid));
-    let is_a_pane = parent.name.starts_with("tmux")
+    let is_a_pane = tools::is_tmux(parent)
         && child.session == Some(child.pid)
         && view.descriptor(child.pid, 2).is_ok_and(|channel| channel.is_none());
     if is_its_program || is_a_service || is_a_pane {

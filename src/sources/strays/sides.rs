@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use itertools::Itertools;
-
 use crate::engines;
 use crate::machine::{Argv, CLOCK_MARGIN, Entry, Fact, Stat, View};
 use crate::tools::{self, Purpose, Shape};
@@ -22,20 +20,24 @@ pub fn pair(view: &View, sides: &[Temp<'_>], profiles: &[Temp<'_>]) -> Vec<Vec<u
     struct Made {
         side_kind: Purpose,
         born: SystemTime,
-        /// Among the sides, and then the profiles.
+        is_side: bool,
         index: usize,
     }
-    let made = |(index, temp): (usize, &Temp<'_>)| {
-        let side_kind = if index < sides.len() { temp.shape.purpose } else { temp.shape.beside()? };
-        Some(Made { side_kind, born: view.birth(&temp.entry).ok()?.time?, index })
+    if sides.is_empty() {
+        return Vec::new();
+    }
+    let made = |is_side: bool, (index, temp): (usize, &Temp<'_>)| {
+        let side_kind = if is_side { temp.shape.purpose } else { temp.shape.beside()? };
+        Some(Made { side_kind, born: view.birth(&temp.entry).ok()?.time?, is_side, index })
     };
-    let all = sides.iter().chain(profiles).filter(|_| !sides.is_empty()).enumerate().filter_map(made);
-    let all = all.sorted_by_key(|made| (made.side_kind, made.born)).collect_vec();
+    let mut all: Vec<Made> = sides.iter().enumerate().filter_map(|side| made(true, side)).collect();
+    all.extend(profiles.iter().enumerate().filter_map(|profile| made(false, profile)));
+    all.sort_by_key(|made| (made.side_kind, made.born));
     let mut pairs = vec![Vec::new(); sides.len()];
     for burst in all.chunk_by(|a, b| a.side_kind == b.side_kind && b.born <= a.born + SAME_LAUNCH) {
-        let (own, others): (Vec<usize>, Vec<usize>) = burst.iter().map(|it| it.index).partition(|it| *it < sides.len());
-        for &side in own.iter().filter(|_| own.len() == others.len()) {
-            pairs[side] = others.iter().map(|profile| profile - sides.len()).collect();
+        let (sides, profiles): (Vec<&Made>, Vec<&Made>) = burst.iter().partition(|made| made.is_side);
+        for side in sides.iter().filter(|_| sides.len() == profiles.len()) {
+            pairs[side.index] = profiles.iter().map(|profile| profile.index).collect();
         }
     }
     pairs
