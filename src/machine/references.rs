@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use itertools::{Itertools, chain};
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +83,9 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     // A sandboxed helper has shut itself into an empty root.
     let exists = |path: &&Path| path.symlink_metadata().is_ok() || Meta::of(&process::seen_by(pid, path)).is_ok();
     let existing = |start: &Path, path: &Path| {
-        start.join(path).ancestors().take_while(|head| *head != start).find(exists).map(Path::to_owned)
+        let whole = start.join(path);
+        let heads: Vec<&Path> = whole.ancestors().take_while(|head| *head != start).collect();
+        heads.into_iter().rev().take_while(exists).last().map(Path::to_owned)
     };
     // An activated venv's `python` is a link in its folder, and the kernel shows only where that leads.
     let places = std::env::split_paths(environment.get("PATH").unwrap_or_default()).filter(|place| place.is_absolute());
@@ -122,30 +125,37 @@ fn passed_through(path: PathBuf) -> Vec<PathBuf> {
     hops.take(MOST_LINKS).flat_map(|hop| hop.ancestors().map(real_path).collect::<Vec<PathBuf>>()).collect()
 }
 
-/// The parts of a command line that could be paths.
+/// The parts of a command line that could be paths. Any byte that ends one in a script or a list may be part of a name.
 fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
-    /// A path in a script or a rewritten command line may have blanks in it. It is tried with this many.
-    const MOST_BLANKS: usize = 4;
+    const BETWEEN_QUOTES: &[u8] = b"\0'\"";
+    const BETWEEN_WORDS: &[u8] = b"\0'\"\t\n ;&|<>()`";
+    const BREAKS: &[u8] = b"\0'\"\t\n ;&|<>()`=?#:,[]{}";
+    /// What begins like a path is read on through this many.
+    const MOST_BREAKS: usize = 8;
     const LONGEST_PATH: usize = 4096;
-    let mut parts: BTreeSet<(&[u8], Way)> = BTreeSet::new();
-    for word in argv.words().map(OsStr::as_bytes) {
-        let value = word.splitn(2, |&byte| byte == b'=').nth(1);
-        let attached = word.strip_prefix(b"-").filter(|flag| !flag.starts_with(b"-")).and_then(|flag| flag.get(1..));
-        parts.extend([word].into_iter().chain(value).chain(attached).map(|part| (part, Way::Argument)));
+    let arguments = argv.words().map(OsStr::as_bytes).flat_map(with_its_value);
+    let mut parts: BTreeSet<(&[u8], Way)> = arguments.map(|part| (part, Way::Argument)).collect();
+    for ends in [BETWEEN_QUOTES, BETWEEN_WORDS] {
+        parts.extend(argv.split(|byte| ends.contains(byte)).flat_map(with_its_value).map(|part| (part, Way::Word)));
     }
-    for phrase in argv.split(|byte| b"\0\t\n=?#:,;&|<>()[]{}`'\"".contains(byte)) {
-        let blanks = (0..phrase.len()).filter(|&at| phrase[at] == b' ');
-        let ends: Vec<usize> = blanks.chain([phrase.len()]).collect();
+    for text in argv.split(|&byte| byte == 0) {
+        let ends: Vec<usize> = text.iter().positions(|byte| BREAKS.contains(byte)).chain([text.len()]).collect();
         for (index, start) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).take(ends.len()).enumerate() {
-            let slash = phrase[start..ends[index]].iter().position(|&byte| byte == b'/');
+            let slash = text[start..ends[index]].iter().position(|&byte| byte == b'/');
             // As in `-I/path` and `@/path`.
-            let start = start + slash.filter(|_| b"-@+".contains(&phrase[start])).unwrap_or(0);
-            let readings = ends[index..].iter().take(1 + slash.map_or(0, |_| MOST_BLANKS));
-            parts.extend(readings.map(|&end| (&phrase[start..end], Way::Word)));
+            let start = start + slash.filter(|_| b"-@+".contains(&text[start])).unwrap_or(0);
+            let readings = ends[index..].iter().take(1 + slash.map_or(0, |_| MOST_BREAKS));
+            parts.extend(readings.map(|&end| (&text[start..end], Way::Word)));
         }
     }
     parts.retain(|(part, _)| (1..LONGEST_PATH).contains(&part.len()) && part[0] != b'-');
     parts
+}
+
+/// The word, and what it gives an option: after `=`, or attached as in `-Cname`.
+fn with_its_value(word: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let attached = word.strip_prefix(b"-").filter(|flag| !flag.starts_with(b"-")).and_then(|flag| flag.get(1..));
+    chain!([word], word.splitn(2, |&byte| byte == b'=').nth(1), attached)
 }
 
 #[cfg(test)]
@@ -164,6 +174,11 @@ mod tests {
             ("cc\0-I/tmp/job", "/tmp/job", Way::Word),
             ("viewer\0file:///tmp/job/a.html", "///tmp/job/a.html", Way::Word),
             ("browser --dir=/tmp/a b --next", "/tmp/a b", Way::Word),
+            ("sh\0-c\0sleep 5; cat /tmp/job-12:00:01/a; true", "/tmp/job-12:00:01/a", Way::Word),
+            ("sh\0-c\0sleep 5; make --directory=job#12; true", "job#12", Way::Word),
+            ("sh\0-c\0sleep 5; cd 'my job (2)' && make", "my job (2)", Way::Word),
+            ("viewer\0file:///tmp/job[1],a=b/c?d", "///tmp/job[1],a=b/c", Way::Word),
+            ("java\0-cp\0/opt/a.jar:/tmp/job#12/b.jar:/c", "/tmp/job#12/b.jar", Way::Word),
         ] {
             assert!(candidates(&Argv::new(line.into())).contains(&(path.as_bytes(), way)), "{line:?}");
         }

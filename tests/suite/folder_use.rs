@@ -228,6 +228,25 @@ fn a_path_in_a_shells_script() {
 }
 
 #[test]
+fn a_name_with_punctuation_in_a_script_a_list_or_a_url() {
+    as_plain_user(|w| {
+        for name in ["job-12:00:01", "build#12", "case[a=1,b=2]", "my job (2)", "R&D"] {
+            for mention in ["cat '/tmp/NAME/a'; true", "cd \"NAME\" && make", "file:///tmp/NAME/a?b", "/a:/tmp/NAME:/b"]
+            {
+                let (owner, dir) = (w.idler(""), private_dir(format!("/tmp/{name}")));
+                track(w, owner, &["--dir", dir.to_str().unwrap()]);
+                owner.kill();
+                let argument = mention.replace("NAME", name);
+                let user = Proc::announced_by(w.standin("worker", "").current_dir("/tmp").arg(&argument));
+                assert_eq!(w.sweep(&[]).all(), [IN_USE], "{argument}");
+                user.kill();
+                w.sweep(&[]).assert(&[REAPED]);
+            }
+        }
+    });
+}
+
+#[test]
 fn an_argument_of_another_users_process() {
     as_each_user(|w| {
         let bob = World::of("bob");
