@@ -215,11 +215,14 @@ pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bo
     is_tmux(server) && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
 }
 
-/// Whether a process with this environment was started from a pane of `server`. `None` when that cannot be told:
-/// the server is no tmux, or the environment is hidden, emptied or overwritten.
+/// Whether a run's process with this environment was started from a pane of `server`. `None` when that cannot be told:
+/// the server is no tmux, or the environment is hidden, overwritten, picked by hand or has only a part of a pane's.
 pub fn comes_from(environment: &Environment, server: &Stat) -> Option<bool> {
+    let has_a_trace = ["TMUX", "TMUX_PANE"].iter().any(|name| environment.get(name).is_some())
+        || environment.text("TERM_PROGRAM") == Some("tmux");
+    let is_the_jobs = environment.text("REAPER_IDENTITY").is_some() && !has_a_trace;
     let pane = Pane::of(environment).map(|pane| pane.server == server.pid);
-    pane.or(environment.text("PATH").map(|_| false)).filter(|_| is_tmux(server))
+    pane.or(is_the_jobs.then_some(false)).filter(|_| is_tmux(server))
 }
 
 /// Set for agent-browser's daemon, and so for its children too.
@@ -232,11 +235,10 @@ pub const WHERE_TO_LOOK: [&str; 5] =
 
 /// Whether a verdict may rest on this variable. No other is ever kept, of any process.
 pub fn is_known_variable(name: &str) -> bool {
-    const PLACES: &str = "HOME PWD TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR REAPER_STATE_DIR \
-        REAPER_CONFIG_DIR BROWSER_HARNESS_HOME BH_TMP_DIR";
-    const MARKERS: [&str; 4] =
-        ["AGENT_BROWSER_SESSION", "AGENT_BROWSER_NAMESPACE", "BU_BROWSER_ID", "SYSTEMD_EXEC_PID"];
-    PLACES.split_whitespace().chain(MARKERS).chain(PANE_VARIABLES).chain(WHERE_TO_LOOK).any(|known| known == name)
+    const PLACES_AND_MARKERS: &str = "HOME PWD TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR \
+        REAPER_STATE_DIR REAPER_CONFIG_DIR BROWSER_HARNESS_HOME BH_TMP_DIR \
+        AGENT_BROWSER_SESSION AGENT_BROWSER_NAMESPACE BU_BROWSER_ID SYSTEMD_EXEC_PID REAPER_IDENTITY TERM_PROGRAM";
+    PLACES_AND_MARKERS.split_whitespace().chain(PANE_VARIABLES).chain(WHERE_TO_LOOK).any(|known| known == name)
 }
 
 /// Those that an isolated run points into its own folder, with the names there.

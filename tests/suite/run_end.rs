@@ -446,10 +446,13 @@ fn a_parent_that_would_pass_the_signal_on_stays_with_its_server() {
 fn what_was_started_from_a_pane_and_hides_its_environment_stays_with_its_tmux() {
     as_each_user(|w| {
         let run = Run::start(w, &format!("{TMUX}; setsid sleep 603 &"));
-        write(w.home.join("typed"), "ssh-agent; setsid -f env -i sleep 604; touch done; exec sleep 602");
+        let environments = ["-i", "-i PATH=/usr/bin", "-u TMUX", "-u TMUX -u TMUX_PANE"];
+        let jobs = environments.map(|chosen| format!("setsid -f env {chosen} sleep 604;")).concat();
+        write(w.home.join("typed"), format!("ssh-agent; {jobs} touch done; exec sleep 602"));
         w.sh("cd; tmux new-session -d -s mine sh typed");
-        eventually("they have started", || exists(w.home.join("done")) && running("env -i").is_empty());
-        let (users, said) = ([running("ssh-agent")[0], running("sleep 604")[0]], run.end(w));
+        eventually("they have started", || exists(w.home.join("done")) && running("env -").is_empty());
+        let (users, said) = ([running("ssh-agent"), running("sleep 604")].concat(), run.end(w));
+        assert_eq!(users.len(), 5);
         assert!(users.iter().all(|it| it.is_alive() && said.contains(&format!("(pid {})", it.pid))), "{said}");
         assert_eq!(running("sleep 603"), []);
     });
