@@ -3,10 +3,6 @@
 use crate::os::argv::Argv;
 use crate::sources::{Fields, browser_harness, daemons, hermes};
 
-pub fn stat(bytes: &[u8]) {
-    crate::os::parse_stat(bytes);
-}
-
 pub fn netlink(bytes: &[u8]) {
     assert!(crate::os::attribute(bytes, 2).is_none_or(|value| value.len() + 4 <= bytes.len()));
 }

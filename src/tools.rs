@@ -218,7 +218,7 @@ pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bo
 /// Whether a run's process with this environment was started from a pane of `server`. `None` when that cannot be told:
 /// the server is no tmux, or the environment is hidden, overwritten, picked by hand or has only a part of a pane's.
 pub fn comes_from(environment: &Environment, server: &Stat) -> Option<bool> {
-    let has_a_trace = ["TMUX", "TMUX_PANE"].iter().any(|name| environment.get(name).is_some())
+    let has_a_trace = ["TMUX", "TMUX_PANE"].iter().any(|name| environment.0.contains_key(*name))
         || environment.text("TERM_PROGRAM") == Some("tmux");
     let is_the_jobs = environment.text("REAPER_IDENTITY").is_some() && !has_a_trace;
     let pane = Pane::of(environment).map(|pane| pane.server == server.pid);

@@ -53,7 +53,7 @@ fn user(condemned: &Condemned, views: &Views) -> Fact<Option<String>> {
 /// Stops at the first that stays, so that the record outlives the rest. If a daemon still listens among them, they
 /// are that daemon's, and only the record goes.
 pub fn files(Launch { label, parts, .. }: &Launch, proof: &mut Proof) {
-    let is_served = |file: &Entry| file.meta().kind == Kind::Socket && may_be_listened_on(&file.way());
+    let is_served = |file: &Entry| file.meta().kind() == Kind::Socket && may_be_listened_on(&file.way());
     let are_in_use = parts.files.iter().any(is_served);
     let mut own = parts.files.iter().filter(|file| !are_in_use || Some(file.path()) == label.record);
     proof.left_behind.extend(own.find_map(|file| Some(format!("{}: {}", file.path().display(), file.unlink().err()?))));
@@ -70,8 +70,8 @@ fn socket_folder(path: &Path, launch: &Launch) -> Result<(), Rejection> {
     let Some(folder) = root.map(|root| root.entry(name)).transpose()?.flatten() else { return Ok(()) };
     let inside = folder.clone().of_kind(Kind::Directory)?.as_root()?;
     let (socket, cookie) = (inside.entry(SOCKET)?, inside.entry(COOKIE)?);
-    let is_a_browsers = socket.iter().all(|socket| socket.meta().kind == Kind::Socket)
-        && cookie.iter().all(|cookie| cookie.meta().kind == Kind::Symlink)
+    let is_a_browsers = socket.iter().all(|socket| socket.meta().kind() == Kind::Socket)
+        && cookie.iter().all(|cookie| cookie.meta().kind() == Kind::Symlink)
         && (socket.is_some() || tools::purpose_of(path) == Some(tools::Purpose::EngineTemp));
     if !is_a_browsers || may_be_listened_on(&path.join(SOCKET)) {
         return Ok(());

@@ -102,7 +102,7 @@ pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, 
 /// Whoever can write the file can send the key elsewhere.
 fn read_secrets(path: &std::path::Path) -> std::io::Result<std::collections::HashMap<String, String>> {
     let meta = Meta::of(path)?;
-    if meta.kind != Kind::RegularFile || ![0, host::uid()].contains(&meta.uid) || meta.mode & 0o002 != 0 {
+    if meta.kind() != Kind::RegularFile || ![0, host::uid()].contains(&meta.uid) || meta.mode & 0o002 != 0 {
         return Err(std::io::Error::other(
             "it must be a regular file of this user or of root, which not everyone can write",
         ));

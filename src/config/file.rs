@@ -53,7 +53,7 @@ impl ConfigText {
             Err(error) if !required && matches!(error.kind(), NotFound | NotADirectory) => return Ok(Self::default()),
             read => read.map_err(|error| format!("{name}: {error}"))?,
         };
-        if meta.kind == Kind::RegularFile && meta.mode & 0o002 != 0 {
+        if meta.kind() == Kind::RegularFile && meta.mode & 0o002 != 0 {
             return Err(format!("{name}: anyone can write to it. Run: chmod o-w {}", text::shell_word(path)));
         }
         let text = text::decode(&bytes).ok_or_else(|| format!("{name}: it is not text in UTF-8"))?;

@@ -50,10 +50,10 @@ fn has_an_input(view: &View, pid: Pid) -> bool {
 /// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.
 fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
     let meta = |path: &Path| view.meta(path).ok().flatten();
-    let is_a_fifo = |file: Meta| file.kind == Kind::Fifo;
+    let is_a_fifo = |file: Meta| file.kind() == Kind::Fifo;
     // Files under /proc and /sys have no size, and are dated when they are opened.
     let is_output =
-        |file: Meta| file.kind == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
+        |file: Meta| file.kind() == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
     let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
     view.read_files(pid).iter().flatten().filter_map(|file| meta(file)).any(|file| is_a_fifo(file) || is_output(file))
         || argv.words().skip(1).filter_map(|word| meta(&cwd.join(word))).any(is_a_fifo)

@@ -22,12 +22,11 @@ impl View {
     pub fn forget_secrets(&self) {
         let programs: HashSet<String> =
             self.processes().iter().flat_map(|all| all.iter()).map(|(_, process)| process.name.clone()).collect();
-        self.answers.argv.rewrite(|argv| {
-            argv.clone().map(|argv| argv.rewritten(|word, before| public_word(word, before, &programs).into()))
-        });
-        self.answers.environment.rewrite(|its| Ok(its.clone()?.blanking("BU_BROWSER_ID")));
-        self.answers.ask.rewrite(|answer| answer.as_deref().map(public_content).map_err(Clone::clone));
-        self.answers.record.rewrite(|read| Ok(read.clone()?.map(|(entry, bytes)| (entry, public_content(&bytes)))));
+        let answers = &self.answers;
+        answers.argv.rewrite(|argv| *argv = argv.rewritten(|word, before| public_word(word, before, &programs).into()));
+        answers.environment.rewrite(|its| _ = its.0.entry("BU_BROWSER_ID".into()).and_modify(|id| *id = "?".into()));
+        answers.ask.rewrite(|answer| *answer = public_content(answer));
+        answers.record.rewrite(|read| read.iter_mut().for_each(|(_, bytes)| *bytes = public_content(bytes)));
     }
 }
 

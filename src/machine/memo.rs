@@ -16,10 +16,12 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         let cell = Arc::clone(lock(&self.0).entry(key).or_default());
         cell.get_or_init(read).clone()
     }
+}
 
-    pub fn rewrite(&self, mut rewrite: impl FnMut(&V) -> V) {
+impl<K, T: Clone, E: Clone> Memo<K, Result<T, E>> {
+    pub fn rewrite(&self, rewrite: impl Fn(&mut T)) {
         for cell in lock(&self.0).values_mut() {
-            *cell = Arc::new(cell.get().map(&mut rewrite).map_or_else(OnceLock::new, OnceLock::from));
+            Arc::make_mut(cell).get_mut().into_iter().flatten().for_each(&rewrite);
         }
     }
 }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::os::argv::Argv;
 pub use crate::os::fs::{Entry, FileId, Kind, Meta, Rejection, Root, Trust};
-pub use crate::os::host::{Origin, Scope};
+pub use crate::os::host::Scope;
 pub use crate::os::net::{TcpSocket, TcpState, Traffic};
 pub use crate::os::process::{Activity, Channel, Descriptors, Environment, Fingerprint, Pid, Stat, Ticks, seen_by};
 pub use crate::os::unix::{Listener, Role, UnixSocket};
@@ -65,6 +65,14 @@ pub struct Host {
     pub start_slack: u64,
 }
 
+/// Where a record was written, seen from here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Here,
+    OtherNamespace,
+    OtherBoot,
+}
+
 impl View {
     pub fn live() -> Arc<Self> {
         let host = Host {
@@ -92,7 +100,11 @@ impl View {
 
     /// Where a record with this label was written.
     pub fn origin_of(&self, label: Option<&str>) -> Origin {
-        self.host.scope.as_ref().map_or(Origin::OtherNamespace, |scope| scope.origin_of(label))
+        match (&self.host.scope, label.and_then(|label| label.split_once(':'))) {
+            (Ok(scope), _) if label == scope.label().as_deref() => Origin::Here,
+            (Ok(scope), Some((_, boot))) if boot != scope.boot => Origin::OtherBoot,
+            _ => Origin::OtherNamespace,
+        }
     }
 
     /// Zero for a time that lies in the future.

@@ -66,13 +66,12 @@ questions! {
     /// Asked of a process that shows no descriptors: one that is exiting has lost its command line too.
     is_exiting(pid: Pid) -> Fact<bool> = Ok(Live.argv(pid)?.is_empty());
     /// Only the variables in the table of tools.
-    environment(pid: Pid) -> Fact<Environment> = process::environment(pid)
-        .map(|all| all.only(tools::is_known_variable))
+    environment(pid: Pid) -> Fact<Environment> = process::environment(pid, tools::is_known_variable)
         .map_err(|error| Unknown::reading(format_args!("the environment of process {pid}"), error));
     /// Empty where it is hidden.
     pane_variables() -> Column<Environment> = everyone("environment", |pid| {
-        let all = process::environment(pid).or_else(|error| if is_exhaustion(&error) { Err(error) } else { Ok(Default::default()) });
-        Ok(Some(all?.only(|name| tools::PANE_VARIABLES.contains(&name))))
+        let own = process::environment(pid, |name| tools::PANE_VARIABLES.contains(&name));
+        own.or_else(|error| if is_exhaustion(&error) { Err(error) } else { Ok(Environment::default()) }).map(Some)
     });
     cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
     file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));

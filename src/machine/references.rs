@@ -77,7 +77,7 @@ pub(super) fn probe() -> Fact<()> {
 fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
-    let environment = process::environment(pid).unwrap_or_default();
+    let environment = process::environment(pid, |name| ["PWD", "HOME", "PATH"].contains(&name)).unwrap_or_default();
     let [began_in, home] = ["PWD", "HOME"].map(|name| environment.path(name));
     let began_in = began_in.filter(|folder| Some(folder) != cwd.as_ref());
     // A sandboxed helper has shut itself into an empty root.
@@ -88,7 +88,7 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
         heads.into_iter().rev().take_while(exists).last().map(Path::to_owned)
     };
     // An activated venv's `python` is a link in its folder, and the kernel shows only where that leads.
-    let places = std::env::split_paths(environment.get("PATH").unwrap_or_default()).filter(|place| place.is_absolute());
+    let places = environment.0.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|it| it.is_absolute());
     let program = places.map(|place| place.join(argv.words().next().unwrap_or_default())).find(|it| it.is_file());
     let mut paths: BTreeSet<_> = program.into_iter().flat_map(passed_through).map(|it| (it, Way::Mapping)).collect();
     // As a shell or a URL's reader takes it.

@@ -212,10 +212,9 @@ impl MadeUp {
         let accessed = file.unvisited_for.map_or(date, ago);
         Meta {
             id: FileId { device: 1, inode },
-            kind,
             uid: USER,
             gid: USER,
-            mode: 0o700,
+            mode: (kind.as_raw_mode() | 0o700) as _,
             links: 1,
             size: file.size.unwrap_or(0),
             disk: 0,
@@ -280,8 +279,8 @@ impl Machine for MadeUp {
         Ok(self.argv(pid)?.is_empty())
     }
     fn environment(&self, pid: Pid) -> Fact<Environment> {
-        Ok(serde_json::from_value(self.get("environment", pid)?.environment.replace(' ', "\0").into_bytes().into())
-            .unwrap())
+        let pairs = self.get("environment", pid)?.environment.split(' ').filter_map(|pair| pair.split_once('='));
+        Ok(Environment(pairs.map(|(name, value)| (name.into(), value.into())).collect()))
     }
     fn file_at(&self, pid: Pid, number: i32) -> Fact<PathBuf> {
         let Process { input, stderr, .. } = self.get("file_at", pid)?;

@@ -16,28 +16,10 @@ pub struct Scope {
     pub boot: String,
 }
 
-/// Where a record was written, seen from here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Here,
-    OtherNamespace,
-    OtherBoot,
-}
-
 impl Scope {
     /// `<namespace inode>:<boot id>`, or nothing on a system without PID namespaces.
     pub fn label(&self) -> Option<String> {
         self.namespace.map(|namespace| format!("{namespace}:{}", self.boot))
-    }
-
-    pub fn origin_of(&self, label: Option<&str>) -> Origin {
-        if label == self.label().as_deref() {
-            return Origin::Here;
-        }
-        match label.and_then(|label| label.split_once(':')) {
-            Some((_, boot)) if boot != self.boot => Origin::OtherBoot,
-            _ => Origin::OtherNamespace,
-        }
     }
 }
 

@@ -53,4 +53,4 @@ pub fn visible<T>(what: impl Display, read: std::io::Result<T>) -> Fact<Option<T
 }
 
 #[cfg(fuzzing)]
-pub use platform::{diag::attribute, process::parse_stat};
+pub use platform::diag::attribute;

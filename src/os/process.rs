@@ -1,14 +1,16 @@
 //! Process identities, and what can be read about one process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    START_SLACK, activity, argv, clock_offset, cwd, descriptors, environment, file_at, inner_pid, mapped_files, memory,
+    START_SLACK, activity, argv, clock_offset, cwd, descriptors, file_at, inner_pid, mapped_files, memory,
     mount_table_id, mounts, now, open_files, pids, program, read_files, seen_by, stat as visible_stat,
     ticks_per_second, user,
 };
@@ -173,45 +175,33 @@ pub struct Mount {
     pub layers: Vec<PathBuf>,
 }
 
-/// The variables that a process was started with.
+/// Some of the variables that a process was started with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Environment(pub(super) Vec<u8>);
+pub struct Environment(pub BTreeMap<String, OsString>);
+
+/// The variables whose names pass `wanted`. Of two with one name the first counts, as for `getenv`.
+pub fn environment(pid: Pid, wanted: fn(&str) -> bool) -> std::io::Result<Environment> {
+    let variable = |pair: &[u8]| {
+        let (name, value) = pair.splitn(2, |&byte| byte == b'=').collect_tuple()?;
+        let name = str::from_utf8(name).ok().filter(|name| wanted(name))?;
+        Some((name.to_owned(), OsStr::from_bytes(value).to_owned()))
+    };
+    Ok(Environment(super::platform::process::variables(pid)?.rsplit(|&byte| byte == 0).filter_map(variable).collect()))
+}
 
 impl Environment {
     /// What `command` will be started with.
     pub fn of(command: &std::process::Command) -> Self {
         let own = command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
-        let pairs = own.chain(std::env::vars_os());
-        Self(pairs.flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).collect())
-    }
-
-    /// Without the variables whose names do not pass `wanted`.
-    pub fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
-        let is_wanted = |pair: &&[u8]| {
-            pair.split(|&byte| byte == b'=').next().and_then(|name| str::from_utf8(name).ok()).is_some_and(&wanted)
-        };
-        Self(self.0.split_inclusive(|&byte| byte == 0).filter(is_wanted).flatten().copied().collect())
-    }
-
-    /// With a value for `name` that only shows that it is set.
-    pub fn blanking(&self, name: &str) -> Self {
-        let blank = self.text(name).map(|_| format!("{name}=?\0")).unwrap_or_default();
-        Self([blank.as_bytes(), &self.only(|other| other != name).0].concat())
+        Self(std::env::vars_os().chain(own).map(|(name, value)| (name.display().to_string(), value)).collect())
     }
 
     /// An absolute path; an empty or relative one counts as unset.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
-        self.get(name).map(PathBuf::from).filter(|path| path.is_absolute())
+        self.0.get(name).map(PathBuf::from).filter(|path| path.is_absolute())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.get(name)?.to_str().filter(|value| !value.is_empty())
-    }
-
-    pub fn get(&self, name: &str) -> Option<&std::ffi::OsStr> {
-        self.0
-            .split(|&byte| byte == 0)
-            .find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-            .map(std::ffi::OsStr::from_bytes)
+        self.0.get(name)?.to_str().filter(|value| !value.is_empty())
     }
 }

@@ -23,7 +23,7 @@ pub struct Answer {
 pub struct Merged {
     pub launches: Vec<Value>,
     pub problems: Vec<Value>,
-    pub summary: BTreeMap<&'static str, usize>,
+    pub summary: BTreeMap<String, usize>,
     pub tables: Vec<String>,
     pub digests: BTreeMap<String, Digest>,
     pub codes: Vec<u8>,

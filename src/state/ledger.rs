@@ -99,17 +99,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn by_state(&self) -> [(&'static str, usize); 7] {
-        let Self { kept, reaped, refused, failed, untracked, planned, reported } = *self;
-        [
-            ("kept", kept),
-            ("reaped", reaped),
-            ("refused", refused),
-            ("failed", failed),
-            ("untracked", untracked),
-            ("planned", planned),
-            ("reported", reported),
-        ]
+    /// Each count, under its field's name.
+    pub fn by_state(&self) -> BTreeMap<String, usize> {
+        serde_json::from_value(serde_json::json!(self)).expect("every field is a count")
     }
 }
 

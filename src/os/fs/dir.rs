@@ -81,7 +81,7 @@ impl Dir {
 
     /// Opens a regular file for reading. Opening a FIFO or a device could block, or set something off.
     pub(super) fn open_file(&self, name: &Path) -> io::Result<File> {
-        if self.meta(name)?.ok_or(io::ErrorKind::NotFound)?.kind != Kind::RegularFile {
+        if self.meta(name)?.ok_or(io::ErrorKind::NotFound)?.kind() != Kind::RegularFile {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;

@@ -4,18 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::FileType;
+pub use rustix::fs::FileType as Kind;
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    Directory,
-    RegularFile,
-    Symlink,
-    Socket,
-    Fifo,
-    Other,
-}
 
 /// Tells two files apart for as long as both exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,9 +17,9 @@ pub struct FileId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Meta {
     pub id: FileId,
-    pub kind: Kind,
     pub uid: u32,
     pub gid: u32,
+    /// Its kind and its permissions.
     pub mode: u32,
     pub links: u64,
     pub size: u64,
@@ -46,8 +36,8 @@ impl Meta {
         Ok(rustix::fs::stat(path)?.into())
     }
 
-    pub fn is_dir(&self) -> bool {
-        self.kind == Kind::Directory
+    pub fn kind(&self) -> Kind {
+        Kind::from_raw_mode(self.mode as _)
     }
 }
 
@@ -58,17 +48,9 @@ impl From<rustix::fs::Stat> for Meta {
             |seconds: i64, nanos: u32| SystemTime::UNIX_EPOCH + Duration::new(seconds.clamp(0, 1 << 37) as u64, nanos);
         Self {
             id: FileId { device: stat.st_dev as u64, inode: stat.st_ino as u64 },
-            kind: match FileType::from_raw_mode(stat.st_mode) {
-                FileType::Directory => Kind::Directory,
-                FileType::RegularFile => Kind::RegularFile,
-                FileType::Symlink => Kind::Symlink,
-                FileType::Socket => Kind::Socket,
-                FileType::Fifo => Kind::Fifo,
-                _ => Kind::Other,
-            },
             uid: stat.st_uid,
             gid: stat.st_gid,
-            mode: stat.st_mode as u32 & 0o7777,
+            mode: stat.st_mode as u32,
             links: stat.st_nlink as u64,
             size: stat.st_size as u64,
             disk: stat.st_blocks as u64 * 512,

@@ -80,8 +80,8 @@ impl Root {
             Err(error) => {
                 return Err(match rustix::fs::lstat(&way).map(Meta::from) {
                     Err(Errno::NOTDIR) => return Ok(None),
-                    Ok(meta) if meta.kind == Kind::Symlink => Rejection::Symlink,
-                    Ok(meta) if !meta.is_dir() => Rejection::NotA("folder".into()),
+                    Ok(meta) if meta.kind() == Kind::Symlink => Rejection::Symlink,
+                    Ok(meta) if !meta.kind().is_dir() => Rejection::NotA("folder".into()),
                     Ok(meta) if meta.uid != host::uid() => Rejection::Owner(meta.uid),
                     _ => io::Error::from(error).into(),
                 });
@@ -183,7 +183,7 @@ fn closed_to_others(meta: &Meta, allow_own_group: bool) -> Result<(), Rejection>
     }
     let group_writes = meta.mode & GROUP_WRITE != 0 && !(allow_own_group && host::is_private_group(meta.gid));
     if group_writes || meta.mode & OTHER_WRITE != 0 {
-        return Err(Rejection::Writable(meta.mode));
+        return Err(Rejection::Writable(meta.mode & 0o7777));
     }
     Ok(())
 }
@@ -242,12 +242,13 @@ impl Entry {
     /// Removes a file, or a folder if it is empty. A file that was rewritten since is somebody's new one, and stays.
     pub fn unlink(&self) -> io::Result<()> {
         patience::progress()?;
-        let is_same =
-            |now: Meta| now.id == self.meta.id && (now.is_dir() || self.may_grow || now.modified == self.meta.modified);
+        let is_same = |now: Meta| {
+            now.id == self.meta.id && (now.kind().is_dir() || self.may_grow || now.modified == self.meta.modified)
+        };
         let Some((dir, _)) = self.root.child(self.name.as_os_str())?.filter(|(_, now)| is_same(*now)) else {
             return Ok(());
         };
-        let flags = if self.meta.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        let flags = if self.meta.kind().is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         match rustix::fs::unlinkat(&*dir, &self.name, flags) {
             Err(Errno::NOENT | Errno::NOTEMPTY) => Ok(()),
             unlinked => Ok(unlinked?),
@@ -263,7 +264,7 @@ impl Entry {
     }
 
     pub fn of_kind(self, kind: Kind) -> Result<Self, Rejection> {
-        match self.meta.kind {
+        match self.meta.kind() {
             actual if actual == kind => Ok(self),
             Kind::Symlink => Err(Rejection::Symlink),
             _ => Err(Rejection::NotA(if kind == Kind::Directory { "folder" } else { "regular file" }.into())),

@@ -11,15 +11,15 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use itertools::Itertools;
-use procfs::ProcError;
 use procfs::process::{FDTarget, MountInfo, Process, Task};
+use procfs::{FromRead, ProcError};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Channel, Descriptors, Environment, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Channel, Descriptors, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Ticks since boot do not drift.
@@ -54,33 +54,24 @@ pub fn pids() -> io::Result<Vec<Pid>> {
 pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
     match read(pid, "stat", 1024) {
         Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH)) => Ok(None),
-        line => Ok(Some(parse_stat(&line?).ok_or(io::ErrorKind::InvalidData)?)),
+        line => parse_stat(&line?).map(Some),
     }
 }
 
-/// Its second field may hold any byte.
-pub fn parse_stat(line: &[u8]) -> Option<Stat> {
-    let open = line.iter().position(|&byte| byte == b'(')?;
-    let close = line.iter().rposition(|&byte| byte == b')')?;
-    let name = line.get(open + 1..close)?;
-    let mut fields = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
-    let state = fields.next()?;
-    let (parent, group, session) = (fields.next()?, fields.next()?, fields.next()?);
-    let has_terminal = fields.next()? != "0";
-    let threads: u32 = fields.nth(12)?.parse().ok()?;
-    let start: u64 = fields.nth(1)?.parse().ok()?;
-    Some(Stat {
-        pid: Pid::parse(str::from_utf8(&line[..open]).ok()?)?,
-        start: Ticks(start),
-        parent: Pid::parse(parent),
-        group: Pid::parse(group),
-        session: Pid::parse(session),
-        name: String::from_utf8_lossy(name).into_owned(),
+fn parse_stat(line: &[u8]) -> io::Result<Stat> {
+    let stat = procfs::process::Stat::from_read(line).map_err(to_io)?;
+    Ok(Stat {
+        pid: Pid::new(stat.pid).ok_or(io::ErrorKind::InvalidData)?,
+        start: Ticks(stat.starttime),
+        parent: Pid::new(stat.ppid),
+        group: Pid::new(stat.pgrp),
+        session: Pid::new(stat.session),
+        name: stat.comm,
         // A process whose first thread has exited shows as a zombie while its other threads run.
-        zombie: matches!(state, "Z" | "X") && threads <= 1,
-        stopped: matches!(state, "T" | "t"),
-        running: matches!(state, "R" | "D"),
-        has_terminal,
+        zombie: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
+        stopped: matches!(stat.state, 'T' | 't'),
+        running: matches!(stat.state, 'R' | 'D'),
+        has_terminal: stat.tty_nr != 0,
     })
 }
 
@@ -125,8 +116,8 @@ pub fn argv(pid: Pid) -> io::Result<Argv> {
     read(pid, "cmdline", LONGEST_BLOCK).map(Argv::new)
 }
 
-pub fn environment(pid: Pid) -> io::Result<Environment> {
-    read(pid, "environ", LONGEST_BLOCK).map(Environment)
+pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
+    read(pid, "environ", LONGEST_BLOCK)
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
@@ -307,7 +298,8 @@ mod tests {
     use proptest::prelude::*;
 
     fn line(name: &[u8], state: &str, threads: u32, start: u64) -> Vec<u8> {
-        let rest = format!(") {state} 7 8 9 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 {threads} 0 {start} 100 5 0\n");
+        let rest =
+            format!(") {state} 7 8 9 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 {threads} 0 {start} 100 5{}\n", " 0".repeat(28));
         [b"42 (", name, rest.as_bytes()].concat()
     }
 

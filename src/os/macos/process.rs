@@ -15,7 +15,7 @@ pub use super::descriptors::{descriptors, file_at, open_files, open_files as rea
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Environment, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown};
 
 /// Start times are on the wall clock, and other programs that record them may correct or round them.
@@ -105,9 +105,9 @@ pub fn argv(pid: Pid) -> io::Result<Argv> {
 }
 
 /// The kernel leaves out the variables of a protected program, which must not read as their being unset.
-pub fn environment(pid: Pid) -> io::Result<Environment> {
+pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
     let (_, variables) = strings(pid)?;
-    if variables.is_empty() { Err(io::Error::other("it shows no environment")) } else { Ok(Environment(variables)) }
+    if variables.is_empty() { Err(io::Error::other("it shows no environment")) } else { Ok(variables) }
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
@@ -192,7 +192,8 @@ mod tests {
         assert_eq!(user(own.pid).unwrap(), nix::unistd::getuid().as_raw());
         assert_eq!(cwd(own.pid).unwrap(), std::env::current_dir().unwrap());
         assert_eq!(argv(own.pid).unwrap().words().next(), std::env::args_os().next().as_deref());
-        assert_eq!(environment(own.pid).unwrap().get("PATH"), std::env::var_os("PATH").as_deref());
+        let environment = crate::os::process::environment(own.pid, |_| true).unwrap();
+        assert_eq!(environment.0.get("PATH"), std::env::var_os("PATH").as_ref());
     }
 
     fn parts(count: i32, strings: &str) -> Option<[String; 2]> {

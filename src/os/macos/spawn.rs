@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nix::libc;
 
-use crate::os::process::Pid;
+use crate::os::process::{Pid, environment};
 
 const MARK: &str = "REAPER_RUN_MARK";
 
@@ -17,7 +17,7 @@ pub fn mark_descendants(mark: u64, command: &mut Command) {
 }
 
 pub fn mark_of(pid: Pid) -> Option<u64> {
-    super::process::environment(pid).ok()?.text(MARK)?.parse().ok()
+    environment(pid, |name| name == MARK).ok()?.text(MARK)?.parse().ok()
 }
 
 /// Keeps every other run, of any user, off this port for as long as the result is open. The TCP port stays free.

@@ -79,7 +79,9 @@ pub fn read_root(context: &Context, path: &Path, home: Option<&Path>, survey: &m
     let view = &context.view;
     survey.watch(path, PREFIX);
     let Ok(Some(root)) = survey.root(view, path, Trust::Temp) else { return };
-    for (name, entry) in survey.own_entries(view, &root, &[PREFIX]).iter().filter(|(_, entry)| entry.meta().is_dir()) {
+    for (name, entry) in
+        survey.own_entries(view, &root, &[PREFIX]).iter().filter(|(_, entry)| entry.meta().kind().is_dir())
+    {
         let Some((target, name)) = Target::of(name) else { continue };
         let Some(running) = survey.known(agent_browser::running_daemons(view)) else { return };
         let refused = |rejection| survey.problem(&entry.path(), unsafe_dir(&entry.path(), &rejection));

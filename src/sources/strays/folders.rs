@@ -68,7 +68,9 @@ fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut S
     let shapes: Vec<Shape<'_>> = tools::shapes(settings).collect();
     let mut listing = Listing::default();
     for (name, entry) in survey.own_entries(view, root, &shapes.iter().map(|shape| shape.prefix).collect_vec()) {
-        let Some(&shape) = shapes.iter().find(|shape| shape.fits(&name) && entry.meta().is_dir()) else { continue };
+        let Some(&shape) = shapes.iter().find(|shape| shape.fits(&name) && entry.meta().kind().is_dir()) else {
+            continue;
+        };
         let Some(names) = view.names(&entry.way()).ok().flatten().filter(|names| shape.explains(names)) else {
             continue;
         };
