@@ -129,7 +129,7 @@ fn passed_through(path: PathBuf) -> Vec<PathBuf> {
 fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
     const BETWEEN_QUOTES: &[u8] = b"\0'\"";
     const BETWEEN_WORDS: &[u8] = b"\0'\"\t\n ;&|<>()`";
-    const BREAKS: &[u8] = b"\0'\"\t\n ;&|<>()`=?#:,[]{}";
+    const BREAKS: &[u8] = b"\0'\"\t\n ;&|<>()`=?#:,[]{}@*!";
     /// What begins like a path is read on through this many.
     const MOST_BREAKS: usize = 8;
     const LONGEST_PATH: usize = 4096;
@@ -142,12 +142,15 @@ fn candidates(argv: &Argv) -> BTreeSet<(&[u8], Way)> {
         let ends: Vec<usize> = text.iter().positions(|byte| BREAKS.contains(byte)).chain([text.len()]).collect();
         for (index, start) in [0].into_iter().chain(ends.iter().map(|end| end + 1)).take(ends.len()).enumerate() {
             let slash = text[start..ends[index]].iter().position(|&byte| byte == b'/');
-            // As in `-I/path` and `@/path`.
-            let start = start + slash.filter(|_| b"-@+".contains(&text[start])).unwrap_or(0);
+            // As in `-I/path`.
+            let start = start + slash.filter(|_| b"-+".contains(&text[start])).unwrap_or(0);
             let readings = ends[index..].iter().take(1 + slash.map_or(0, |_| MOST_BREAKS));
             parts.extend(readings.map(|&end| (&text[start..end], Way::Word)));
         }
     }
+    // A sentence may end with a path, and a URL may name this host.
+    let trimmed = parts.iter().filter_map(|(part, _)| part.strip_suffix(b".").or(part.strip_prefix(b"//localhost")));
+    parts.extend(trimmed.map(|part| (part, Way::Word)).collect_vec());
     parts.retain(|(part, _)| (1..LONGEST_PATH).contains(&part.len()) && part[0] != b'-');
     parts
 }

@@ -179,6 +179,10 @@ fn any_spelling_of_its_path() {
             r#"eval "ls \"UP/NAME\"""#,
             "file://UP%2FNAME",
             "ls NAME; true",
+            "Summarize the logs in UP/NAME. Be brief.",
+            "git+file://UP/NAME@main",
+            "file://localhostUP/NAME/Default",
+            "ls UP/NAME*/Default",
         ] {
             assert_kept_by(w, |dir| {
                 let (above, name) = (dir.parent().unwrap(), dir.file_name().unwrap().to_str().unwrap());
