@@ -49,7 +49,7 @@ pub struct Proof {
 /// Why a teardown that is not proved does not count as a failure yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delay {
-    /// It was not begun, or all that is left is a release that is under way.
+    /// It has gained a client since the verdict, or all that is left is a release that is under way.
     Postponed,
     /// All that is left is a cloud session whose provider cannot be reached.
     Outage,
@@ -92,8 +92,8 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, grace: Duration, releases
 fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
     let later = (view.taken.elapsed() >= FRESH).then(View::live);
     let check = |one: Condemned| {
-        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later));
-        (one, client.map_or_else(|unknown| Some(unknown.0), |client| client.map(|client| client.doing)))
+        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later, |_| false));
+        (one, client.unwrap_or_else(|unknown| Some(unknown.0)))
     };
     condemned.into_iter().map(check).collect()
 }

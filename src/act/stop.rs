@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::prove::{self, Views};
-use super::{Proof, Size};
+use super::{Delay, Proof, Size};
 use crate::decide::{Condemned, Draining};
 use crate::machine::View;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
@@ -57,8 +57,9 @@ impl Stopping {
     }
 
     pub fn finish(mut self, condemned: &Condemned, views: &Views) -> Proof {
-        let mut left_behind: Vec<String> = Vec::new();
-        if !self.members.is_empty() || condemned.launch().parts.lineage.is_some() {
+        let mut left_behind = Vec::from_iter(self.let_drain(condemned).err().map(|client| client.0));
+        let delay = (!left_behind.is_empty()).then_some(Delay::Postponed);
+        if delay.is_none() && (!self.members.is_empty() || condemned.launch().parts.lineage.is_some()) {
             match self.end_all(condemned, views) {
                 Ok(view) => left_behind = prove::processes_gone(condemned, &self.members, &view),
                 Err(unknown) => left_behind.push(unknown.to_string()),
@@ -69,14 +70,13 @@ impl Stopping {
             ended.partition(|member| self.forced.contains(member));
         let freed = Size { processes: asked.len() + forced.len(), ..self.size };
         let strays = condemned.family().strays + self.members.len() - condemned.family().members.len();
-        Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, ..Proof::default() }
+        Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, delay, ..Proof::default() }
     }
 
     /// Returns the look at the machine that found nothing more of the launch.
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
         if condemned.launch().parts.lineage.is_some() {
-            self.let_drain(&condemned.family().draining);
             self.ask_from_the_top(&[]);
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
@@ -116,20 +116,27 @@ impl Stopping {
     }
 
     /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
-    fn let_drain(&mut self, Draining { filters, servers }: &Draining) {
+    /// Fails if an outsider may have begun to use one of the others meanwhile.
+    fn let_drain(&mut self, condemned: &Condemned) -> Fact<()> {
         const DRAIN_WAIT: Duration = Duration::from_secs(1);
+        let Draining { filters, servers } = &condemned.family().draining;
         if filters.is_empty() {
-            return;
+            return Ok(());
         }
         self.ask_from_the_top(&[&filters[..], servers].concat());
         let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
-        if !self.await_exits(&filters, self.deadline) {
+        let is_drained = self.await_exits(&filters, self.deadline);
+        if let Some(client) = condemned.new_client(&View::live(), |it| self.asked.contains(&it.fingerprint()))? {
+            return Err(Unknown(client));
+        }
+        if !is_drained {
             let writers: Vec<Fingerprint> =
                 self.living().into_iter().filter(|member| !filters.contains(member)).collect();
             self.kill(&writers);
             self.await_exits(&filters, Instant::now() + if writers.is_empty() { Duration::ZERO } else { DRAIN_WAIT });
             self.deadline = Instant::now() + self.grace;
         }
+        Ok(())
     }
 
     /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.

@@ -8,7 +8,7 @@ use super::facts::Outsider;
 use super::family::Family;
 use super::{Decision, clients, folder_use, left_running, ports};
 use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, View};
+use crate::machine::{Fact, Fingerprint, Stat, View};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
@@ -48,10 +48,16 @@ impl Condemned {
         self.doomed.contains(&process)
     }
 
-    /// By a later view: somebody who has connected since the verdict.
-    pub fn new_client(&self, view: &View) -> Fact<Option<Outsider>> {
-        let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &self.family.members)?)?;
-        Ok(clients.into_iter().find(|client| client.stays(&self.doomed)))
+    /// By a later view: who has connected since the verdict, in words. It is too late for a server that `was_asked`.
+    pub fn new_client(&self, view: &View, was_asked: impl Fn(&Stat) -> bool) -> Fact<Option<String>> {
+        let members = self.family.members.iter().filter_map(|member| view.find(member.fingerprint()).transpose());
+        let mut members: Vec<Stat> = members.collect::<Fact<_>>()?;
+        if self.launch.parts.lineage.is_some() {
+            let served = left_running::spare(view, &self.launch, &mut members)?;
+            return Ok(served.into_iter().find(|(server, _)| !was_asked(server)).map(|(_, why)| why));
+        }
+        let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
+        Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))
     }
 
     pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::clients::Clients;
-use super::family;
+use super::{family, left_running};
 use crate::launch::{Launch, Lineage};
-use crate::machine::{Channel, Fact, Kind, Meta, Pid, Stat, Ticks, View, listening_ports};
+use crate::machine::{Argv, Channel, Fact, Kind, Meta, Pid, Stat, Ticks, View, listening_ports};
+use crate::tools;
 
 #[derive(Clone, Debug, Default)]
 pub struct Draining {
@@ -21,7 +22,14 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     let pids = family::pids(members);
     let is_a_leftover = |it: &Stat| !launch.parts.is_main(it.pid) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
-    let is_a_filter = |it: &&Stat| (has_an_input(view, it.pid) || reads_a_file(it)) && !listens(view, it.pid);
+    // A filter may listen too, as `ssh` does for a forwarded port.
+    let is_a_server = |it: &Stat| {
+        may_listen(view, it.pid)
+            && (left_running::is_detached(view, launch, it, members)
+                || family::is_a_browser(view, it.pid)
+                || tools::is_driver(&it.name, &Argv::default()))
+    };
+    let is_a_filter = |it: &&Stat| (may_have_an_input(view, it.pid) || reads_a_file(it)) && !is_a_server(it);
     let own: Vec<Stat> = members.iter().filter(|it| is_a_leftover(it)).filter(is_a_filter).cloned().collect();
     let mut filters = family::with_descendants(view, own.clone())?;
     // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
@@ -32,8 +40,8 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
 }
 
 /// One of its own, which it may have read and closed; or any pipe whose writers have gone. The run's input is not one.
-fn has_an_input(view: &View, pid: Pid) -> bool {
-    let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return false };
+fn may_have_an_input(view: &View, pid: Pid) -> bool {
+    let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return true };
     let is_running_dry = |channel: &Channel| match *channel {
         Channel::Pipe { id, writes: false } => {
             view.holders(Channel::Pipe { id, writes: true }).unwrap_or_default().is_empty()
@@ -59,7 +67,7 @@ fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
         || argv.words().skip(1).filter_map(|word| meta(&cwd.join(word))).any(is_a_fifo)
 }
 
-fn listens(view: &View, pid: Pid) -> bool {
-    let sockets = view.tcp_sockets_of(pid).ok().flatten().unwrap_or_default();
+fn may_listen(view: &View, pid: Pid) -> bool {
+    let Ok(Some(sockets)) = view.tcp_sockets_of(pid) else { return true };
     !listening_ports(&sockets).is_empty() || view.unix_listeners(pid).next().is_some()
 }

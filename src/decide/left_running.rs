@@ -7,7 +7,7 @@ use super::clients::{Clients, leads_to_a_browser};
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::launch::Launch;
-use crate::machine::{Fact, Pid, Stat, View};
+use crate::machine::{Fact, Kind, Pid, Stat, View};
 use crate::{engines, tools};
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
@@ -48,7 +48,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
 }
 
 /// It is a run's, and has left the session of the job.
-fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -> bool {
+pub fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -> bool {
     let Some((lineage, leader)) = launch.parts.lineage.zip(process.session) else { return false };
     members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
@@ -92,7 +92,7 @@ pub fn all_that_they_need(
     servers: &[(Stat, String)],
     members: &[Stat],
 ) -> Fact<HashSet<Pid>> {
-    let across = |pid: Pid, number: i32| view.other_end(pid, number).ok().flatten().unwrap_or_default();
+    let across = |pid: Pid, number: i32| joined_by(view, pid, number).unwrap_or_default();
     let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| across(server.pid, 0)).collect();
     let (tree, mut needed) = (view.tree()?, Vec::new());
     let mut more: Vec<Stat> = servers.iter().map(|(server, _)| server.clone()).collect();
@@ -118,4 +118,14 @@ pub fn all_that_they_need(
         more = rest.filter(is_needed).cloned().collect();
     }
     Ok(family::pids(&needed))
+}
+
+/// Who is at the other end of a descriptor, be it a pipe, a socket, or a FIFO other than the run's own stream.
+fn joined_by(view: &View, pid: Pid, number: i32) -> Option<Vec<Pid>> {
+    let file =
+        view.file_at(pid, number).ok().filter(|file| view.file_at(view.host.reaper, number).as_ref() != Ok(file));
+    match file.filter(|file| view.meta(file).is_ok_and(|meta| meta.is_some_and(|it| it.kind() == Kind::Fifo))) {
+        Some(fifo) => Some(view.references().ok()?.within(&fifo).map(|(pid, _)| pid).collect()),
+        None => view.other_end(pid, number).ok()?,
+    }
 }

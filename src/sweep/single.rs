@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::Case;
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
@@ -13,20 +15,27 @@ use crate::sources::{self, Context};
 
 /// Decides on it, and tears it down whatever its source's policy. No lock or ledger is needed.
 pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
-    /// Its processes may be exiting under our eyes, and no later sweep may come. One that is running may be about to
-    /// open its input, or to take a filter's last step.
-    const LONGEST_PAUSE: Duration = Duration::from_millis(256);
+    /// A server that gains a client while the run's output drains needs a new verdict.
+    const ATTEMPTS: usize = 3;
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
     let settings = Arc::new(settings);
-    let shields = launch.parts.lineage.map(|_| owned_records(&Context::live(&settings))).unwrap_or_default();
+    let has_something_to_lose = launch.parts.lineage.is_some() || !launch.parts.folders.is_empty();
+    let shields = if has_something_to_lose { owned_records(&Context::live(&settings)) } else { Vec::new() };
     let launches = [vec![launch.clone()], shields].concat();
+    let attempts = (0..ATTEMPTS).map(|_| finish_first(&launches, &settings));
+    attempts.find_or_last(|case| case.finding().reason != Reason::Busy).expect("there was an attempt")
+}
+
+fn finish_first(launches: &[Launch], settings: &Settings) -> Case {
+    /// Its processes may be exiting under our eyes, and no later sweep may come. One that is running may be about to
+    /// open its input, or to take a filter's last step.
+    const LONGEST_PAUSE: Duration = Duration::from_millis(256);
     let mut pause = Duration::from_millis(1);
     let (mut case, view) = loop {
         let view = View::live();
-        let decider =
-            Decider { view: &view, settings: &settings, history: &|_| Default::default(), locks: Locks::Probing };
-        let case = Case::unacted(decider.decide(launches.clone(), None).remove(0));
+        let decider = Decider { view: &view, settings, history: &|_| Default::default(), locks: Locks::Probing };
+        let case = Case::unacted(decider.decide(launches.to_vec(), None).remove(0));
         let is_at_rest = !case.facts.members().iter().any(|member| member.running);
         if pause > LONGEST_PAUSE || (is_at_rest && case.finding().reason != Reason::Unknown) {
             break (case, view);

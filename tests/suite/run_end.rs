@@ -97,6 +97,19 @@ time.sleep(0.3); store.sendall(all); store.shutdown(1); store.recv(1)";
 }
 
 #[test]
+fn a_filter_that_listens_or_hides_its_descriptors_finishes() {
+    as_each_user(|w| {
+        let listen = ["held = socket.create_server(('127.0.0.1', 0))", "held = socket.create_server('\\0a', family=1)"];
+        for habit in listen.into_iter().chain(["ctypes.CDLL(None).prctl(4, 0)"]) {
+            let work = "open('ready', 'w'); all = sys.stdin.read(); time.sleep(0.8); print(all, end='')";
+            write(w.home.join("filter.py"), format!("import ctypes, socket, sys, time\n{habit}\n{work}"));
+            let script = "rm -f ready; exec > >(exec python3 filter.py >log); until [ -e ready ]; do sleep 0.01; done";
+            assert_the_log_is_whole(w, script, "cat");
+        }
+    });
+}
+
+#[test]
 fn a_filter_that_reads_a_file_or_another_descriptor_finishes() {
     as_each_user(|w| {
         let follow = ": >raw; tail -n+1 -s 0.8 -f --pid=$$ raw | xz >log & sleep 0.1; exec >raw";
@@ -531,5 +544,49 @@ fn a_detached_server_that_has_taken_over_an_outsiders_terminal_is_left_running()
         let said = Run::start(w, &format!("{take_over}\nuntil [ -e taken ]; do sleep 0.01; done")).end(w);
         assert!(said.contains("is on a terminal that it holds"), "{said}");
         assert_eq!([running("sleep 601").len(), running("sleep 603").len()], [1, 0]);
+    });
+}
+
+#[test]
+fn a_server_that_gains_an_outsider_while_the_output_drains_through_it_is_left_running() {
+    as_each_user(|w| {
+        let filter = "import os, socket, sys, time
+master = socket.socket(socket.AF_UNIX); master.connect('/tmp/master.sock'); open('connected', 'w'); sys.stdin.read()
+time.sleep(0.7); open('draining', 'w')
+while not os.path.exists('joined'): time.sleep(0.01)";
+        write(w.home.join("filter.py"), filter);
+        let server = start_server(w, "/tmp/master.sock", true);
+        let job = "exec > >(python3 filter.py); until [ -e connected ]; do sleep 0.01; done";
+        write(w.home.join("job"), format!("{server} &\nuntil [ -s pid ]; do sleep 0.01; done; {job}"));
+        let mut run = w.reaper_command(&["run", "--grace", "30s", "bash", "job"]);
+        let run = run.current_dir(&w.home).stderr(fs::File::create(w.home.join("said")).unwrap()).spawn().unwrap();
+        eventually("it drains", || exists(w.home.join("draining")));
+        let client = w.client(&[], "/tmp/master.sock", "");
+        write(w.home.join("joined"), "");
+        assert_left_running(w, Run(run), pid_from(w, "cat ~/pid"), "python", client);
+    });
+}
+
+#[test]
+fn the_logger_on_the_fifo_of_a_server_that_is_left_running_stays() {
+    as_each_user(|w| {
+        let server = start_server(w, "/tmp/service.sock", true).replace(" | head -1 >pid", "");
+        let opening = format!("mkfifo out; cat out >pid &\n{server} >out 2>&1 &\nsleep 603 &");
+        let run = Run::start(w, &format!("{opening}\nuntil [ -s pid ]; do sleep 0.01; done"));
+        let (client, said) = (w.client(&[], "/tmp/service.sock", ""), run.end(w));
+        assert!(client.is_alive() && ["cat out", "sleep 603"].map(|line| running(line).len()) == [1, 0], "{said}");
+    });
+}
+
+#[test]
+fn a_folder_that_an_isolated_run_has_handed_to_an_outside_owner_outlives_it() {
+    as_each_user(|w| {
+        let owner = w.idler("");
+        let job = format!("d=$(mktemp -d); reaper track --owner {} --dir $d >&2; echo -n $d", owner.pid);
+        let dir = w.sh(&format!("reaper run --isolate -- sh -c '{job}'"));
+        assert!(exists(&dir));
+        owner.kill();
+        eventually("it is reaped", || w.json(&[]).launches().is_empty());
+        assert!(!exists(dir) && names_in("/tmp").is_empty());
     });
 }

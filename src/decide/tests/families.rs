@@ -25,6 +25,11 @@ fn handler(scene: &mut Scene, raw: i32, browser: i32) {
 }
 
 /// A process of the run that has lost its parent.
+fn logs_to(scene: &mut Scene, file: &str) {
+    scene.machine.at(600).stderr = Some(file.into());
+    left(scene, 550, "logger").refers(file, Way::Descriptor);
+}
+
 fn left<'a>(scene: &'a mut Scene, raw: i32, line: &str) -> &'a mut Process {
     scene.as_a_run().start(raw, 1, line).mark = Some(MARK);
     scene.machine.at(raw)
@@ -140,6 +145,9 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 700); left(&mut s, 550, "parent"); s.machine.pipe((600, 1), (550, 7)) } => [500],
         |s| { server(&mut s, 700); left(&mut s, 550, "feeder"); s.machine.pipe((550, 1), (600, 0)) } => [500],
         |s| { server(&mut s, 700); s.machine.pipe((600, 1), (500, 5)) } => [500],
+        |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out"); s.machine.file("/tmp/out").is_fifo = true } => [500],
+        |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out") } => [500, 550],
+        |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out"); s.machine.file("/tmp/out").is_fifo = true; s.machine.at(REAPER).stderr = Some("/tmp/out".into()) } => [500, 550],
         |s| { server(&mut s, 700); left(&mut s, 540, "python"); s.machine.start(550, 540, "node"); s.machine.at(600).stat.parent = Some(pid(550)); s.machine.at(600).stat.name = "firefox".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "filter"); s.machine.pipe((500, 1), (650, 0)) } => [500, 650],
     }
@@ -159,6 +167,19 @@ fn a_server_that_is_left_running_keeps_its_home() {
         |s| { server(&mut s, "/home/ada") } => 0,
         |s| { server(&mut s, "/home/ada"); s.machine.blind.push("environment") } => 1,
     }
+}
+
+#[test]
+fn a_runs_server_that_gains_a_client_stays_unless_it_has_been_asked_to_stop() {
+    let mut scene = Scene::orphan();
+    left(&mut scene, 600, "ssh").leads_a_session();
+    let condemned = Condemned::among(&scene.decide()).remove(0);
+    let client = |scene: &Scene, was_asked| condemned.new_client(&scene.machine.view(), |_| was_asked).unwrap();
+    assert_eq!(client(&scene, false), None);
+    scene.machine.start(700, 1, "outsider");
+    scene.machine.connect_unix(700, 600, "/tmp/master");
+    assert!(client(&scene, false).unwrap().contains("(pid 700)"));
+    assert_eq!(client(&scene, true), None);
 }
 
 #[test]
@@ -184,9 +205,15 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { left(&mut s, 600, "has reused its input").input = Some("/out".into()) } => [600],
         |s| { left(&mut s, 600, "sleep").input = Some("/script".into()); s.machine.at(REAPER).input = Some("/script".into()) } => [0; 0],
         |s| { left(&mut s, 600, "pane").input = Some("/dev/pts/1".into()) } => [0; 0],
-        |s| { filter(&mut s); s.machine.listen(600, 80) } => [0; 0],
+        |s| { filter(&mut s); s.machine.listen(600, 80) } => [600],
+        |s| { filter(&mut s); s.machine.at(600).leads_a_session(); } => [600],
+        |s| { filter(&mut s); s.machine.at(600).leads_a_session(); s.machine.listen(600, 80) } => [0; 0],
+        |s| { filter(&mut s); s.machine.at(600).stat.name = "firefox".into(); s.machine.listen(600, 80) } => [0; 0],
+        |s| { filter(&mut s); s.machine.at(600).stat.name = "chromedriver".into(); s.machine.listen(600, 80) } => [0; 0],
+        |s| { left(&mut s, 600, "node").is_hidden = true } => [600],
+        |s| { left(&mut s, 600, "ssh-agent").leads_a_session().is_hidden = true } => [0; 0],
         |s| { filter(&mut s); s.machine.connect(600, 0, 80) } => [600],
-        |s| { filter(&mut s); s.machine.unix(600, Role::Listening("@a".into()), &[]) } => [0; 0],
+        |s| { filter(&mut s); s.machine.at(600).leads_a_session(); s.machine.unix(600, Role::Listening("@a".into()), &[]) } => [0; 0],
         |s| { filter(&mut s); s.machine.at(REAPER).descriptors = s.machine.processes[&600].descriptors.clone() } => [0; 0],
         |s| { s.as_a_run().tcp.clear(); s.machine.pipe((0, 1), (BROWSER, 0)) } => [0; 0],
         |s| { s.machine.start(600, BROWSER, "gzip"); s.machine.pipe((BROWSER, 1), (600, 0)) } => [0; 0],
