@@ -14,7 +14,7 @@ use crate::os::process::{Fingerprint, Pid};
 use crate::os::{child, host, signal};
 use crate::report::{json, table, terminal};
 use crate::sources::Context;
-use crate::sweep::{self, Outcome, Pace, Sweep};
+use crate::sweep::{self, Outcome, Sweep};
 use crate::text::printable;
 use crate::{engines, tools};
 
@@ -71,7 +71,7 @@ fn stage(scratch: &Path, quiet: bool, children: &mut Vec<Child>) -> io::Result<S
     let mut audit = sweep::dry_run(&Context::live(&settings));
     audit.measure(|_| true);
     say(format!("\n$ reaper --dry-run\n{}", table::render(&audit, "reaper", scratch)));
-    let sweep = sweep::run(&settings, &Pace::one_shot());
+    let sweep = sweep::one_shot(&settings);
     say(format!("\n$ reaper\n{}", table::render(&sweep, "reaper", scratch)));
     Ok(sweep)
 }

@@ -19,7 +19,7 @@ use crate::report::merged::{Answer, Merged};
 use crate::report::metrics::{self, Digest};
 use crate::report::{events, json, table, terminal};
 use crate::sources::Context;
-use crate::sweep::{self, Outcome, Pace, Sweep};
+use crate::sweep::{self, Outcome, Sweep};
 use crate::text;
 
 /// How long one user's sweep may take, beyond the grace. The next sweep finishes what it began.
@@ -69,7 +69,7 @@ fn audit(common: &Common, settings: &Arc<Settings>) -> Sweep {
 }
 
 fn act(common: &Common, settings: &Arc<Settings>) -> Sweep {
-    let sweep = sweep::run(settings, &Pace::one_shot());
+    let sweep = sweep::one_shot(settings);
     // The table already says all that the log would.
     let journal = Journal::new(common.json);
     events::of(&sweep, &BTreeSet::new()).into_iter().for_each(|event| journal.log(event));

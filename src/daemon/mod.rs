@@ -23,7 +23,7 @@ use crate::report::journal::Journal;
 use crate::report::metrics::{self, Digest};
 use agenda::Agenda;
 use control::{Control, Instruction};
-use round::{Carryover, Complaints, Round};
+use round::{Carryover, Round};
 
 pub const LOCK: &str = "daemon.lock";
 
@@ -44,12 +44,12 @@ impl Daemon {
     /// Serves this user until told to stop.
     pub fn serve(self) -> io::Result<()> {
         self.run_as_service(LOCK, "is watching", async |daemon, control| {
-            let (user, mut complaints) = (account::name_of(host::uid()), Complaints::default());
+            let user = account::name_of(host::uid());
             let publish = |daemon: &Self, digest: Digest, _: Option<&Watcher>| {
                 let kept: usize = digest.by_source.iter().map(|summary| summary.kept).sum();
                 let (reaped, failed) = (digest.totals.reaped, digest.totals.failed);
                 control::show_status(&format!("Watching {kept}; reaped {reaped} and failed {failed} so far"));
-                daemon.write_metrics(&[(user.clone(), digest)].into(), &mut complaints);
+                daemon.write_metrics(&[(user.clone(), digest)].into());
                 true
             };
             daemon.watch(control, publish).await;
@@ -73,15 +73,12 @@ impl Daemon {
         })
     }
 
-    fn write_metrics(&self, digests: &BTreeMap<String, Digest>, complaints: &mut Complaints) {
-        if self.settings.metrics_file.is_some() {
-            complaints.once(&self.journal, "metrics", metrics::write(&self.settings, digests).err());
-        }
+    fn write_metrics(&self, digests: &BTreeMap<String, Digest>) {
+        self.journal.complain_once("metrics", metrics::write(&self.settings, digests).err());
     }
 
     /// The loop. `publish` gets each sweep's digest, with the watcher if nothing is left to wait for, and says whether to go on.
     async fn watch(&mut self, control: &mut Control, mut publish: impl FnMut(&Self, Digest, Option<&Watcher>) -> bool) {
-        let mut complaints = Complaints::default();
         let events =
             Watcher::new().map_err(|error| self.journal.log(Kind::Degraded.saying(round::shortage(&error)))).ok();
         let watcher = events.as_ref().map(|events| events.get_ref());
@@ -122,7 +119,7 @@ impl Daemon {
                     ready.clear_ready();
                     let news = ready.get_inner().news();
                     let overflow = news.overflow.then_some("the kernel's event queue overflowed; a sweep makes up for it");
-                    overflow.into_iter().for_each(|overflow| complaints.once(&self.journal, "overflow", Some(overflow)));
+                    overflow.into_iter().for_each(|overflow| self.journal.complain_once("overflow", Some(overflow)));
                     agenda.hear(Instant::now(), news);
                 }
                 Some(()) = async { tokio::time::sleep_until(due?.into()).await; Some(()) } => {}

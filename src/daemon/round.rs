@@ -1,7 +1,6 @@
 //! One of the daemon's sweeps, and what it implies: what to watch, and when to look again.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::Daemon;
@@ -11,9 +10,8 @@ use crate::launch::Reason;
 use crate::os::process::{self, Fingerprint};
 use crate::os::watch::{News, Watcher};
 use crate::report::events::{self, Kind};
-use crate::report::journal::Journal;
 use crate::report::metrics::Digest;
-use crate::sweep::{self, Case, Outcome, Pace};
+use crate::sweep::{self, Case, Outcome};
 
 /// A slow provider must not hold up the next owner's orphan.
 const CLOUD_WAIT: Duration = Duration::from_millis(300);
@@ -33,7 +31,6 @@ pub struct Carryover {
     rechecks: HashMap<String, (u32, Instant)>,
     /// What has been logged, for when the ledger cannot remember it.
     told: BTreeSet<String>,
-    complaints: Complaints,
     releases: Option<Releases>,
 }
 
@@ -48,8 +45,8 @@ impl Carryover {
     pub fn sweep(&mut self, Daemon { settings, journal, verbose, .. }: &Daemon, watcher: Option<&Watcher>) -> Round {
         let postponed =
             self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
-        let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT)).clone();
-        let mut sweep = sweep::run(settings, &Pace { postponed, releases });
+        let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT));
+        let mut sweep = sweep::run(settings, &postponed, releases);
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
         if *verbose {
@@ -62,7 +59,7 @@ impl Carryover {
         let left_alone = acted_on.iter().filter(|case| case.outcome == Outcome::None);
         let processes: HashSet<Fingerprint> = left_alone.flat_map(|case| blockers(case, &mut missed)).collect();
         let shortage = watcher.and_then(|watcher| watcher.arm(&processes, watches, &mut missed).err());
-        self.complaints.once(journal, "watches", shortage.as_ref().map(self::shortage));
+        journal.complain_once("watches", shortage.as_ref().map(self::shortage));
         let look_again = self.plan(&acted_on);
         Round { digest: Digest::of(&sweep), missed, look_again, watches_processes: !processes.is_empty() }
     }
@@ -116,18 +113,4 @@ fn blockers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
 
 pub fn shortage(error: &std::io::Error) -> String {
     format!("not everything can be watched ({error}); the schedule covers the rest. See: reaper doctor")
-}
-
-/// Says each kind of trouble once, until it has cleared.
-#[derive(Default)]
-pub struct Complaints(HashSet<&'static str>);
-
-impl Complaints {
-    pub fn once(&mut self, journal: &Journal, topic: &'static str, trouble: Option<impl Display>) {
-        match trouble {
-            Some(trouble) if self.0.insert(topic) => journal.log(Kind::Degraded.saying(trouble)),
-            Some(_) => {}
-            None => drop(self.0.remove(topic)),
-        }
-    }
 }

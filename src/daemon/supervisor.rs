@@ -8,7 +8,6 @@ use tokio::sync::mpsc;
 
 use super::Daemon;
 use super::control::{self, Instruction};
-use super::round::Complaints;
 use super::worker_thread::{POKE_RESTART, POKE_SWEEP, WorkerHandle, WorkerSetup};
 use crate::os::{account, patience};
 use crate::report::metrics::Digest;
@@ -24,7 +23,6 @@ impl Daemon {
             let setup = WorkerSetup { arguments, settings, journal: daemon.journal.clone(), digests: sender };
             let mut workers: Vec<WorkerHandle> = Vec::new();
             let mut digests: BTreeMap<String, Digest> = BTreeMap::new();
-            let mut complaints = Complaints::default();
             poke_all(&mut workers, &setup, POKE_SWEEP);
             loop {
                 tokio::select! {
@@ -41,7 +39,7 @@ impl Daemon {
                         digests.extend(std::iter::once(first).chain(std::iter::from_fn(|| swept.try_recv().ok()).take(64)));
                         digests.retain(|user, _| workers.iter().any(|worker| worker.account.name == *user));
                         control::show_status(&format!("Serving {} users", workers.len()));
-                        daemon.write_metrics(&digests, &mut complaints);
+                        daemon.write_metrics(&digests);
                     }
                 }
             }

@@ -79,12 +79,8 @@ pub struct Decision {
 impl Decider<'_> {
     /// The launches that a closer look may condemn. It costs a look at their owners, and nothing more.
     pub fn suspects<'l>(&self, launches: &'l [Launch]) -> Vec<&'l Launch> {
-        let is_suspect = |launch: &&Launch| {
-            let history = (self.history)(launch);
-            self.policy(launch) == Policy::Reap
-                && self.is_open(launch, &Facts::of_owners(self.view, launch, &history), &history)
-        };
-        launches.iter().filter(is_suspect).collect()
+        let is_suspect = |decision: Decision| decision.policy == Policy::Reap && self.is_open(&decision);
+        launches.iter().filter(|&launch| is_suspect(self.first_look(launch.clone()))).collect()
     }
 
     /// `unread` is a place with records in it that could not be read.
@@ -115,25 +111,21 @@ impl Decider<'_> {
         decisions
     }
 
-    fn policy(&self, launch: &Launch) -> Policy {
-        if launch.label.is_served { self.settings.policy(launch.label.source) } else { Policy::Off }
-    }
-
-    fn is_open(&self, launch: &Launch, facts: &Facts, history: &History) -> bool {
+    fn is_open(&self, Decision { launch, facts, history, .. }: &Decision) -> bool {
         let (protect, doomed) = (&self.settings.protect, &HashSet::new());
         !judge::is_settled(launch, facts, &Circumstances { protect, history, doomed, shared: None, unread: None })
     }
 
     fn first_look(&self, launch: Launch) -> Decision {
-        let (history, policy) = ((self.history)(&launch), self.policy(&launch));
+        let policy = if launch.label.is_served { self.settings.policy(launch.label.source) } else { Policy::Off };
+        let history = (self.history)(&launch);
         let facts = Facts::of_owners(self.view, &launch, &history);
         Decision { launch: Arc::new(launch), facts, policy, history, ruling: Ruling::presumed() }
     }
 
     /// A healthy or protected launch is spared this.
     fn look_closer(&self, decisions: &mut [Decision]) {
-        let open: Vec<&mut Decision> =
-            decisions.iter_mut().filter(|it| self.is_open(&it.launch, &it.facts, &it.history)).collect();
+        let open: Vec<&mut Decision> = decisions.iter_mut().filter(|it| self.is_open(it)).collect();
         let keyed = open.iter().map(|it| (it.launch.label.id.clone(), Decision::clone(it))).collect();
         let (view, locks) = (Arc::clone(self.view), self.locks.clone());
         let seen = patience::map(keyed, 1, patience::READING, move |Decision { launch, facts, history, .. }| Facts {

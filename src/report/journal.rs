@@ -1,6 +1,6 @@
 //! Sends events to journald, or to stderr without it, from a thread of its own: a stalled journal holds up no sweep.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
@@ -29,6 +29,8 @@ struct Backlog {
     /// A thread writes them for as long as there are any. The first is being written.
     waiting: VecDeque<Arc<Event>>,
     dropped: usize,
+    /// The topics of the troubles that have been told, and have not cleared since.
+    complaints: HashSet<&'static str>,
 }
 
 impl Journal {
@@ -49,6 +51,16 @@ impl Journal {
             backlog.waiting.push_back(Kind::Degraded.saying(loss).into());
         }
         backlog.waiting.push_back(event.into());
+    }
+
+    /// Says each kind of trouble once, until it has cleared.
+    pub fn complain_once(&self, topic: &'static str, trouble: Option<impl ToString>) {
+        let told = || patience::lock(&self.backlog.0);
+        match trouble {
+            Some(trouble) if told().complaints.insert(topic) => self.log(Kind::Degraded.saying(trouble)),
+            Some(_) => {}
+            None => drop(told().complaints.remove(topic)),
+        }
     }
 
     /// Waits until every event has been sent, for as long as the journal keeps taking them.

@@ -24,24 +24,20 @@ pub struct RunSummary {
     report: Value,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Finisher {
-    Keeper {
-        has_children: bool,
-    },
-    /// The keeper is dead, or was never born.
-    Wrapper,
-}
-
-pub fn finish(plan: &Plan, finisher: Finisher, ending: Ending) -> RunSummary {
+pub fn finish(plan: &mut Plan, ending: Ending) -> RunSummary {
+    // The wrapper does this only if the keeper is dead, or was never born. As pid 1 it has others' children too.
+    let adopter = Some(Pid::own()).filter(|own| *own != plan.wrapper.pid);
+    let has_children = adopter.map(|_| spawn::collect_children().1);
+    if has_children == Some(true) {
+        plan.note_browsers();
+    }
     let (ended_by, code) = ending.name_and_code();
     let path = plan.record_path.as_deref().unwrap_or(Path::new(&plan.identity));
     let Launch { label, terms, parts } =
         tracked::describe(&Context::live(&plan.settings), path, plan.record_entry().as_ref(), &plan.record);
     let cause = Cause::OwnerDead.because(format!("its run has ended ({ended_by})"));
-    let adopter = (finisher != Finisher::Wrapper).then(Pid::own);
     // A subreaper without children has no descendants to look for.
-    let lineage = parts.lineage.filter(|_| !spawn::CAN_ADOPT || finisher != Finisher::Keeper { has_children: false });
+    let lineage = parts.lineage.filter(|_| !spawn::CAN_ADOPT || has_children != Some(false));
     let parts = Parts { lineage: lineage.map(|lineage| Lineage { adopter, ..lineage }), ..parts };
 
     let terms = Terms { cause, owners: Vec::new(), ..terms };

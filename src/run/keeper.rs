@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::finish::{self, Finisher};
+use super::finish::finish;
 use super::{COULD_NOT_START, Ending, Notice, Plan};
 use crate::os::fs::Meta;
 use crate::os::mailbox;
@@ -26,11 +26,7 @@ pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldS
             terminal::warn(format_args!("could not start the command: {error}"));
             Ending::Error
         });
-    let has_children = spawn::collect_children().1;
-    if has_children {
-        plan.note_browsers();
-    }
-    let summary = finish::finish(&plan, Finisher::Keeper { has_children }, ending);
+    let summary = finish(&mut plan, ending);
     spawn::collect_children();
     let notice = Notice::Finished(summary);
     if let (Err(_), Notice::Finished(summary)) = (notice.send(wrapper), notice) {

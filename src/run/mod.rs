@@ -29,7 +29,7 @@ use crate::sources::agent_browser;
 use crate::sources::tracked::record::{MARKS, Record, Run, TrackedDir};
 use crate::state::records;
 use crate::tools;
-use finish::{Finisher, RunSummary};
+use finish::RunSummary;
 use isolate::Isolation;
 pub use job::Job;
 
@@ -96,7 +96,7 @@ pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     let mark = MARKS.start + host::random() % (MARKS.end - MARKS.start);
     record.run = Some(Run { mark, since: wrapper.start, namespace, socket_folders: Vec::new() });
     let record_path = records::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
-    let plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };
+    let mut plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };
 
     // If the keeper is killed, the command and its orphans fall to the wrapper.
     spawn::adopt_orphans();
@@ -110,7 +110,7 @@ pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
             keeper::keep(plan, command, &far, &held)
         }
         Err(error) => {
-            finish::finish(&plan, Finisher::Wrapper, Ending::Error).troubles.iter().for_each(terminal::warn);
+            finish::finish(&mut plan, Ending::Error).troubles.iter().for_each(terminal::warn);
             Err(error)
         }
     }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use super::finish::{self, Finisher};
+use super::finish::finish;
 use super::{Ending, Notice, Plan};
 use crate::os::mailbox;
 use crate::os::process::{Fingerprint, Pid, Stat};
@@ -81,10 +81,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             if let Some(ending) = ended.or(Ending::if_past(deadline)).or(is_gone.then_some(Ending::Error)) {
                 plan.reread_record();
                 plan.record.processes.extend(command);
-                return Ok(leave(
-                    finish::finish(&plan, Finisher::Wrapper, ending).deliver(&plan),
-                    interrupted && !leads_session,
-                ));
+                return Ok(leave(finish(&mut plan, ending).deliver(&plan), interrupted && !leads_session));
             }
         }
     }

@@ -12,7 +12,7 @@ pub mod tracked;
 
 use std::sync::Arc;
 
-pub use record_file::Fields;
+pub use record_file::{Fields, Unloadable};
 pub use survey::{Context, Survey};
 
 use crate::config::Policy;

@@ -39,8 +39,8 @@ pub fn read<T>(
     };
     Some(match Fields::parse(&bytes).map(|fields| parse(&entry, fields)) {
         Ok(Ok(record)) => Ok(record),
-        Err(Malformed::NoObject(why)) => Err(Flaw::Junk(Box::new(entry), format!("{name}: {why}"))),
-        Ok(Err(why)) | Err(Malformed::BeyondLimits(why)) => {
+        Err(Unloadable::Damaged(why)) => Err(Flaw::Junk(Box::new(entry), format!("{name}: {why}"))),
+        Ok(Err(why)) | Err(Unloadable::Unusable(why)) => {
             Err(Flaw::Refused(Doubt::BadRecord.because(format!("{name}: {why}"))))
         }
     })
@@ -111,24 +111,25 @@ pub fn from_origin(view: &View, origin: Origin, written: &Entry, launch: Launch)
 pub struct Fields(pub Map<String, Value>);
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Malformed {
-    NoObject(String),
-    BeyondLimits(String),
+pub enum Unloadable {
+    Damaged(String),
+    /// It may be sound, so it is neither replaced nor moved.
+    Unusable(String),
 }
 
 impl Fields {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Unloadable> {
         if bytes.len() as u64 > LARGEST {
-            return Err(Malformed::BeyondLimits(format!("it is larger than {} KiB", LARGEST / 1024)));
+            return Err(Unloadable::Unusable(format!("it is larger than {} KiB", LARGEST / 1024)));
         }
-        let source = text::decode(bytes).ok_or_else(|| Malformed::NoObject("it is not text in UTF-8".to_owned()))?;
+        let source = text::decode(bytes).ok_or_else(|| Unloadable::Damaged("it is not text in UTF-8".to_owned()))?;
         let is_an_object =
             || source.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&source).is_ok();
         match serde_json::from_str(&source) {
             Ok(Value::Object(fields)) => Ok(Self(fields)),
-            Ok(_) => Err(Malformed::NoObject("it is not a JSON object".to_owned())),
-            Err(error) if is_an_object() => Err(Malformed::BeyondLimits(format!("it cannot be read: {error}"))),
-            Err(error) => Err(Malformed::NoObject(format!("it is not JSON: {error}"))),
+            Ok(_) => Err(Unloadable::Damaged("it is not a JSON object".to_owned())),
+            Err(error) if is_an_object() => Err(Unloadable::Unusable(format!("it cannot be read: {error}"))),
+            Err(error) => Err(Unloadable::Damaged(format!("it is not JSON: {error}"))),
         }
     }
 
@@ -156,8 +157,8 @@ mod tests {
     #[test]
     fn a_deep_object_is_not_junk() {
         let deep = format!("{}{}", "[".repeat(9000), "]".repeat(9000));
-        assert!(matches!(Fields::parse(deep.as_bytes()), Err(Malformed::NoObject(_))));
-        assert!(matches!(Fields::parse(format!("{{\"a\":{deep}}}").as_bytes()), Err(Malformed::BeyondLimits(_))));
+        assert!(matches!(Fields::parse(deep.as_bytes()), Err(Unloadable::Damaged(_))));
+        assert!(matches!(Fields::parse(format!("{{\"a\":{deep}}}").as_bytes()), Err(Unloadable::Unusable(_))));
     }
 
     proptest! {
@@ -174,7 +175,7 @@ mod tests {
         #[test]
         fn no_truncated_record_is_read(length in 0..27_usize) {
             let whole = br#"{"pid": 42, "start_time": 7}"#;
-            prop_assert!(matches!(Fields::parse(&whole[..length]), Err(Malformed::NoObject(_))));
+            prop_assert!(matches!(Fields::parse(&whole[..length]), Err(Unloadable::Damaged(_))));
         }
     }
 }

@@ -10,6 +10,7 @@ use super::ledger::Ledger;
 use crate::launch::{Problem, Reason};
 use crate::os::fs::{self, Lock, Rejection, Root, Trust};
 use crate::os::patience;
+use crate::sources::Unloadable;
 use crate::text;
 
 const VERSION: u32 = 1;
@@ -35,13 +36,6 @@ struct Header<'a> {
     version: u32,
     #[serde(flatten, skip_deserializing)]
     ledger: Option<&'a Ledger>,
-}
-
-#[derive(Debug)]
-pub enum Unloadable {
-    Damaged(String),
-    /// It may be sound, so it is neither replaced nor moved.
-    Unusable(String),
 }
 
 impl Store {

@@ -23,19 +23,6 @@ const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
 /// How long a sweep without work waits to write the ledger.
 const WAIT_TO_WRITE: Duration = Duration::from_millis(100);
 
-/// How a sweep differs for the daemon, which can come back to things.
-pub struct Pace {
-    /// The ids of launches whose next attempt is not yet due.
-    pub postponed: HashSet<String>,
-    pub releases: Releases,
-}
-
-impl Pace {
-    pub fn one_shot() -> Self {
-        Self { postponed: HashSet::new(), releases: Releases::waiting(Duration::from_secs(120)) }
-    }
-}
-
 /// Stops before anything is changed.
 pub fn dry_run(context: &Arc<Context>) -> Sweep {
     let store = Store::peek(&context.settings.places.state_dir());
@@ -50,7 +37,13 @@ pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
 }
 
-pub fn run(settings: &Arc<Settings>, Pace { postponed, releases }: &Pace) -> Sweep {
+/// A sweep that nothing follows up, so it tries every launch and waits for the providers.
+pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
+    run(settings, &HashSet::new(), &Releases::waiting(Duration::from_secs(120)))
+}
+
+/// `postponed` are the ids of launches whose next attempt is not yet due.
+pub fn run(settings: &Arc<Settings>, postponed: &HashSet<String>, releases: &Releases) -> Sweep {
     let (began, state_dir) = (Instant::now(), settings.places.state_dir());
     let (ledger, first) = (Store::peek(&state_dir).ledger, Context::live(settings));
     let begun = sources::begin_survey(&first);

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use procfs::process::{FDTarget, MountInfo, Process, Task};
+pub use procfs::ticks_per_second;
 use procfs::{FromRead, ProcError};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -26,10 +27,6 @@ use crate::os::{Fact, Unknown};
 pub const START_SLACK: u64 = 0;
 
 const LONGEST_BLOCK: usize = 1 << 20;
-
-pub fn ticks_per_second() -> u64 {
-    procfs::ticks_per_second()
-}
 
 pub fn now() -> Ticks {
     use nix::time::{ClockId, clock_gettime};

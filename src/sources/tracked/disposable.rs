@@ -6,13 +6,10 @@ use crate::config::Places;
 use crate::machine::{Entry, Kind, Rejection, Trust, View};
 use crate::tools;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, derive_more::Display)]
 pub enum Unfit {
-    #[error("{0}")]
     Precious(&'static str),
-    #[error("{0}")]
     Folder(Rejection),
-    #[error("{0}")]
     TempRoot(Rejection),
 }
 
