@@ -115,26 +115,26 @@ impl Stopping {
         Ok(())
     }
 
-    /// A filter ends by itself once those who write to it have. It gets the grace for that, before it is asked.
-    /// Fails if an outsider may have begun to use one of the others meanwhile.
+    /// A filter ends by itself once those who write to it have. It gets the grace for that, and again whenever one of
+    /// them has had to be ended. Fails if an outsider may have begun to use a server meanwhile.
     fn let_drain(&mut self, condemned: &Condemned) -> Fact<()> {
-        const DRAIN_WAIT: Duration = Duration::from_secs(1);
         let Draining { filters, servers } = &condemned.family().draining;
         if filters.is_empty() {
             return Ok(());
         }
         self.ask_from_the_top(&[&filters[..], servers].concat());
         let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
-        let is_drained = self.await_exits(&filters, self.deadline);
-        if let Some(client) = condemned.new_client(&View::live(), |it| self.asked.contains(&it.fingerprint()))? {
-            return Err(Unknown(client));
-        }
-        if !is_drained {
-            let writers: Vec<Fingerprint> =
-                self.living().into_iter().filter(|member| !filters.contains(member)).collect();
-            self.kill(&writers);
-            self.await_exits(&filters, Instant::now() + if writers.is_empty() { Duration::ZERO } else { DRAIN_WAIT });
+        for _ in 0..ROUNDS {
+            let (is_drained, view) = (self.await_exits(&filters, self.deadline), View::live());
             self.deadline = Instant::now() + self.grace;
+            if let Some(client) = condemned.new_client(&view, |it| self.asked.contains(&it.fingerprint()))? {
+                return Err(Unknown(client));
+            }
+            match not_dead(self.asked.iter().copied()) {
+                _ if is_drained => break,
+                stubborn if !stubborn.is_empty() => _ = self.kill(&stubborn),
+                _ => condemned.upstream(&view).iter().for_each(|member| self.ask(member.fingerprint())),
+            }
         }
         Ok(())
     }

@@ -68,6 +68,11 @@ pub(super) fn pids(processes: &[Stat]) -> HashSet<Pid> {
     processes.iter().map(|process| process.pid).collect()
 }
 
+/// Those that are not known to be dead.
+pub(super) fn living(view: &View, processes: &[Stat]) -> Vec<Stat> {
+    processes.iter().filter(|process| view.find(process.fingerprint()) != Ok(None)).cloned().collect()
+}
+
 /// The processes that bear a run's mark, or that its keeper has adopted.
 pub(super) fn bearers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
     let Some(Lineage { mark, since, adopter }) = launch.parts.lineage else { return Ok(Vec::new()) };

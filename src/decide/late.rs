@@ -29,7 +29,7 @@ impl Condemned {
                 && view.has_kept_its_pid(process) == Ok(true)
         };
         let late: Vec<Stat> = view.tree()?.all().filter(is_late).cloned().collect();
-        let living = members.iter().filter(|member| view.find(member.fingerprint()) != Ok(None)).cloned();
+        let living = family::living(view, members);
         let mut all = family::with_descendants(view, chain!(living, family::bearers(view, launch)?, late))?;
         let spared = left_running::all_that_they_need(view, launch, &family.left_running, &all)?;
         let known: HashSet<Fingerprint> = chain(members, &*view.callers()?).map(Stat::fingerprint).collect();

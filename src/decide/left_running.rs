@@ -121,7 +121,7 @@ pub fn all_that_they_need(
 }
 
 /// Who is at the other end of a descriptor, be it a pipe, a socket, or a FIFO other than the run's own stream.
-fn joined_by(view: &View, pid: Pid, number: i32) -> Option<Vec<Pid>> {
+pub fn joined_by(view: &View, pid: Pid, number: i32) -> Option<Vec<Pid>> {
     let file =
         view.file_at(pid, number).ok().filter(|file| view.file_at(view.host.reaper, number).as_ref() != Ok(file));
     match file.filter(|file| view.meta(file).is_ok_and(|meta| meta.is_some_and(|it| it.kind() == Kind::Fifo))) {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Gid, Group, Uid, User};
+use uzers::os::unix::GroupExt;
 
 pub use super::platform::features;
 pub use super::platform::process::scope;
@@ -39,11 +39,9 @@ pub fn uptime() -> Duration {
 
 /// Whether `gid` is the group of one that systems with a umask of 002 give each user.
 pub fn is_private_group(gid: u32) -> bool {
-    let (Ok(Some(user)), Ok(Some(group))) = (User::from_uid(Uid::from_raw(uid())), Group::from_gid(Gid::from_raw(gid)))
-    else {
-        return false;
-    };
-    user.gid == group.gid && user.name == group.name && group.mem.iter().all(|member| *member == user.name)
+    let Some((user, group)) = uzers::get_user_by_uid(uid()).zip(uzers::get_group_by_gid(gid)) else { return false };
+    let is_alone = group.members().iter().all(|member| member == user.name());
+    user.primary_group_id() == gid && user.name() == group.name() && is_alone
 }
 
 /// Raises the soft limit on descriptors as far as is useful and allowed.

@@ -128,6 +128,36 @@ fn a_filter_finishes_though_a_leftover_holds_its_pipe_open() {
 }
 
 #[test]
+fn a_filter_finishes_though_a_leftover_that_looks_like_one_holds_its_pipe_open() {
+    as_plain_user(|w| {
+        write(w.home.join("old"), "text");
+        for leftover in ["echo >new; tail -f new &", "sleep 601 <old &", "(trap '' TERM; exec sleep 601 <old) &"] {
+            write(w.home.join("job"), format!("exec > >(gzip >log); {leftover}\nsleep 0.1; echo FINISHED"));
+            assert_eq!(w.sh("cd; reaper run --grace 1s -- bash job; zcat <log | tail -1"), "FINISHED\n", "{leftover}");
+        }
+        let timed_out = "reaper run --grace 1s --timeout 500ms sh -c '{ echo begun; sleep 601; } <old | gzip >log'";
+        assert_eq!(w.sh(&format!("cd; {timed_out} || zcat <log")), "begun\n");
+        assert_eq!(running("sleep 601"), []);
+    });
+}
+
+#[test]
+fn a_server_whose_filter_never_ends_is_asked_before_it_is_forced() {
+    as_each_user(|w| {
+        let server = "import signal, socket, sys, time
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), open('saved', 'w'), sys.exit()))
+server = socket.create_server(('127.0.0.1', 9001)); open('ready', 'w'); time.sleep(600)";
+        write(w.home.join("server.py"), server);
+        let client = "echo >new; tail -f new >/dev/tcp/127.0.0.1/9001 & sleep 0.2";
+        write(w.home.join("job"), format!("python3 server.py & until [ -e ready ]; do sleep 0.01; done; {client}"));
+        assert_eq!(
+            w.sh("cd; reaper run --grace 2s --report report bash job; jq .proof.forced report; ls saved"),
+            "0\nsaved\n"
+        );
+    });
+}
+
+#[test]
 fn a_filter_that_never_ends_is_killed() {
     as_each_user(|w| {
         let before = everyone();

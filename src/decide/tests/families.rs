@@ -227,6 +227,29 @@ fn the_end_of_a_run_lets_its_filters_drain() {
 }
 
 #[test]
+fn filters_that_do_not_finish_are_asked_in_the_order_in_which_data_flows() {
+    fn next(scene: &Scene) -> Vec<i32> {
+        let (condemned, mut later) = (Condemned::among(&scene.decide()).remove(0), scene.machine.clone());
+        later.processes.retain(|_, it| !["chromium", "ended"].contains(&&*it.stat.name));
+        sorted(condemned.upstream(&later.view()).iter().map(Stat::fingerprint))
+    }
+    let chain = |s: &mut Scene, first: &str| {
+        [(600, first), (610, "gzip")].into_iter().for_each(|(raw, name)| _ = left(s, raw, name));
+        s.machine.pipe((600, 1), (610, 0));
+    };
+    let store = |s: &mut Scene| (left(s, 650, "store").user, s.machine.connect_unix(610, 650, "/tmp/store"));
+    table! { next;
+        |s| { chain(&mut s, "tail") } => [600],
+        |s| { chain(&mut s, "ended") } => [610],
+        |s| { chain(&mut s, "tail"); s.machine.pipe((610, 1), (600, 0)) } => [600, 610],
+        |s| { chain(&mut s, "tail"); store(&mut s) } => [600],
+        |s| { chain(&mut s, "ended"); store(&mut s) } => [610],
+        |s| { left(&mut s, 610, "gzip"); store(&mut s); s.machine.pipe((650, 1), (610, 0)) } => [650],
+        |s| { chain(&mut s, "tail"); left(&mut s, 620, "fed from outside"); s.machine.start(700, 1, "a"); s.machine.pipe((700, 1), (620, 0)) } => [600, 620],
+    }
+}
+
+#[test]
 fn a_late_child_has_inherited_something_that_only_a_member_had() {
     /// The browser leads a session, and is asked at tick 1000. What has a later pid is not there at the verdict.
     fn newcomers(scene: &Scene) -> Vec<i32> {
