@@ -148,3 +148,21 @@ fn released_hermes_whose_first_daemon_was_killed_leaves_neither_browser() {
         assert_eq!(running("/usr/lib/chromium"), []);
     });
 }
+
+#[test]
+fn a_lease_with_no_record_keeps_a_tracked_browser_and_never_ends_one() {
+    as_each_user(|w| {
+        for is_tracked in [true, false] {
+            let (leak, owner, holder) = (w.orphan(""), w.idler(""), w.idler(""));
+            let lease = leak.lease(holder, &namespace());
+            fs::remove_file(&leak.record).unwrap();
+            is_tracked.then(|| crate::track::track(w, owner, &["--pid", &leak.browser.pid.to_string()]));
+            owner.kill();
+            let report = w.sweep(&[]);
+            assert!(leak.browser.is_alive() && exists(&lease), "{report}");
+            holder.kill();
+            let report = w.sweep(&[]);
+            assert!(leak.browser.is_alive() != is_tracked && !exists(lease), "{report}");
+        }
+    });
+}

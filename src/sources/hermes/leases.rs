@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use serde::Deserialize;
 
 use super::owners;
 use crate::launch::{Cause, Doubt, Finding, Label, Launch, Owner, Parts, Role, Terms};
-use crate::machine::{Entry, Origin, Root, View};
+use crate::machine::{Entry, Fingerprint, Origin, Root, View};
 use crate::sources::record_file::{self, Fields, Flaw, JUNK_AGE};
 
 /// What the leases of one record add to its launch.
@@ -52,7 +53,14 @@ pub fn without_record(view: &View, label: Label, file: &Entry, fields: &Fields) 
         return Ok(Launch { label, terms: Terms::doubtful(elsewhere(holder)), parts });
     }
     let cause = Cause::AlreadyGone.because("its holder is dead, and it has no record");
-    let terms = Terms { owners: vec![holder], ..Terms::of(cause) };
+    // While its holder may live, it claims its browser against other records. The doubt rules out any signal.
+    let is_held = view.seen(holder.pid).is_some_and(|it| holder.could_be(&it, view.host.start_slack));
+    let browser = Fingerprint::deserialize(&fields.0).ok().filter(|_| is_held);
+    let doubt = is_held.then(|| Doubt::HolderAlive.because("its holder is alive"));
+    let (terms, parts) = (
+        Terms { owners: vec![holder], doubt, ..Terms::of(cause) },
+        Parts { companions: Vec::from_iter(browser), ..parts },
+    );
     Ok(record_file::from_origin(view, origin, file, Launch { label, terms, parts }))
 }
 
