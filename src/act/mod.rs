@@ -92,7 +92,7 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, grace: Duration, releases
 fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
     let later = (view.taken.elapsed() >= FRESH).then(View::live);
     let check = |one: Condemned| {
-        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later, |_| false));
+        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later, &one.family().members, &[].into()));
         (one, client.unwrap_or_else(|unknown| Some(unknown.0)))
     };
     condemned.into_iter().map(check).collect()

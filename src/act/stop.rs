@@ -127,13 +127,14 @@ impl Stopping {
         for _ in 0..ROUNDS {
             let (is_drained, view) = (self.await_exits(&filters, self.deadline), View::live());
             self.deadline = Instant::now() + self.grace;
-            if let Some(client) = condemned.new_client(&view, |it| self.asked.contains(&it.fingerprint()))? {
+            self.adopt_newcomers(condemned, &view)?;
+            if let Some(client) = condemned.new_client(&view, &self.members, &self.asked)? {
                 return Err(Unknown(client));
             }
             match not_dead(self.asked.iter().copied()) {
                 _ if is_drained => break,
                 stubborn if !stubborn.is_empty() => _ = self.kill(&stubborn),
-                _ => condemned.upstream(&view).iter().for_each(|member| self.ask(member.fingerprint())),
+                _ => condemned.next_to_ask(&view, &self.members).iter().for_each(|it| self.ask(it.fingerprint())),
             }
         }
         Ok(())

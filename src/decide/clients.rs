@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
+use pathfinding::prelude::bfs_reach;
 
 use super::exceptions;
 use super::facts::Outsider;
@@ -55,16 +56,8 @@ pub fn leads_to_a_browser(view: &View, process: &Stat) -> bool {
         let far_ends = view.unix_sockets(pid).into_iter().flatten().flatten().filter_map(|socket| socket.peers);
         far_ends.flatten().filter_map(|far| view.holders(Channel::Socket(far)).ok()).flatten().any(is_a_display)
     };
-    let (mut ends, mut seen) = (vec![Some(process.pid)], HashSet::new());
-    while let Some(end) = ends.pop() {
-        if may_be_a_browser(view, end) || end.is_some_and(is_on_a_display) {
-            return true;
-        }
-        ends.extend(
-            end.filter(|pid| seen.insert(*pid)).iter().flat_map(|pid| view.upstream(*pid).unwrap_or(vec![None])),
-        );
-    }
-    false
+    let next = |end: &Option<Pid>| end.map_or(Vec::new(), |pid| view.upstream(pid).unwrap_or(vec![None]));
+    bfs_reach(Some(process.pid), next).any(|end| may_be_a_browser(view, end) || end.is_some_and(is_on_a_display))
 }
 
 /// One that cannot be named may be, while any browser's sockets are closed to us or of another network.

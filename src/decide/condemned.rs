@@ -4,14 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 use super::facts::Outsider;
 use super::family::{self, Family};
-use super::left_running::{self, joined_by};
-use super::{Decision, clients, folder_use, ports};
+use super::{Decision, clients, folder_use, left_running, ports};
 use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, Pid, Stat, View};
+use crate::machine::{Fact, Fingerprint, Stat, View};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
@@ -51,23 +48,18 @@ impl Condemned {
         self.doomed.contains(&process)
     }
 
-    /// By a later view: who has connected since the verdict, in words. It is too late for a server that `was_asked`.
-    pub fn new_client(&self, view: &View, was_asked: impl Fn(&Stat) -> bool) -> Fact<Option<String>> {
-        let mut members = family::living(view, &self.family.members);
+    /// By a later view: who has connected since the verdict, in words. It is too late for a server that was `asked`.
+    pub fn new_client(&self, view: &View, members: &[Stat], asked: &HashSet<Fingerprint>) -> Fact<Option<String>> {
+        let mut members = family::living(view, members);
         if self.launch.parts.lineage.is_some() {
             let served = left_running::spare(view, &self.launch, &mut members)?;
-            return Ok(served.into_iter().find(|(server, _)| !was_asked(server)).map(|(_, why)| why));
+            return Ok(served
+                .into_iter()
+                .find(|(server, _)| !asked.contains(&server.fingerprint()))
+                .map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))
-    }
-
-    /// Who is to be asked next while its filters do not finish: those that no other member feeds, and servers last.
-    pub fn upstream(&self, view: &View) -> Vec<Stat> {
-        let members = family::living(view, &self.family.members);
-        let (pids, servers) = (family::pids(&members), family::pids(&self.family.draining.servers));
-        let is_fed = |pid: Pid| joined_by(view, pid, 0).iter().flatten().any(|it| *it != pid && pids.contains(it));
-        members.into_iter().min_set_by_key(|member| (is_fed(member.pid), servers.contains(&member.pid)))
     }
 
     pub fn folder_users(&self, view: &View) -> Fact<Vec<Outsider>> {

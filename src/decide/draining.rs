@@ -1,10 +1,13 @@
 //! What the end of a run lets finish: the filters that the command wrote to, as in `exec > >(gzip >log)`.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use itertools::{Itertools, chain};
+use pathfinding::prelude::bfs_reach;
 
 use super::clients::Clients;
-use super::{family, left_running};
+use super::{Condemned, family, left_running};
 use crate::launch::{Launch, Lineage};
 use crate::machine::{Argv, Channel, Fact, Kind, Meta, Pid, Stat, Ticks, View, listening_ports};
 use crate::tools;
@@ -39,6 +42,24 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     Ok(Draining { servers: family::with_descendants(view, servers.cloned())?, filters })
 }
 
+impl Condemned {
+    /// Who is to be asked next while its filters do not finish: those of `members` that wait for the fewest others.
+    pub fn next_to_ask(&self, view: &View, members: &[Stat]) -> Vec<Stat> {
+        let (members, filters) = (family::living(view, members), &self.family().draining.filters);
+        let search = Clients { view, launch: self.launch(), members: &HashSet::new() };
+        let awaited_by = |member: &Stat| {
+            let clients = search.on_any_socket(member).into_iter().flatten().filter_map(|it| Some(it.process?.pid));
+            // A shell waits for what its filter waits for, unless that is the shell itself.
+            let below = filters.iter().filter(|filter| view.descends(filter, member.fingerprint()));
+            let theirs = below.map(|filter| view.writers_to(filter.pid)).filter(|all| !all.contains(&member.pid));
+            (member.pid, chain!(view.writers_to(member.pid), clients, theirs.flatten()).collect())
+        };
+        let awaited: HashMap<Pid, Vec<Pid>> = members.iter().map(awaited_by).collect();
+        let next = |pid: &Pid| awaited[pid].iter().copied().filter(|other| awaited.contains_key(other));
+        members.into_iter().min_set_by_key(|member| bfs_reach(member.pid, next).count())
+    }
+}
+
 /// One of its own, which it may have read and closed; or any pipe whose writers have gone. The run's input is not one.
 fn may_have_an_input(view: &View, pid: Pid) -> bool {
     let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return true };
@@ -57,14 +78,13 @@ fn may_have_an_input(view: &View, pid: Pid) -> bool {
 
 /// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.
 fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
-    let meta = |path: &Path| view.meta(path).ok().flatten();
-    let is_a_fifo = |file: Meta| file.kind() == Kind::Fifo;
     // Files under /proc and /sys have no size, and are dated when they are opened.
     let is_output =
         |file: Meta| file.kind() == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
+    let is_input = |file: &PathBuf| view.is_fifo(file) || view.meta(file).is_ok_and(|it| it.is_some_and(is_output));
     let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
-    view.read_files(pid).iter().flatten().filter_map(|file| meta(file)).any(|file| is_a_fifo(file) || is_output(file))
-        || argv.words().skip(1).filter_map(|word| meta(&cwd.join(word))).any(is_a_fifo)
+    view.read_files(pid).iter().flatten().any(is_input)
+        || argv.words().skip(1).any(|word| view.is_fifo(&cwd.join(word)))
 }
 
 fn may_listen(view: &View, pid: Pid) -> bool {

@@ -7,7 +7,7 @@ use super::clients::{Clients, leads_to_a_browser};
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::launch::Launch;
-use crate::machine::{Fact, Kind, Pid, Stat, View};
+use crate::machine::{Fact, Pid, Stat, View};
 use crate::{engines, tools};
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
@@ -92,14 +92,12 @@ pub fn all_that_they_need(
     servers: &[(Stat, String)],
     members: &[Stat],
 ) -> Fact<HashSet<Pid>> {
-    let across = |pid: Pid, number: i32| joined_by(view, pid, number).unwrap_or_default();
-    let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| across(server.pid, 0)).collect();
+    let feeders: Vec<Pid> = servers.iter().flat_map(|(server, _)| view.writers_to(server.pid)).collect();
     let (tree, mut needed) = (view.tree()?, Vec::new());
     let mut more: Vec<Stat> = servers.iter().map(|(server, _)| server.clone()).collect();
     while !more.is_empty() {
         needed = family::with_helpers(view, launch, [needed, more].concat())?;
         let pids = family::pids(&needed);
-        let readers: Vec<Pid> = pids.iter().flat_map(|&pid| [across(pid, 1), across(pid, 2)]).flatten().collect();
         // As tmux does for its panes. What has then left its parent looks like any other orphan of the run.
         let starts_programs = |it: &&Stat| tree.children(it.pid).next().is_some() && !is_a_browser(view, it.pid);
         let starters = needed.iter().filter(starts_programs).filter(|it| view.unix_listeners(it.pid).next().is_some());
@@ -109,23 +107,12 @@ pub fn all_that_they_need(
                 .unwrap_or_else(|| process.start >= server.start && is_detached(view, launch, process, members))
         };
         let is_needed = |process @ Stat { pid, .. }: &&Stat| {
-            across(*pid, 0).iter().any(|writer| pids.contains(writer))
+            view.writers_to(*pid).iter().any(|writer| pids.contains(writer))
                 || feeders.contains(pid)
-                || readers.contains(pid)
                 || starters.iter().any(|server| comes_from(server, process))
         };
         let rest = members.iter().filter(|member| !pids.contains(&member.pid) && !launch.parts.is_main(member.pid));
         more = rest.filter(is_needed).cloned().collect();
     }
     Ok(family::pids(&needed))
-}
-
-/// Who is at the other end of a descriptor, be it a pipe, a socket, or a FIFO other than the run's own stream.
-pub fn joined_by(view: &View, pid: Pid, number: i32) -> Option<Vec<Pid>> {
-    let file =
-        view.file_at(pid, number).ok().filter(|file| view.file_at(view.host.reaper, number).as_ref() != Ok(file));
-    match file.filter(|file| view.meta(file).is_ok_and(|meta| meta.is_some_and(|it| it.kind() == Kind::Fifo))) {
-        Some(fifo) => Some(view.references().ok()?.within(&fifo).map(|(pid, _)| pid).collect()),
-        None => view.other_end(pid, number).ok()?,
-    }
 }

@@ -1,11 +1,12 @@
 //! What follows from a view's answers about sockets and pipes: whose each is, and who is at the other end.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Channel, Entry, Fact, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View};
+use super::{Channel, Entry, Fact, Kind, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View};
 
 impl View {
     /// The processes that visibly have `channel` open.
@@ -53,6 +54,23 @@ impl View {
             }
             None => None,
         })
+    }
+
+    /// Who visibly writes to its input, or to any pipe or FIFO that it reads. What `reaper` has too is left out.
+    pub fn writers_to(&self, pid: Pid) -> Vec<Pid> {
+        let open = self.descriptors(pid).ok().flatten().unwrap_or_default();
+        let own = open.iter().filter(|(_, channel)| !self.has_open(self.host.reaper, **channel));
+        let inputs = own.filter(|(number, it)| **number == 0 || matches!(it, Channel::Pipe { writes: false, .. }));
+        let mut writers = inputs.filter_map(|(number, _)| self.other_end(pid, *number).ok()?).concat();
+        for fifo in self.read_files(pid).iter().flatten().filter(|file| self.is_fifo(file)) {
+            let only_writes = |holder: &Pid| self.read_files(*holder).is_ok_and(|read| !read.contains(fifo));
+            writers.extend(self.references().unwrap_or_default().within(fifo).map(|it| it.0).filter(only_writes));
+        }
+        writers
+    }
+
+    pub fn is_fifo(&self, path: &Path) -> bool {
+        matches!(self.meta(path), Ok(Some(file)) if file.kind() == Kind::Fifo)
     }
 
     /// The TCP sockets of the network that `pid` is on.

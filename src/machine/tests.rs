@@ -287,7 +287,8 @@ impl Machine for MadeUp {
         if number == 0 { input } else { stderr }.clone().ok_or(Unknown(String::new()))
     }
     fn read_files(&self, pid: Pid) -> Fact<Vec<PathBuf>> {
-        Ok(self.get("read_files", pid)?.references.iter().map(|(path, _)| path.clone()).collect())
+        let open = self.get("read_files", pid)?.references.iter().filter(|(_, way)| *way == Way::Descriptor);
+        Ok(open.map(|(path, _)| path.clone()).collect())
     }
     fn terminals(&self, pid: Pid) -> Fact<Vec<PathBuf>> {
         Ok(self.read_files(pid)?.into_iter().filter(|file| file.starts_with("/dev/pts")).collect())

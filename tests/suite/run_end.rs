@@ -142,6 +142,23 @@ fn a_filter_finishes_though_a_leftover_that_looks_like_one_holds_its_pipe_open()
 }
 
 #[test]
+fn a_starved_filter_finishes_however_it_reads_and_whenever_its_writer_was_born() {
+    as_plain_user(|w| {
+        for opening in [
+            "sed s/a/b/ p >log & exec >p; tail -f new &",
+            "(sed s/a/b/ <p >draft && mv draft log) & exec >p; tail -f new &",
+            "grep F <(tail -f new) >log & exec >>new",
+            "(tail -f new | grep F >draft; mv draft log) & exec >>new",
+            "exec > >(grep F >log); seq 9 | { read -r; sleep 1; sleep 601; true; } &",
+        ] {
+            write(w.home.join("job"), format!("echo >new; mkfifo p; {opening}\nsleep 0.2; echo FINISHED; sleep 0.2"));
+            let last = w.sh("cd; rm -f log p; reaper run --grace 2s -- bash job; tail -1 log");
+            assert_eq!((last.as_str(), running("sleep 601")), ("FINISHED\n", Vec::new()), "{opening}");
+        }
+    });
+}
+
+#[test]
 fn a_server_whose_filter_never_ends_is_asked_before_it_is_forced() {
     as_each_user(|w| {
         let server = "import signal, socket, sys, time

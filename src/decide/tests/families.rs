@@ -26,7 +26,7 @@ fn handler(scene: &mut Scene, raw: i32, browser: i32) {
 
 /// A process of the run that has lost its parent.
 fn logs_to(scene: &mut Scene, file: &str) {
-    scene.machine.at(600).stderr = Some(file.into());
+    scene.machine.at(600).refers(file, Way::Argument);
     left(scene, 550, "logger").refers(file, Way::Descriptor);
 }
 
@@ -147,7 +147,7 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 700); s.machine.pipe((600, 1), (500, 5)) } => [500],
         |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out"); s.machine.file("/tmp/out").is_fifo = true } => [500],
         |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out") } => [500, 550],
-        |s| { server(&mut s, 700); logs_to(&mut s, "/tmp/out"); s.machine.file("/tmp/out").is_fifo = true; s.machine.at(REAPER).stderr = Some("/tmp/out".into()) } => [500, 550],
+        |s| { server(&mut s, 700); left(&mut s, 550, "job"); s.machine.pipe((600, 4), (550, 3)); s.machine.at(REAPER).descriptors = s.machine.at(550).descriptors.clone() } => [500, 550],
         |s| { server(&mut s, 700); left(&mut s, 540, "python"); s.machine.start(550, 540, "node"); s.machine.at(600).stat.parent = Some(pid(550)); s.machine.at(600).stat.name = "firefox".into() } => [500],
         |s| { server(&mut s, 700); left(&mut s, 650, "filter"); s.machine.pipe((500, 1), (650, 0)) } => [500, 650],
     }
@@ -174,12 +174,14 @@ fn a_runs_server_that_gains_a_client_stays_unless_it_has_been_asked_to_stop() {
     let mut scene = Scene::orphan();
     left(&mut scene, 600, "ssh").leads_a_session();
     let condemned = Condemned::among(&scene.decide()).remove(0);
-    let client = |scene: &Scene, was_asked| condemned.new_client(&scene.machine.view(), |_| was_asked).unwrap();
-    assert_eq!(client(&scene, false), None);
+    let client = |scene: &Scene, asked| {
+        condemned.new_client(&scene.machine.view(), &condemned.family().members, &[process(asked)].into()).unwrap()
+    };
+    assert_eq!(client(&scene, BROWSER), None);
     scene.machine.start(700, 1, "outsider");
     scene.machine.connect_unix(700, 600, "/tmp/master");
-    assert!(client(&scene, false).unwrap().contains("(pid 700)"));
-    assert_eq!(client(&scene, true), None);
+    assert!(client(&scene, BROWSER).unwrap().contains("(pid 700)"));
+    assert_eq!(client(&scene, 600), None);
 }
 
 #[test]
@@ -231,7 +233,7 @@ fn filters_that_do_not_finish_are_asked_in_the_order_in_which_data_flows() {
     fn next(scene: &Scene) -> Vec<i32> {
         let (condemned, mut later) = (Condemned::among(&scene.decide()).remove(0), scene.machine.clone());
         later.processes.retain(|_, it| !["chromium", "ended"].contains(&&*it.stat.name));
-        sorted(condemned.upstream(&later.view()).iter().map(Stat::fingerprint))
+        sorted(condemned.next_to_ask(&later.view(), &condemned.family().members).iter().map(Stat::fingerprint))
     }
     let chain = |s: &mut Scene, first: &str| {
         [(600, first), (610, "gzip")].into_iter().for_each(|(raw, name)| _ = left(s, raw, name));
@@ -244,7 +246,11 @@ fn filters_that_do_not_finish_are_asked_in_the_order_in_which_data_flows() {
         |s| { chain(&mut s, "tail"); s.machine.pipe((610, 1), (600, 0)) } => [600, 610],
         |s| { chain(&mut s, "tail"); store(&mut s) } => [600],
         |s| { chain(&mut s, "ended"); store(&mut s) } => [610],
-        |s| { left(&mut s, 610, "gzip"); store(&mut s); s.machine.pipe((650, 1), (610, 0)) } => [650],
+        |s| { left(&mut s, 600, "tail"); left(&mut s, 610, "grep"); s.machine.pipe((600, 1), (610, 63)) } => [600],
+        |s| { left(&mut s, 600, "tail").refers("/p", Way::Argument); left(&mut s, 610, "sed").refers("/p", Way::Descriptor); s.machine.file("/p").is_fifo = true } => [600],
+        |s| { left(&mut s, 550, "sh"); chain(&mut s, "tail"); s.machine.at(610).stat.parent = Some(pid(550)) } => [600],
+        |s| { chain(&mut s, "python"); s.machine.at(610).stat.parent = Some(pid(600)) } => [600],
+        |s| { chain(&mut s, "pool"); left(&mut s, 605, "worker"); s.machine.pipe((600, 4), (605, 3)); s.machine.pipe((605, 4), (600, 3)) } => [600, 605],
         |s| { chain(&mut s, "tail"); left(&mut s, 620, "fed from outside"); s.machine.start(700, 1, "a"); s.machine.pipe((700, 1), (620, 0)) } => [600, 620],
     }
 }

@@ -391,9 +391,10 @@ fn the_condemned_are_checked_again_by_a_later_view() {
     let mut scene = Scene::orphan();
     let condemned = Condemned::among(&scene.decide()).remove(0);
     assert!(condemned.is_doomed(process(BROWSER)) && !condemned.is_doomed(process(1)) && condemned.listeners == [1]);
-    assert_eq!(condemned.new_client(&scene.machine.view(), |_| false), Ok(None));
+    let client = |scene: &Scene| condemned.new_client(&scene.machine.view(), &condemned.family().members, &[].into());
+    assert_eq!(client(&scene), Ok(None));
     scene.peopled().connect(700, BROWSER, 9222);
-    assert!(condemned.new_client(&scene.machine.view(), |_| false).unwrap().unwrap().contains("(pid 700)"));
+    assert!(client(&scene).unwrap().unwrap().contains("(pid 700)"));
     assert_eq!(condemned.folder_users(&scene.gone().view()), Ok(Vec::new()));
     scene.machine.at(700).refers(PROFILE, Way::WorkingDirectory);
     assert_eq!(condemned.folder_users(&scene.machine.view()).unwrap().len(), 1);
