@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use anstyle::AnsiColor;
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,7 +15,7 @@ use crate::daemon;
 use crate::launch::{Finding, Kind, Launch, Reason, Verdict};
 use crate::os::fs::{Dir, Meta};
 use crate::os::{host, patience, unix};
-use crate::report::terminal::{Colour, paint};
+use crate::report::terminal::paint;
 use crate::report::{journal, json, terminal};
 use crate::service::Service;
 use crate::sources::{Context, Survey};
@@ -80,9 +81,9 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
 
 fn in_words(check: &Check) -> String {
     let status = match check.status {
-        Status::Ok => paint("ok     ", Colour::Green),
-        Status::Advice => paint("advice ", Colour::Yellow),
-        Status::Problem => paint("problem", Colour::Red),
+        Status::Ok => paint("ok     ", AnsiColor::Green.on_default()),
+        Status::Advice => paint("advice ", AnsiColor::Yellow.on_default()),
+        Status::Problem => paint("problem", AnsiColor::Red.on_default()),
     };
     let fix = check.fix.as_ref().map_or_else(String::new, |fix| format!("\n{:19}Run: {}", "", printable(fix)));
     format!("{status}  {:8}  {}{fix}", check.topic, printable(&check.message))

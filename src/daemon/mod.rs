@@ -118,7 +118,7 @@ impl Daemon {
                 Some(mut ready) = async { events.as_ref()?.readable().await.ok() } => {
                     ready.clear_ready();
                     let news = ready.get_inner().news();
-                    let overflow = news.overflow.then_some("the kernel's event queue overflowed; a sweep makes up for it");
+                    let overflow = news.overflow.then(|| "the kernel's event queue overflowed; a sweep makes up for it".into());
                     overflow.into_iter().for_each(|overflow| self.journal.complain_once("overflow", Some(overflow)));
                     agenda.hear(Instant::now(), news);
                 }

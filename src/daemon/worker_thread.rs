@@ -13,7 +13,6 @@ use crate::config::Settings;
 use crate::os::account::Account;
 use crate::os::watch::{Filters, News, folder_news};
 use crate::os::{child, mailbox, patience};
-use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics::Digest;
 
@@ -45,7 +44,6 @@ struct WorkerThread {
     account: Account,
     setup: WorkerSetup,
     parked: Option<(OwnedFd, Filters)>,
-    last_complaint: String,
     next_start: Instant,
 }
 
@@ -67,8 +65,7 @@ impl WorkerHandle {
     pub fn start(account: Account, setup: WorkerSetup) -> io::Result<Self> {
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
-        let (parked, last_complaint, next_start) = (None, String::new(), Instant::now());
-        let thread = WorkerThread { account: account.clone(), setup, parked, last_complaint, next_start };
+        let thread = WorkerThread { account: account.clone(), setup, parked: None, next_start: Instant::now() };
         std::thread::Builder::new().spawn(move || thread.serve(far))?;
         Ok(Self { account, pokes: near })
     }
@@ -160,10 +157,8 @@ impl WorkerThread {
         Some(worker)
     }
 
-    fn complain(&mut self, complaint: &str) {
-        if self.last_complaint != complaint {
-            complaint.clone_into(&mut self.last_complaint);
-            self.setup.journal.log(Kind::Degraded.saying(format!("user {}: {complaint}", self.account.name)));
-        }
+    fn complain(&self, complaint: &str) {
+        let user = format!("user {}", self.account.name);
+        self.setup.journal.complain_once(&user, Some(format!("{user}: {complaint}")));
     }
 }

@@ -1,6 +1,6 @@
 //! Sends events to journald, or to stderr without it, from a thread of its own: a stalled journal holds up no sweep.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
@@ -29,8 +29,8 @@ struct Backlog {
     /// A thread writes them for as long as there are any. The first is being written.
     waiting: VecDeque<Arc<Event>>,
     dropped: usize,
-    /// The topics of the troubles that have been told, and have not cleared since.
-    complaints: HashSet<&'static str>,
+    /// By topic: the trouble that was told last, unless it has cleared.
+    complaints: HashMap<String, Option<String>>,
 }
 
 impl Journal {
@@ -53,13 +53,11 @@ impl Journal {
         backlog.waiting.push_back(event.into());
     }
 
-    /// Says each kind of trouble once, until it has cleared.
-    pub fn complain_once(&self, topic: &'static str, trouble: Option<impl ToString>) {
-        let told = || patience::lock(&self.backlog.0);
-        match trouble {
-            Some(trouble) if told().complaints.insert(topic) => self.log(Kind::Degraded.saying(trouble)),
-            Some(_) => {}
-            None => drop(told().complaints.remove(topic)),
+    /// Says a topic's trouble once, until it has cleared or changed.
+    pub fn complain_once(&self, topic: &str, trouble: Option<String>) {
+        let before = patience::lock(&self.backlog.0).complaints.insert(topic.to_owned(), trouble.clone());
+        if let Some(trouble) = trouble.filter(|trouble| before.flatten().as_ref() != Some(trouble)) {
+            self.log(Kind::Degraded.saying(trouble));
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::io;
 
 use serde::{Deserialize, Serialize};
 
@@ -47,10 +46,10 @@ const PER_USER: [(&str, &str, Reading); 9] = [
 ];
 
 /// Does nothing unless the settings name a file. `digests` are by user name.
-pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> io::Result<()> {
+pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> Result<(), String> {
     let Some(path) = &settings.metrics_file else { return Ok(()) };
     let written = write_in_time(path, render(digests).into(), 0o644);
-    written.map_err(|error| io::Error::other(format!("could not write the metrics to {}: {error}", path.display())))
+    written.map_err(|error| format!("could not write the metrics to {}: {error}", path.display()))
 }
 
 fn render(digests: &BTreeMap<String, Digest>) -> String {

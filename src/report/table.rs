@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use anstyle::{AnsiColor, Effects};
 use tabled::settings::{Alignment, Padding, Style, object::Columns};
 use textwrap::{Options, WordSplitter, core::Word};
 use unicode_width::UnicodeWidthStr;
 
 use super::size_in_words;
-use super::terminal::{Colour, paint};
+use super::terminal::paint;
 use crate::act::Size;
 use crate::launch::{Finding, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
@@ -78,8 +79,8 @@ fn rows(sweep: &Sweep, user_home: &Path) -> Vec<String> {
     // The reasons get the width that the other columns leave.
     let indent = table.total_width();
     let reasons = cases.iter().map(|case| (wrap(&reason(case, user_home), WIDTH - indent), colour(case)));
-    let reasons = [(vec!["REASON".to_owned()], Colour::Dim)].into_iter().chain(reasons);
-    let complete = |(row, (reason, colour)): (&str, (Vec<String>, Colour))| {
+    let reasons = [(vec!["REASON".to_owned()], Effects::DIMMED.into())].into_iter().chain(reasons);
+    let complete = |(row, (reason, colour)): (&str, (Vec<String>, anstyle::Style))| {
         let (verdict, rest) = row.split_once(' ').unwrap_or_default();
         format!("{} {rest}{}", paint(verdict, colour), reason.join(&format!("\n{:indent$}", "")))
     };
@@ -107,12 +108,12 @@ fn cells(case: &Case) -> [String; 6] {
     ]
 }
 
-fn colour(case: &Case) -> Colour {
+fn colour(case: &Case) -> anstyle::Style {
     match (case.outcome, case.verdict()) {
-        (Outcome::Failed | Outcome::Untracked, _) | (_, Verdict::Refuse) => Colour::Red,
-        (Outcome::Reaped, _) => Colour::Green,
-        (_, Verdict::Reap) => Colour::Yellow,
-        (_, Verdict::Keep) => Colour::Dim,
+        (Outcome::Failed | Outcome::Untracked, _) | (_, Verdict::Refuse) => AnsiColor::Red.on_default(),
+        (Outcome::Reaped, _) => AnsiColor::Green.on_default(),
+        (_, Verdict::Reap) => AnsiColor::Yellow.on_default(),
+        (_, Verdict::Keep) => Effects::DIMMED.into(),
     }
 }
 

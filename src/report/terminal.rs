@@ -5,19 +5,13 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use anstyle::Style;
+
 use crate::text;
 
-#[derive(Clone, Copy)]
-pub enum Colour {
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Dim = 2,
-}
-
-pub fn paint(words: &str, colour: Colour) -> String {
+pub fn paint(words: &str, style: Style) -> String {
     let wanted = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-    if wanted { format!("\x1b[{}m{words}\x1b[0m", colour as u8) } else { words.to_owned() }
+    if wanted { format!("{style}{words}{style:#}") } else { words.to_owned() }
 }
 
 /// Prints `output` and a newline. A closed pipe only means that the reader has seen enough.

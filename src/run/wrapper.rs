@@ -29,7 +29,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
     // Known here only once the keeper is dead, and the command has become our own child.
     let mut ended: Option<Ending> = None;
     let mut interrupted = false;
-    loop {
+    let summary = loop {
         let has_buffered = channel.as_ref().is_some_and(|channel| !channel.buffer().is_empty());
         let time_left =
             deadline.filter(|_| channel.is_none()).map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -44,7 +44,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             Some(Some(Notice::Finished(summary))) => {
                 spawn::await_child(keeper);
                 interrupted |= std::iter::from_fn(|| signals.next()).any(|caught| is_ctrl_c(&caught));
-                return Ok(leave(summary.deliver(&plan), interrupted && !leads_session));
+                break summary;
             }
         }
         while let Some(caught) = command.and_then(|_| signals.next()) {
@@ -81,22 +81,20 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             if let Some(ending) = ended.or(Ending::if_past(deadline)).or(is_gone.then_some(Ending::Error)) {
                 plan.reread_record();
                 plan.record.processes.extend(command);
-                return Ok(leave(finish(&mut plan, ending).deliver(&plan), interrupted && !leads_session));
+                break finish(&mut plan, ending);
             }
         }
+    };
+    let code = summary.deliver(&plan);
+    // A shell leaves its loop or script after Ctrl-C only if the job died of it. It then shows the same code.
+    if interrupted && !leads_session && code == 128 + Signal::SIGINT as u8 {
+        spawn::suffer(Signal::SIGINT);
     }
+    Ok(code)
 }
 
 fn is_ctrl_c(caught: &(Signal, Sender)) -> bool {
     matches!(caught, (Signal::SIGINT, Sender::Kernel))
-}
-
-/// A shell leaves its loop or script after Ctrl-C only if the job died of it. It then shows the same code.
-fn leave(code: u8, interrupted: bool) -> u8 {
-    if interrupted && code == 128 + Signal::SIGINT as u8 {
-        spawn::suffer(Signal::SIGINT);
-    }
-    code
 }
 
 /// The notice may be older than the `fg` that has already continued us both.

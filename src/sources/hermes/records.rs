@@ -23,18 +23,14 @@ pub enum Whose<'a> {
     Shared(Option<&'a Path>),
 }
 
-/// The folders that the records speak of, the flawed records included.
+/// The folders that the records speak of: by name and, as a flawed record's own name does, by a digest of the path.
 #[derive(Default)]
-pub struct Recorded {
-    names: HashSet<OsString>,
-    /// A record's name starts with a digest of its folder's path.
-    digests: HashSet<String>,
-}
+pub struct Recorded(HashSet<OsString>);
 
 impl Recorded {
     pub fn has(&self, folder: &Path) -> bool {
-        folder.file_name().is_some_and(|name| self.names.contains(name))
-            || self.digests.contains(&text::digest(folder.as_os_str().as_bytes(), 16))
+        let digest = OsString::from(text::digest(folder.as_os_str().as_bytes(), 16));
+        self.0.contains(&digest) || folder.file_name().is_some_and(|name| self.0.contains(name))
     }
 }
 
@@ -49,8 +45,8 @@ pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Sur
         let paths = |_: &Entry, fields: Fields| Ok(["user_data_dir", "home_key"].map(|key| fields.get(key).ok()));
         let [profile, theirs]: [Option<PathBuf>; 2] =
             record_file::read(view, state, name, paths).and_then(Result::ok).unwrap_or_default();
-        recorded.names.extend(profile.as_deref().and_then(Path::file_name).map(OsString::from));
-        recorded.digests.extend(name.get(..16).map(str::to_owned));
+        recorded.0.extend(profile.as_deref().and_then(Path::file_name).map(OsString::from));
+        recorded.0.extend(name.get(..16).map(OsString::from));
         let leases = leases.remove(stem).unwrap_or_default();
         let is_theirs = |only: &Path| theirs.as_ref().is_some_and(|it| view.real_path(it) == view.real_path(only));
         let home = match whose {
