@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Channel, Entry, Fact, Kind, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View};
+use super::{Channel, Entry, Fact, Kind, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View, Way};
 
 impl View {
     /// The processes that visibly have `channel` open.
@@ -63,8 +63,10 @@ impl View {
         let inputs = own.filter(|(number, it)| **number == 0 || matches!(it, Channel::Pipe { writes: false, .. }));
         let mut writers = inputs.filter_map(|(number, _)| self.other_end(pid, *number).ok()?).concat();
         for fifo in self.read_files(pid).iter().flatten().filter(|file| self.is_fifo(file)) {
-            let only_writes = |holder: &Pid| self.read_files(*holder).is_ok_and(|read| !read.contains(fifo));
-            writers.extend(self.references().unwrap_or_default().within(fifo).map(|it| it.0).filter(only_writes));
+            let writes = |&(holder, way): &(Pid, Way)| {
+                way == Way::Descriptor && self.read_files(holder).is_ok_and(|read| !read.contains(fifo))
+            };
+            writers.extend(self.references().unwrap_or_default().within(fifo).filter(writes).map(|it| it.0));
         }
         writers
     }

@@ -388,6 +388,7 @@ impl Machine for MadeUp {
                 .iter()
                 .filter(|(_, way)| is_shown(*way))
                 .for_each(|(path, way)| references.add(path, process.stat.pid, *way));
+            process.stderr.iter().for_each(|log| references.add(log, process.stat.pid, Way::Descriptor));
         }
         self.see("references").map(|()| Arc::new(references))
     }

@@ -152,7 +152,7 @@ fn a_starved_filter_finishes_however_it_reads_and_whenever_its_writer_was_born()
             "exec > >(grep F >log); seq 9 | { read -r; sleep 1; sleep 601; true; } &",
         ] {
             write(w.home.join("job"), format!("echo >new; mkfifo p; {opening}\nsleep 0.2; echo FINISHED; sleep 0.2"));
-            let last = w.sh("cd; rm -f log p; reaper run --grace 2s -- bash job; tail -1 log");
+            let last = w.sh("cd; rm -f log p; reaper run --grace 2s -- bash -c \"$(cat job)\"; tail -1 log");
             assert_eq!((last.as_str(), running("sleep 601")), ("FINISHED\n", Vec::new()), "{opening}");
         }
     });

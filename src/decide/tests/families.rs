@@ -26,7 +26,7 @@ fn handler(scene: &mut Scene, raw: i32, browser: i32) {
 
 /// A process of the run that has lost its parent.
 fn logs_to(scene: &mut Scene, file: &str) {
-    scene.machine.at(600).refers(file, Way::Argument);
+    scene.machine.at(600).stderr = Some(file.into());
     left(scene, 550, "logger").refers(file, Way::Descriptor);
 }
 
@@ -247,8 +247,9 @@ fn filters_that_do_not_finish_are_asked_in_the_order_in_which_data_flows() {
         |s| { chain(&mut s, "tail"); store(&mut s) } => [600],
         |s| { chain(&mut s, "ended"); store(&mut s) } => [610],
         |s| { left(&mut s, 600, "tail"); left(&mut s, 610, "grep"); s.machine.pipe((600, 1), (610, 63)) } => [600],
-        |s| { left(&mut s, 600, "tail").refers("/p", Way::Argument); left(&mut s, 610, "sed").refers("/p", Way::Descriptor); s.machine.file("/p").is_fifo = true } => [600],
+        |s| { left(&mut s, 600, "tail").stderr = Some("/p".into()); left(&mut s, 610, "sed").refers("/p", Way::Descriptor); s.machine.file("/p").is_fifo = true } => [600],
         |s| { left(&mut s, 550, "sh"); chain(&mut s, "tail"); s.machine.at(610).stat.parent = Some(pid(550)) } => [600],
+        |s| { left(&mut s, 600, "tail").stderr = Some("/p".into()); left(&mut s, 550, "sh").refers("/p", Way::Word); s.machine.start(610, 550, "sed").refers("/p", Way::Descriptor); s.machine.file("/p").is_fifo = true } => [600],
         |s| { chain(&mut s, "python"); s.machine.at(610).stat.parent = Some(pid(600)) } => [600],
         |s| { chain(&mut s, "pool"); left(&mut s, 605, "worker"); s.machine.pipe((600, 4), (605, 3)); s.machine.pipe((605, 4), (600, 3)) } => [600, 605],
         |s| { chain(&mut s, "tail"); left(&mut s, 620, "fed from outside"); s.machine.start(700, 1, "a"); s.machine.pipe((700, 1), (620, 0)) } => [600, 620],
