@@ -3,62 +3,37 @@
 
 use std::collections::HashMap;
 
+use regex_lite::{Captures, Regex};
+
 const LONGEST_VALUE: usize = 16 * 1024;
+const ASSIGNMENT: &str = r#"(?mx)
+    ^ [\ \t]* (?: export [\ \t]+ )? '? (?<name> [^=\#\s']+ ) '? [\ \t]* = [\ \t]*
+    (?: ' (?<single> (?s: \\. | [^'\\] )* ) ' [\ \t]* (?: \#.* )?
+      | " (?<double> (?s: \\. | [^"\\] )* ) " [\ \t]* (?: \#.* )?
+      | (?<bare> [^'"\s] .*? ) (?: [\ \t]+ \#.* | [\ \t]* )
+    )? $"#;
 
 /// A line that makes no sense is skipped. Without a BOM the file is read as Latin-1, which never fails; keys are ASCII.
 pub fn parse(bytes: &[u8]) -> HashMap<String, String> {
     let source = encoding_rs::WINDOWS_1252.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let [assignment, in_single, in_double] =
+        [ASSIGNMENT, r"\\([\\'])", r#"\\([\\'"nrt])"#].map(|pattern| Regex::new(pattern).expect("it is valid"));
     let mut variables: HashMap<String, String> = HashMap::new();
-    let mut rest = source.trim_start();
-    while !rest.is_empty() {
-        if let Some((name, value, after)) = assignment(rest) {
-            variables.insert(name.to_owned(), expand(&value, &variables));
-            rest = after;
+    for line in assignment.captures_iter(&source) {
+        let value = match (line.name("single"), line.name("double")) {
+            (Some(quoted), _) => in_single.replace_all(quoted.as_str(), unescaped),
+            (_, Some(quoted)) => in_double.replace_all(quoted.as_str(), unescaped),
+            _ => line.name("bare").map_or("", |bare| bare.as_str()).into(),
+        };
+        if value.len() <= LONGEST_VALUE {
+            variables.insert(line["name"].to_owned(), expand(&value, &variables));
         }
-        rest = rest.split_once('\n').map_or("", |(_, next)| next).trim_start();
     }
     variables
 }
 
-/// The name, the value, and the text from the end of the value on.
-fn assignment(line: &str) -> Option<(&str, String, &str)> {
-    let blanks = [' ', '\t'];
-    let line = line
-        .strip_prefix("export")
-        .filter(|rest| rest.starts_with(blanks))
-        .map_or(line, |rest| rest.trim_start_matches(blanks));
-    let (name, rest) =
-        line.split_at(line.find(|c: char| c == '=' || c == '#' || c.is_whitespace()).filter(|&end| end > 0)?);
-    let rest = rest.trim_start_matches(blanks).strip_prefix('=')?.trim_start_matches(blanks);
-    let (value, after) = match rest.chars().next() {
-        Some(quote @ ('"' | '\'')) => quoted(&rest[1..], quote)?,
-        _ => {
-            let (raw, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
-            let comment = raw.match_indices('#').map(|(at, _)| at).find(|&at| raw[..at].ends_with(blanks));
-            (raw[..comment.unwrap_or(raw.len())].trim_end().to_owned(), after)
-        }
-    };
-    let ends_here = matches!(after.trim_start_matches(blanks).chars().next(), None | Some('\n' | '#'));
-    ends_here.then_some((name.trim_matches('\''), value, after))
-}
-
-fn quoted(body: &str, quote: char) -> Option<(String, &str)> {
-    let mut value = String::new();
-    let mut chars = body.char_indices();
-    while let Some((at, c)) = chars.next().filter(|_| value.len() <= LONGEST_VALUE) {
-        match c {
-            _ if c == quote => return Some((value, &body[at + 1..])),
-            '\\' => match (chars.next()?.1, quote) {
-                (escaped @ ('\\' | '\''), _) | (escaped @ '"', '"') => value.push(escaped),
-                ('n', '"') => value.push('\n'),
-                ('r', '"') => value.push('\r'),
-                ('t', '"') => value.push('\t'),
-                (other, _) => value.extend(['\\', other]),
-            },
-            _ => value.push(c),
-        }
-    }
-    None
+fn unescaped(escape: &Captures<'_>) -> String {
+    escape[1].replace('n', "\n").replace('r', "\r").replace('t', "\t")
 }
 
 /// `${NAME}` and `${NAME:-default}`, from the lines above.
