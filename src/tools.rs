@@ -172,6 +172,12 @@ pub fn is_script_runtime(name: &str) -> bool {
     ["node", "MainThread", "bun", "deno", "electron", "playwright"].iter().any(|runtime| name.starts_with(runtime))
 }
 
+/// One that the first job starts and later jobs find over TCP: Gradle's, Kotlin's, mvnd's, Bazel's, adb's or sccache's.
+pub fn is_shared_daemon(argv: &Argv) -> bool {
+    let ends = [".GradleDaemon", ".KotlinCompileDaemon", ".MavenDaemon", "/A-server.jar", "fork-server", "sccache"];
+    argv.words().any(|word| ends.iter().any(|end| word.to_string_lossy().ends_with(end)))
+}
+
 pub fn is_python(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with("python")
 }
@@ -209,10 +215,9 @@ pub fn is_tmux(process: &Stat) -> bool {
     process.name.starts_with("tmux")
 }
 
-/// Whether a child of `server` may be a tmux pane in another session than the one that started the server.
-/// Its environment may be hidden or overwritten.
-pub fn may_be_in_a_later_session(environment: &Environment, server: &Stat) -> bool {
-    is_tmux(server) && environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
+/// For what comes from tmux: not the session that started the server. The environment may be hidden or overwritten.
+pub fn may_be_in_a_later_session(environment: &Environment) -> bool {
+    environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
 }
 
 /// Whether a run's process with this environment was started from a pane of `server`. `None` when that cannot be told:

@@ -1,4 +1,4 @@
-//! What the end of a run lets finish: the filters that the command wrote to, as in `exec > >(gzip >log)`.
+//! What a teardown lets finish: the filters that a command or a tracked server wrote to, as in `exec > >(gzip >log)`.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use pathfinding::prelude::bfs_reach;
 
 use super::clients::Clients;
 use super::{Condemned, family, left_running};
-use crate::launch::{Launch, Lineage};
+use crate::launch::{self, Launch};
 use crate::machine::{Argv, Channel, Fact, Kind, Meta, Pid, Stat, Ticks, View, listening_ports};
 use crate::tools;
 
@@ -21,10 +21,15 @@ pub struct Draining {
 }
 
 pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
-    let Some(Lineage { since, .. }) = launch.parts.lineage else { return Ok(Draining::default()) };
-    let pids = family::pids(members);
-    let is_a_leftover = |it: &Stat| !launch.parts.is_main(it.pid) && pids.contains(&it.pid);
+    let (launch::Kind::Run | launch::Kind::Tracked) = launch.label.kind else { return Ok(Draining::default()) };
+    let (pids, since) = (family::pids(members), launch.parts.lineage.map(|run| run.since));
+    let is_a_leftover = |it: &Stat| !launch.parts.names(it) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
+    // A run's command has exited, and left no more than a trace. A tracked server can be seen writing.
+    let has_an_input = |it: &&Stat| match since {
+        Some(_) => may_have_an_input(view, it.pid) || reads_a_file(it),
+        None => is_fed_by(view, it, members),
+    };
     // A filter may listen too, as `ssh` does for a forwarded port.
     let is_a_server = |it: &Stat| {
         may_listen(view, it.pid)
@@ -32,8 +37,8 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
                 || family::is_a_browser(view, it.pid)
                 || tools::is_driver(&it.name, &Argv::default()))
     };
-    let is_a_filter = |it: &&Stat| (may_have_an_input(view, it.pid) || reads_a_file(it)) && !is_a_server(it);
-    let own: Vec<Stat> = members.iter().filter(|it| is_a_leftover(it)).filter(is_a_filter).cloned().collect();
+    let is_a_filter = |it: &&Stat| is_a_leftover(it) && has_an_input(it) && !is_a_server(it);
+    let own: Vec<Stat> = members.iter().filter(is_a_filter).cloned().collect();
     let mut filters = family::with_descendants(view, own.clone())?;
     // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
     filters.extend(own.iter().filter(reads_a_file).flat_map(|filter| view.ancestors(filter).take_while(is_a_leftover)));
@@ -60,6 +65,12 @@ impl Condemned {
     }
 }
 
+/// By one of `members` that is not below it: a server reads its own workers too.
+fn is_fed_by(view: &View, reader: &Stat, members: &[Stat]) -> bool {
+    let writers = view.writers_to(reader.pid);
+    members.iter().any(|it| writers.contains(&it.pid) && it != reader && !view.descends(it, reader.fingerprint()))
+}
+
 /// One of its own, which it may have read and closed; or any pipe whose writers have gone. The run's input is not one.
 fn may_have_an_input(view: &View, pid: Pid) -> bool {
     let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return true };
@@ -77,10 +88,10 @@ fn may_have_an_input(view: &View, pid: Pid) -> bool {
 }
 
 /// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.
-fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Ticks) -> bool {
+fn reads_a_file_of_the_run(view: &View, pid: Pid, since: Option<Ticks>) -> bool {
     // Files under /proc and /sys have no size, and are dated when they are opened.
-    let is_output =
-        |file: Meta| file.kind() == Kind::RegularFile && file.size > 0 && view.moment_of(file.modified) > since;
+    let is_new = |file: Meta| since.is_some_and(|since| view.moment_of(file.modified) > since);
+    let is_output = |file: Meta| file.kind() == Kind::RegularFile && file.size > 0 && is_new(file);
     let is_input = |file: &PathBuf| view.is_fifo(file) || view.meta(file).is_ok_and(|it| it.is_some_and(is_output));
     let (argv, cwd) = (view.argv(pid).unwrap_or_default(), view.cwd(pid).unwrap_or_default());
     view.read_files(pid).iter().flatten().any(is_input)

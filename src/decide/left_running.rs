@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use super::clients::{Clients, leads_to_a_browser};
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
+use crate::engines;
 use crate::launch::Launch;
 use crate::machine::{Fact, Pid, Stat, View};
-use crate::{engines, tools};
+use crate::tools::{self, Pane};
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
 /// They are taken out of `members`, with all that they need.
@@ -26,13 +27,8 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
         for member in members.iter().filter(may_be_a_server) {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
-                (_, false) if is_part_of_a_stack(view, member)? => {
-                    search.on_any_socket(member).and_then(|clients| outside_use(&search, member, clients))
-                }
-                (true, false) => {
-                    search.on_unix_sockets(member).and_then(|clients| outside_use(&search, member, clients))
-                }
-                (false, false) => search.among(&spared, member),
+                _ if may_be_anothers(view, member, &pids) => Ok(Some("its tmux session may be another's".to_owned())),
+                (is_detached, false) => outside_use(&search, member, is_detached, &spared),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
             let master =
@@ -53,14 +49,21 @@ pub fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat
     members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
 
-/// It is a browser or a display, or leads to one. Any client keeps these, while a dev server's do not.
-fn is_part_of_a_stack(view: &View, member: &Stat) -> Fact<bool> {
+/// Any client keeps these, while a dev server's do not: a browser, a display or what leads to one, and a shared daemon.
+fn is_for_everybody(view: &View, member: &Stat, is_detached: bool) -> Fact<bool> {
     let below = family::with_descendants(view, [member.clone()])?;
-    Ok(below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name)))
+    Ok((is_detached && view.unix_listeners(member.pid).next().is_some())
+        || tools::is_shared_daemon(&view.argv(member.pid).unwrap_or_default())
+        || below.iter().any(|it| leads_to_a_browser(view, it) || engines::is_display(&it.name)))
 }
 
-fn outside_use(search: &Clients<'_>, member: &Stat, mut clients: Vec<Outsider>) -> Fact<Option<String>> {
+fn outside_use(search: &Clients<'_>, member: &Stat, is_detached: bool, spared: &HashSet<Pid>) -> Fact<Option<String>> {
     let view = search.view;
+    let mut clients = match (is_for_everybody(view, member, is_detached)?, is_detached) {
+        (true, _) => search.on_any_socket(member)?,
+        (false, true) => search.on_unix_sockets(member)?,
+        (false, false) => return search.among(spared, member),
+    };
     // GNU screen keeps no connection, and takes over the terminal of whoever attaches. The job's own is not such a one.
     let terminals = |pid: Pid| view.terminals(pid).unwrap_or_default();
     for terminal in terminals(member.pid).iter().filter(|terminal| !terminals(view.host.reaper).contains(terminal)) {
@@ -68,12 +71,18 @@ fn outside_use(search: &Clients<'_>, member: &Stat, mut clients: Vec<Outsider>) 
         let outside = references.within(terminal).filter(|(pid, _)| !search.members.contains(pid));
         clients.extend(outside.filter_map(|(pid, _)| Outsider::named(view, pid, "is on a terminal that it holds")));
     }
-    // The run has started tmux for its first session. Nothing shows who asked for a later one.
-    let is_a_later_pane =
-        |child: &Stat| tools::may_be_in_a_later_session(&view.environment(child.pid).unwrap_or_default(), member);
-    let is_shared = view.tree()?.children(member.pid).any(is_a_later_pane);
-    let client = clients.into_iter().next().map(|client| client.doing);
-    Ok(client.or(is_shared.then(|| "it has a session that may be another's".to_owned())))
+    clients.into_iter().next().map_or_else(|| search.among(spared, member), |client| Ok(Some(client.doing)))
+}
+
+/// A tmux that the run has started has its first session from the run. Nothing shows who asked for a later one.
+fn may_be_anothers(view: &View, member: &Stat, pids: &HashSet<Pid>) -> bool {
+    let [its, own] = [member.pid, view.host.reaper].map(|pid| view.environment(pid).unwrap_or_default());
+    let is_the_runs = |server: Pid| pids.contains(&server) || view.seen(server).is_none();
+    let is_from_its_tmux = match Pane::of(&its) {
+        Some(pane) => is_the_runs(pane.server) && Some(pane) != Pane::of(&own),
+        None => view.ancestors(member).next().is_some_and(|parent| tools::is_tmux(&parent)),
+    };
+    is_from_its_tmux && tools::may_be_in_a_later_session(&its)
 }
 
 /// Those of them whose home is the run's own folder, or may be.

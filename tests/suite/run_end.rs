@@ -637,3 +637,50 @@ fn a_folder_that_an_isolated_run_has_handed_to_an_outside_owner_outlives_it() {
         assert!(!exists(dir) && names_in("/tmp").is_empty());
     });
 }
+
+#[test]
+fn a_detached_tcp_server_ends_despite_an_outsider_unless_it_is_a_shared_daemon() {
+    as_each_user(|w| {
+        let run = Run::start(w, &start_server(w, "9001", true));
+        let (server, client, said) = (pid_from(w, "cat ~/pid"), w.client(&[], "9001", ""), run.end(w));
+        assert!(!server.is_alive() && client.is_alive() && said.is_empty(), "{said}");
+
+        let run = Run::start(w, &start_server(w, "9002", true).replace("server.py", "server.py a.GradleDaemon"));
+        assert_left_running(w, run, pid_from(w, "cat ~/pid"), "python", w.client(&[], "9002", ""));
+    });
+}
+
+#[test]
+fn a_detached_server_with_a_control_socket_is_kept_by_a_client_of_its_port() {
+    as_each_user(|w| {
+        let server = start_server(w, "9001", true);
+        w.sh("cd; sed -i '1i import socket; control = socket.create_server(\"ctl\", family=socket.AF_UNIX)' server.py");
+        let run = Run::start(w, &server);
+        assert_left_running(w, run, pid_from(w, "cat ~/pid"), "python", w.client(&[], "9001", ""));
+    });
+}
+
+#[test]
+fn a_detached_tcp_server_that_a_spared_tmux_uses_stays() {
+    as_each_user(|w| {
+        let run = Run::start(w, &format!("{TMUX}; {}", start_server(w, "9001", true)));
+        w.sh("cd; tmux new-session -d -s mine bash -c 'exec 5<>/dev/tcp/127.0.0.1/9001; touch ~/in; exec sleep 602'");
+        eventually("it is connected", || exists(w.home.join("in")));
+        let (server, said) = (pid_from(w, "cat ~/pid"), run.end(w));
+        assert!(server.is_alive() && said.contains(&format!("(pid {})", server.pid)), "{said}");
+    });
+}
+
+#[test]
+fn a_job_from_a_later_tmux_session_outlives_that_session_and_the_run() {
+    as_each_user(|w| {
+        for (job, then) in [("sleep 602", "true"), ("sleep 604", "tmux kill-server")] {
+            let run = Run::start(w, &format!("{TMUX}; sleep 603 &"));
+            w.sh(&format!("tmux new-session -d -s mine 'nohup {job} >/dev/null 2>&1 & sleep 0.2'"));
+            w.sh(&format!("while tmux has-session -t mine 2>/dev/null; do sleep 0.05; done; {then}"));
+            let said = run.end(w);
+            assert_eq!([job, "sleep 601", "sleep 603"].map(|line| running(line).len()), [1, 0, 0], "{said}");
+            assert!(said.contains("left running: sleep"), "{said}");
+        }
+    });
+}

@@ -184,3 +184,20 @@ fn a_record_from_another_pid_namespace_stays_however_long_its_folder_is_quiet() 
         assert!(exists(&dir));
     });
 }
+
+#[test]
+fn the_filter_behind_a_tracked_server_finishes_its_log() {
+    as_each_user(|w| {
+        let filter = "{ tail -1; sleep 0.5; echo SAVED; }";
+        let on_a_fifo = format!("mkfifo fifo; ( ({filter}) <fifo >draft && mv draft log) & exec >fifo");
+        for opening in [format!("exec > >({filter} >log)"), on_a_fifo] {
+            let script = format!("cd; echo $$; {opening}; seq 1000; touch written; exec sleep 601");
+            let (owner, server) = (w.idler(""), Proc::announced_by(w.command("bash").args(["-c", &script])));
+            eventually("it has written", || exists(w.home.join("written")));
+            track(w, owner, &["--pid", &server.pid.to_string()]);
+            owner.kill();
+            w.sweep(&[]).assert(&[REAPED]);
+            assert_eq!(w.sh("cd; cat log; rm log written"), "1000\nSAVED\n", "{opening}");
+        }
+    });
+}

@@ -90,6 +90,13 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         s.machine.start(700, 1, "outsider");
         s.machine.connect_unix(client, 600, "/tmp/tmux");
     };
+    let dev_server = |s: &mut Scene, line: &str, client: i32| {
+        left(s, 650, line).leads_a_session();
+        s.machine.listen(650, 80);
+        s.machine.connect(client, 650, 80);
+    };
+    let job =
+        |s: &mut Scene, tmux: &str| left(s, 650, "job").environment = format!("TMUX=/tmp/tmux,{tmux} TMUX_PANE=%1");
     table! { members;
         |s| { server(&mut s, 700) } => [500],
         |s| { server(&mut s, 0) } => [500],
@@ -97,7 +104,18 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
         |s| { server(&mut s, 500); s.machine.blind.push("peers") } => [500],
         |s| { server(&mut s, 500); s.machine.connect_unix(700, 601, "/tmp/worker") } => [500],
         |s| { server(&mut s, 700); s.machine.at(600).stat.parent = Some(pid(500)) } => [0; 0],
-        |s| { server(&mut s, 500); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500, 600, 601],
+        |s| { server(&mut s, 500); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
+        |s| { dev_server(&mut s, "node", 0) } => [500, 650],
+        |s| { dev_server(&mut s, "java org.gradle.launcher.daemon.bootstrap.GradleDaemon 9.3", 0) } => [500],
+        |s| { dev_server(&mut s, "adb -L tcp:80 fork-server server", 0) } => [500],
+        |s| { dev_server(&mut s, "adb -L tcp:80 fork-server server", BROWSER) } => [500, 650],
+        |s| { left(&mut s, 600, "firefox"); s.machine.listen(600, 81); s.machine.connect(0, 600, 81); dev_server(&mut s, "node", 600) } => [500],
+        |s| { left(&mut s, 650, "dev"); s.machine.connect_unix(BROWSER, 650, "@x"); s.machine.listen(650, 80); s.machine.connect(0, 650, 80) } => [500, 650],
+        |s| { server(&mut s, 500); job(&mut s, "600,1") } => [500, 600, 601],
+        |s| { server(&mut s, 500); job(&mut s, "600,0") } => [500, 600, 601, 650],
+        |s| { server(&mut s, 500); job(&mut s, "700,1") } => [500, 600, 601, 650],
+        |s| { job(&mut s, "99,1") } => [500],
+        |s| { job(&mut s, "99,1"); s.machine.at(REAPER).environment = s.machine.at(650).environment.clone() } => [500, 650],
         |s| { server(&mut s, 500); s.machine.at(600).stat.name = "firefox".into(); s.machine.listen(600, 80); s.machine.connect(700, 600, 80) } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,1 TMUX_PANE=%1".into() } => [500],
         |s| { server(&mut s, 500); s.machine.at(601).environment = "TMUX=/tmp/tmux,600,0 TMUX_PANE=%1".into() } => [500, 600, 601],
@@ -189,6 +207,10 @@ fn the_end_of_a_run_lets_its_filters_drain() {
     let draining =
         |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining.filters.iter().map(Stat::fingerprint));
     let filter = |s: &mut Scene| (left(s, 600, "gzip").user, s.machine.pipe((0, 1), (600, 0)));
+    let tracked = |s: &mut Scene| {
+        s.launch().label.kind = crate::launch::Kind::Tracked;
+        s.machine.start(600, BROWSER, "xz");
+    };
     table! { draining;
         |s| { filter(&mut s); s.machine.start(601, 600, "date"); left(&mut s, 650, "sleep") } => [600, 601],
         |s| { left(&mut s, 600, "cat").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [600],
@@ -219,6 +241,10 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { filter(&mut s); s.machine.at(REAPER).descriptors = s.machine.processes[&600].descriptors.clone() } => [0; 0],
         |s| { s.as_a_run().tcp.clear(); s.machine.pipe((0, 1), (BROWSER, 0)) } => [0; 0],
         |s| { s.machine.start(600, BROWSER, "gzip"); s.machine.pipe((BROWSER, 1), (600, 0)) } => [0; 0],
+        |s| { tracked(&mut s); s.machine.pipe((BROWSER, 1), (600, 0)) } => [600],
+        |s| { tracked(&mut s); s.machine.pipe((0, 1), (600, 0)) } => [0; 0],
+        |s| { tracked(&mut s); s.machine.pipe((600, 4), (600, 3)) } => [0; 0],
+        |s| { tracked(&mut s); s.machine.start(601, 600, "worker"); s.machine.pipe((601, 1), (600, 3)) } => [0; 0],
     }
     let used =
         |s: &Scene| sorted(s.decide()[0].facts.family.clone().unwrap().draining.servers.iter().map(Stat::fingerprint));
