@@ -14,11 +14,7 @@ pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
 /// `text` with every character that could steer a terminal or break a line written as an escape.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
-    }
-    safe
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// `word` as a POSIX shell reads it back.

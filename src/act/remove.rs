@@ -65,7 +65,7 @@ fn socket_folder(path: &Path, launch: &Launch) -> Result<(), Rejection> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
     // A temp root that only the browser could see is reached through the one that holds its profile.
     let beside =
-        launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::root).find(|root| root.path() == parent);
+        launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::root).find(|root| root.path == parent);
     let root = beside.map_or_else(|| Root::open(parent, Trust::Temp), |root| Ok(Some(root.clone())))?;
     let Some(folder) = root.map(|root| root.entry(name)).transpose()?.flatten() else { return Ok(()) };
     let inside = folder.clone().of_kind(Kind::Directory)?.as_root()?;

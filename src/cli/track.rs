@@ -65,7 +65,7 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
     // So that no sweep that has already read the record acts on it after we have returned.
     let _sweeps_kept_out = Store::lock(&settings.places.state_dir(), settings.grace + Duration::from_secs(10));
     let root = Root::open(&dir, Trust::Private).map_err(failed)?.ok_or_else(unknown)?;
-    let has_the_id = |name: &str| tracked::label(&root.path().join(name)).id == id;
+    let has_the_id = |name: &str| tracked::label(&root.path.join(name)).id == id;
     let names = root.dir().and_then(|dir| dir.names_where(has_the_id)).map_err(|error| Failure::at(&dir, error))?;
     let entry = root.entry(names.first().ok_or_else(unknown)?).map_err(failed)?.ok_or_else(unknown)?;
     entry.growing().unlink().map_err(|error| Failure::at(&dir, error))?;

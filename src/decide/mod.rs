@@ -151,7 +151,7 @@ impl Locks {
             (Self::Denied, _) => Ok(true),
             (_, None) => Ok(false),
             (Self::Probing, Some((root, name))) => view.is_locked(root, name),
-            (Self::Held(held), Some((root, _))) => Ok(!held.get(&root.meta().id).cloned().unwrap_or(Ok(false))?),
+            (Self::Held(held), Some((root, _))) => Ok(!held.get(&root.meta.id).cloned().unwrap_or(Ok(false))?),
         }
     }
 }

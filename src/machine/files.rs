@@ -130,7 +130,7 @@ pub(super) fn entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entr
         }
         false
     };
-    found(root.path(), root.dir().and_then(|dir| dir.names_where(take)))?;
+    found(&root.path, root.dir().and_then(|dir| dir.names_where(take)))?;
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
 }

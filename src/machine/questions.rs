@@ -135,7 +135,7 @@ questions! {
     /// A regular file that no other user can change, and its first `limit` bytes.
     record(root: &Root, name: &str, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
     is_locked(root: &Root, name: &str) -> Fact<bool> =
-        root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path().join(name).display()));
+        root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path.join(name).display()));
     /// Whether no other machine can have files open there.
     is_local(root: &Root) -> Fact<bool> = root.dir().and_then(fs::is_local).map_err(bare);
     /// How long a file there can be used without its access time moving. `None` where it never moves.

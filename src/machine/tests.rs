@@ -355,7 +355,7 @@ impl Machine for MadeUp {
         Ok(Some(self.entry(path.join("any").to_str().unwrap()).root().clone()))
     }
     fn entries(&self, root: &Root, prefixes: &[String]) -> Fact<Vec<(String, Entry)>> {
-        let inside = self.files.keys().filter_map(|path| Some((path.strip_prefix(root.path()).ok()?.to_str()?, path)));
+        let inside = self.files.keys().filter_map(|path| Some((path.strip_prefix(&root.path).ok()?.to_str()?, path)));
         let fitting = inside.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)));
         Ok(fitting.map(|(name, path)| (name.to_owned(), self.entry(path.to_str().unwrap()))).collect())
     }
@@ -363,7 +363,7 @@ impl Machine for MadeUp {
         self.see("birth").map(|()| Birth { time: Some(folder.meta().modified), generation: None })
     }
     fn is_locked(&self, root: &Root, name: &str) -> Fact<bool> {
-        Ok(self.files.get(&root.path().join(name)).is_some_and(|file| file.held))
+        Ok(self.files.get(&root.path.join(name)).is_some_and(|file| file.held))
     }
     fn access_time_lag(&self, _: &Root) -> Fact<Option<Duration>> {
         Ok(Some(Duration::ZERO))

@@ -44,10 +44,10 @@ impl Isolation {
         let outer = temp_roots.iter().cloned().chain(settings.places.variable("REAPER_DIR"));
         let outer: Vec<PathBuf> = outer.map(|folder| view.real_path(&folder)).filter(|_| keep).collect();
         let is_fit = |root: &Root| {
-            let folder = root.path().join("reaper-run");
-            root.path().as_os_str().len() <= LONGEST_TEMP_ROOT
+            let folder = root.path.join("reaper-run");
+            root.path.as_os_str().len() <= LONGEST_TEMP_ROOT
                 && disposable::check(view, &folder, None, &settings.places).is_ok()
-                && root.path().ancestors().skip(1).all(|above| !outer.iter().any(|outer| outer == above))
+                && root.path.ancestors().skip(1).all(|above| !outer.iter().any(|outer| outer == above))
                 && settings.protect.covering(&folder).is_none()
         };
         let mut roots = temp_roots.iter().filter_map(|root| Root::open(root, Trust::Temp).ok()?).filter(is_fit);

@@ -187,9 +187,9 @@ pub fn identify(context: &Context, session: &Session, running: &[Daemon]) -> Ide
 
 /// The variable alone binds a process to a folder that was made for one session. Elsewhere a shell may have it too.
 fn names_folder(view: &View, environment: &Environment, session: &Session) -> bool {
-    let is_dedicated = session.root.path().ends_with(format!("{NAME}-{}", session.name));
+    let is_dedicated = session.root.path.ends_with(format!("{NAME}-{}", session.name));
     (is_daemon(environment) || is_dedicated)
-        && socket_folder(environment).is_some_and(|folder| view.real_path(&folder) == session.root.path())
+        && socket_folder(environment).is_some_and(|folder| view.real_path(&folder) == session.root.path)
 }
 
 /// The daemon and, unless it goes `alone`, the profiles of the browsers that it started.
@@ -216,7 +216,7 @@ pub fn namespace_leftovers(view: &View, run: &Path) -> Option<Vec<Entry>> {
     let namespace = view.child(&namespaces, namespace.file_name()?, Kind::Directory).ok()??;
     let run = view.child(&view.as_root(&namespace).ok()?, "run", Kind::Directory).ok()??;
     let root = view.as_root(&run).ok()?;
-    let names = view.names(root.way()).ok()??.into_iter().filter(|name| is_a_sessions_file(name));
+    let names = view.names(&root.way).ok()??.into_iter().filter(|name| is_a_sessions_file(name));
     let files = names.filter_map(|name| view.entry(&root, name.as_ref()).ok()?).map(Entry::growing);
     Some(files.chain([run, namespace]).collect())
 }

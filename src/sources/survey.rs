@@ -121,11 +121,11 @@ impl Survey {
     pub(super) fn own_entries(&mut self, view: &View, root: &Root, affixes: &[&str]) -> Vec<(String, Entry)> {
         let affixes: Vec<String> = affixes.iter().map(|&affix| affix.to_owned()).collect();
         let mut entries =
-            view.entries(root, &affixes).map_err(|unknown| self.problem(root.path(), unknown)).unwrap_or_default();
+            view.entries(root, &affixes).map_err(|unknown| self.problem(&root.path, unknown)).unwrap_or_default();
         if entries.len() > MOST_ENTRIES {
             entries.pop();
             let rest = format!("it has more than {MOST_ENTRIES} leftovers; the rest wait for the next sweep");
-            self.problem(root.path(), Unknown(rest));
+            self.problem(&root.path, Unknown(rest));
         }
         entries
     }

@@ -14,7 +14,7 @@ use crate::sources::tracked::records_dir;
 pub fn new_path(places: &Places) -> io::Result<PathBuf> {
     let dir = records_dir(places);
     let root = Root::make(&dir).map_err(|error| io::Error::other(format!("{}: {error}", dir.display())))?;
-    Ok(root.path().join(format!("{:016x}.json", host::random())))
+    Ok(root.path.join(format!("{:016x}.json", host::random())))
 }
 
 pub fn save(record: &Record, path: &Path) -> io::Result<()> {

@@ -18,7 +18,7 @@ const FILE: &str = "ledger.json";
 const SET_ASIDE: &str = "ledger.json.damaged";
 const LARGEST: u64 = 16 << 20;
 
-/// The ledger, and the right to write it if that could be had. Unloadable never stops a sweep: it becomes a warning.
+/// The ledger, and the right to write it if that could be had. A fault never stops a sweep: it becomes a warning.
 #[derive(Default)]
 pub struct Store {
     pub ledger: Ledger,

@@ -369,7 +369,7 @@ fn only_a_reap_under_its_lock_and_its_policy_is_condemned() {
     let condemned = |scene: &Scene, locks: Locks| {
         scene.with(locks, |decider| Condemned::among(&decider.decide(scene.launches.clone(), None)).len())
     };
-    let held = |is_ours: bool| Locks::Held(Arc::new([(root.meta().id, Ok(is_ours))].into()));
+    let held = |is_ours: bool| Locks::Held(Arc::new([(root.meta.id, Ok(is_ours))].into()));
     assert_eq!(
         [Locks::Probing, held(true), held(false), Locks::Held(Arc::default()), Locks::Denied]
             .map(|locks| condemned(&scene, locks)),

@@ -21,19 +21,19 @@ const STICKY: u32 = 0o1000;
 
 /// A folder in which no other user can replace a name of ours. It was checked by descriptor, and each use opens that
 /// same folder or fails: so ten thousand roots hold no descriptor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Deref)]
 pub struct Root(Arc<Checked>);
 
 #[derive(Debug, derive_more::PartialEq, derive_more::Eq, Serialize, Deserialize)]
-struct Checked {
-    path: PathBuf,
+pub struct Checked {
+    pub path: PathBuf,
     /// The way to it, which for a private `/tmp` leads through a process.
-    way: PathBuf,
+    pub way: PathBuf,
     /// Such a way ends with that process.
     #[serde(skip)]
     #[partial_eq(skip)]
     held: Option<Arc<Dir>>,
-    meta: Meta,
+    pub meta: Meta,
 }
 
 /// What a folder must be to count as a root.
@@ -105,20 +105,8 @@ impl Root {
     pub fn dir(&self) -> io::Result<Arc<Dir>> {
         // Inodes are reused at once, so whose it is and who may write are compared too.
         let checked = |meta: &Meta| (meta.id, meta.uid, meta.gid, meta.mode);
-        let reopen = || same(Dir::open(self.path())?, |now| checked(now) == checked(self.meta())).map(Arc::new);
-        self.0.held.clone().map_or_else(reopen, Ok)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0.path
-    }
-
-    pub fn way(&self) -> &Path {
-        &self.0.way
-    }
-
-    pub fn meta(&self) -> &Meta {
-        &self.0.meta
+        let reopen = || same(Dir::open(&self.path)?, |now| checked(now) == checked(&self.meta)).map(Arc::new);
+        self.held.clone().map_or_else(reopen, Ok)
     }
 
     /// A direct child, whoever's it is. `None` also when this folder has gone.
@@ -158,7 +146,7 @@ impl Root {
         };
         entry.meta = meta;
         const OTHERS_ENTER: u32 = 0o011;
-        let reachable = self.meta().mode & OTHERS_ENTER != 0 || meta.links > 1;
+        let reachable = self.meta.mode & OTHERS_ENTER != 0 || meta.links > 1;
         match closed_to_others(&meta, true) {
             Err(Rejection::Writable(_)) if !reachable => {}
             checked => checked?,
@@ -169,7 +157,7 @@ impl Root {
 
 impl Hash for Root {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.meta().id.hash(state);
+        self.meta.id.hash(state);
     }
 }
 
@@ -199,11 +187,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn path(&self) -> PathBuf {
-        self.root.path().join(&self.name)
+        self.root.path.join(&self.name)
     }
 
     pub fn way(&self) -> PathBuf {
-        self.root.way().join(&self.name)
+        self.root.way.join(&self.name)
     }
 
     pub fn meta(&self) -> &Meta {
@@ -225,7 +213,7 @@ impl Entry {
         let dir = self.open()?;
         let meta = dir.own_meta()?;
         closed_to_others(&meta, true)?;
-        let held = self.root.0.held.as_ref().map(|_| Arc::new(dir));
+        let held = self.root.held.as_ref().map(|_| Arc::new(dir));
         Ok(Root(Arc::new(Checked { path: self.path(), way: self.way(), held, meta })))
     }
 

@@ -29,7 +29,7 @@ impl Session {
 
     /// Those in a folder whose names pass `wanted`.
     pub fn all(view: &View, root: &Root, survey: &mut Survey, wanted: impl Fn(&str) -> bool) -> Vec<Self> {
-        survey.looked.insert(root.path().to_owned());
+        survey.looked.insert(root.path.clone());
         let files = survey.own_entries(view, root, &Self::SUFFIXES);
         let names: BTreeSet<&str> = files.iter().filter_map(|(file, _)| Self::name_in(file)).collect();
         names.into_iter().filter(|it| wanted(it)).map(|it| Self::read(view, root, it)).filter(Self::has_files).collect()
@@ -45,7 +45,7 @@ impl Session {
     }
 
     pub fn path(&self, extension: &str) -> PathBuf {
-        self.root.path().join(format!("{}.{extension}", self.name))
+        self.root.path.join(format!("{}.{extension}", self.name))
     }
 
     /// One of its regular files.

@@ -14,8 +14,8 @@ pub fn read(view: &View, home: &Path, survey: &mut Survey) {
     let path = home.join(FOLDER);
     survey.watch(&path, "");
     let Ok(Some(folder)) = survey.root(view, &path, Trust::DefaultModes) else { return };
-    for name in survey.names(view, folder.way()).into_iter().flatten().filter(|name| name.ends_with(".json")) {
-        let label = Label::of_record(NAME, Kind::Browser, folder.path().join(&name), Some(home));
+    for name in survey.names(view, &folder.way).into_iter().flatten().filter(|name| name.ends_with(".json")) {
+        let label = Label::of_record(NAME, Kind::Browser, folder.path.join(&name), Some(home));
         survey
             .launches
             .extend(record_file::launch(view, &folder, label, |label, file, it| describe(view, label, file, &it)));

@@ -82,8 +82,8 @@ fn read_home(context: &Context, home: &Path, survey: &mut Survey) {
     survey.watch(&records, "");
     survey.watch(&profiles, "");
     let (state, root) = (survey.root(view, &records, Trust::Private), survey.root(view, &profiles, Trust::Private));
-    let open_to_view = [&state, &root].into_iter().flatten().flatten().filter(|root| root.meta().mode & 0o077 != 0);
-    survey.loose.extend(open_to_view.map(|root| root.path().to_owned()));
+    let open_to_view = [&state, &root].into_iter().flatten().flatten().filter(|root| root.meta.mode & 0o077 != 0);
+    survey.loose.extend(open_to_view.map(|root| root.path.clone()));
     // Without its records, no folder of this home can be called unrecorded.
     let recorded = match &state {
         Ok(Some(state)) => records::read_folder(view, state, records::Whose::Home(home), survey),
@@ -108,7 +108,7 @@ fn visit_shared(lock_dir: &Path, only: Option<PathBuf>, survey: &mut Survey) {
         survey.watch(path, "");
         let Ok(Some(shared)) = survey.root(view, path, Trust::Private) else { return };
         survey.looked.insert(path.to_owned());
-        for name in survey.names(view, shared.way()).into_iter().flatten().filter(|name| !name.starts_with('.')) {
+        for name in survey.names(view, &shared.way).into_iter().flatten().filter(|name| !name.starts_with('.')) {
             let path = path.join(&name);
             let entry = view.child(&shared, &name, Kind::Directory);
             match entry.and_then(|entry| entry.map(|entry| view.as_root(&entry)).transpose()) {

@@ -36,11 +36,10 @@ impl Recorded {
 
 /// `None` when the folder cannot be listed.
 pub fn read_folder(view: &View, state: &Root, whose: Whose<'_>, survey: &mut Survey) -> Option<Recorded> {
-    let names = survey.names(view, state.way())?;
+    let names = survey.names(view, &state.way)?;
     let mut leases = leases::by_record(&names);
     let (mut recorded, mut launches): (Recorded, Vec<Launch>) = Default::default();
-    let label =
-        |kind: Kind, name: &str, home: Option<&Path>| Label::of_record(NAME, kind, state.path().join(name), home);
+    let label = |kind: Kind, name: &str, home: Option<&Path>| Label::of_record(NAME, kind, state.path.join(name), home);
     for (name, stem) in names.iter().filter_map(|name| Some((name, name.strip_suffix(".json")?))) {
         let paths = |_: &Entry, fields: Fields| Ok(["user_data_dir", "home_key"].map(|key| fields.get(key).ok()));
         let [profile, theirs]: [Option<PathBuf>; 2] =

@@ -86,7 +86,7 @@ pub fn read_root(context: &Context, path: &Path, home: Option<&Path>, survey: &m
         let Some(running) = survey.known(agent_browser::running_daemons(view)) else { return };
         let refused = |rejection| survey.problem(&entry.path(), unsafe_dir(&entry.path(), &rejection));
         let Ok(inside) = view.as_root(entry).map_err(refused) else { continue };
-        let Some(names) = survey.names(view, inside.way()) else { continue };
+        let Some(names) = survey.names(view, &inside.way) else { continue };
         // Hermes writes the owner's file a moment after it has made the folder, and again for each command.
         survey.watch(entry.path(), name);
         let named = Session::read(view, &inside, name);
@@ -135,7 +135,7 @@ fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running
 fn processes(context: &Context, folder: &SessionFolder<'_>, daemon: Option<&Stat>, running: &[Daemon]) -> Fact<Parts> {
     let (view, session) = (&context.view, &folder.session);
     let alone = matches!(folder.target, Target::UsersBrowser | Target::RealProfile);
-    let is_here = |path: &Path| view.real_path(path) == session.root.path();
+    let is_here = |path: &Path| view.real_path(path) == session.root.path;
     let mut parts = match daemon {
         Some(daemon) => agent_browser::parts_of(context, daemon, session, alone)?,
         None => Parts { stop: Stop { alone, ..Stop::default() }, ..Parts::default() },

@@ -15,8 +15,8 @@ use crate::text;
 pub fn read(view: &View, home: &Path, root: &Root, state: Option<&Root>, recorded: &Recorded, survey: &mut Survey) {
     let Ok(scope) = &view.host.scope else { return };
     let own_tag = scope.label().map(|label| format!("n{}", text::digest(label.as_bytes(), 12)));
-    let names = survey.names(view, root.way()).unwrap_or_default();
-    for name in names.into_iter().filter(|name| !recorded.has(&root.path().join(name))) {
+    let names = survey.names(view, &root.way).unwrap_or_default();
+    for name in names.into_iter().filter(|name| !recorded.has(&root.path.join(name))) {
         let Some((owner, tag)) = parse_name(&name) else { continue };
         let Ok(Some(entry)) = view.child(root, &name, machine::Kind::Directory) else { continue };
         let cause =

@@ -22,8 +22,8 @@ struct Listing<'a> {
 
 /// `launches` are the running browsers whose profiles are in `root`.
 pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &mut Survey) {
-    survey.looked.insert(root.path().to_owned());
-    tools::shapes(&context.settings).for_each(|shape| survey.watch(root.path(), shape.prefix));
+    survey.looked.insert(root.path.clone());
+    tools::shapes(&context.settings).for_each(|shape| survey.watch(root.path.clone(), shape.prefix));
     let Listing { profiles, sides, socket_folders } = list(context, root, survey);
     let running: Vec<_> =
         launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect_vec()).collect();

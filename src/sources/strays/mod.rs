@@ -35,7 +35,7 @@ pub fn survey(_: &Context, survey: &mut Survey) {
         let mut by_root: HashMap<FileId, (Root, Vec<Launch>)> = HashMap::new();
         for launch in groups.values().map(|(chain, group)| describe(context, chain, group, &running)) {
             match launch.parts.folders.first().and_then(Folder::entry).map(|profile| profile.root().clone()) {
-                Some(root) => by_root.entry(root.meta().id).or_insert((root, Vec::new())).1.push(launch),
+                Some(root) => by_root.entry(root.meta.id).or_insert((root, Vec::new())).1.push(launch),
                 None => survey.launches.push(launch),
             }
         }
@@ -44,12 +44,12 @@ pub fn survey(_: &Context, survey: &mut Survey) {
             let read: Vec<FileId> = by_root.keys().copied().collect();
             survey.visit(NAME, Place::Folder(path), move |context, path, survey| {
                 let root = survey.root(&context.view, path, Trust::Temp).ok().flatten();
-                root.filter(|root| !read.contains(&root.meta().id))
+                root.filter(|root| !read.contains(&root.meta.id))
                     .inspect(|root| folders::read(context, root, Vec::new(), survey));
             });
         }
         for (root, launches) in by_root.into_values() {
-            let place = Place::Folder(root.path().to_owned());
+            let place = Place::Folder(root.path.clone());
             survey.visit(NAME, place, move |context, _, survey| folders::read(context, &root, launches, survey));
         }
     });

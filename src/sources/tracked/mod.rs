@@ -27,9 +27,9 @@ pub fn survey(context: &Context, survey: &mut Survey) {
         survey.watch(path, "");
         let Ok(Some(folder)) = survey.root(view, path, Trust::Private) else { return };
         survey.looked.insert(path.to_owned());
-        for name in survey.names(view, folder.way()).into_iter().flatten().filter(|name| name.ends_with(".json")) {
+        for name in survey.names(view, &folder.way).into_iter().flatten().filter(|name| name.ends_with(".json")) {
             let describe = |_: Label, file: &Entry, fields: Fields| Ok(of_file(context, file, &Record::parse(fields)?));
-            survey.launches.extend(record_file::launch(view, &folder, label(&folder.path().join(name)), describe));
+            survey.launches.extend(record_file::launch(view, &folder, label(&folder.path.join(name)), describe));
         }
     });
 }
