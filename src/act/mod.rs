@@ -110,7 +110,9 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
     if proof.left_behind.is_empty() && before.disk > proof.freed.disk {
         (proof.freed.disk, proof.freed.partial) = (before.disk, before.partial);
     }
-    if proof.left_behind.is_empty() && launch.parts.remotes.is_empty() {
+    // A later sweep must neither end a server that was left running, nor delete what its users then keep in its home.
+    let is_handed_on = !condemned.family().left_running.is_empty() && proof.delay.is_none();
+    if (proof.left_behind.is_empty() || is_handed_on) && launch.parts.remotes.is_empty() {
         remove::files(launch, &mut proof);
     }
     Proof { proved: proof.left_behind.is_empty(), ms: began.elapsed().as_millis() as u64, ..proof }

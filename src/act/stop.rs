@@ -115,8 +115,8 @@ impl Stopping {
         Ok(())
     }
 
-    /// A filter ends by itself once those who write to it have. It gets the grace for that, and again whenever one of
-    /// them has had to be ended. Fails if an outsider may have begun to use a server meanwhile.
+    /// A filter ends by itself once those who write to it have. It gets the grace for that, counted from the exit of
+    /// the last that was asked. Fails if an outsider may have begun to use a server meanwhile.
     fn let_drain(&mut self, condemned: &Condemned) -> Fact<()> {
         let Draining { filters, servers } = &condemned.family().draining;
         if filters.is_empty() {
@@ -125,6 +125,9 @@ impl Stopping {
         self.ask_from_the_top(&[&filters[..], servers].concat());
         let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
         for _ in 0..ROUNDS {
+            if self.await_exits(&not_dead(self.asked.iter().copied()), self.deadline) {
+                self.deadline = Instant::now() + self.grace;
+            }
             let (is_drained, view) = (self.await_exits(&filters, self.deadline), View::live());
             self.deadline = Instant::now() + self.grace;
             self.adopt_newcomers(condemned, &view)?;
@@ -132,8 +135,8 @@ impl Stopping {
                 return Err(Unknown(client));
             }
             match not_dead(self.asked.iter().copied()) {
-                _ if is_drained => break,
                 stubborn if !stubborn.is_empty() => _ = self.kill(&stubborn),
+                _ if is_drained => break,
                 _ => condemned.next_to_ask(&view, &self.members).iter().for_each(|it| self.ask(it.fingerprint())),
             }
         }

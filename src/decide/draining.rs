@@ -25,11 +25,9 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     let (pids, since) = (family::pids(members), launch.parts.lineage.map(|run| run.since));
     let is_a_leftover = |it: &Stat| !launch.parts.names(it) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
-    // A run's command has exited, and left no more than a trace. A tracked server can be seen writing.
-    let has_an_input = |it: &&Stat| match since {
-        Some(_) => may_have_an_input(view, it.pid) || reads_a_file(it),
-        None => is_fed_by(view, it, members),
-    };
+    // The input that all of them have inherited is nobody's own.
+    let first = members.first().filter(|_| since.is_none()).map_or(view.host.reaper, |first| first.pid);
+    let has_an_input = |it: &&Stat| may_have_an_input(view, it.pid, first) || reads_a_file(it);
     // A filter may listen too, as `ssh` does for a forwarded port.
     let is_a_server = |it: &Stat| {
         may_listen(view, it.pid)
@@ -65,26 +63,19 @@ impl Condemned {
     }
 }
 
-/// By one of `members` that is not below it: a server reads its own workers too.
-fn is_fed_by(view: &View, reader: &Stat, members: &[Stat]) -> bool {
-    let writers = view.writers_to(reader.pid);
-    members.iter().any(|it| writers.contains(&it.pid) && it != reader && !view.descends(it, reader.fingerprint()))
-}
-
-/// One of its own, which it may have read and closed; or any pipe whose writers have gone. The run's input is not one.
-fn may_have_an_input(view: &View, pid: Pid) -> bool {
-    let (Ok(Some(open)), reaper) = (view.descriptors(pid), view.host.reaper) else { return true };
+/// One of its own, which it may have read and closed; or any pipe whose writers have gone. What `first` has is not one.
+fn may_have_an_input(view: &View, pid: Pid, first: Pid) -> bool {
+    let Ok(Some(open)) = view.descriptors(pid) else { return true };
     let is_running_dry = |channel: &Channel| match *channel {
         Channel::Pipe { id, writes: false } => {
             view.holders(Channel::Pipe { id, writes: true }).unwrap_or_default().is_empty()
         }
         _ => false,
     };
-    let is_a_device_or_the_runs =
-        |file: &Path| file.starts_with("/dev") || view.file_at(reaper, 0).as_deref() == Ok(file);
-    let mut own = open.iter().filter(|(_, channel)| !view.has_open(reaper, **channel));
+    let is_a_device_or_shared = |file: &Path| file.starts_with("/dev") || view.file_at(first, 0).as_deref() == Ok(file);
+    let mut own = open.iter().filter(|(_, channel)| !view.has_open(first, **channel));
     own.any(|(number, channel)| *number == 0 || is_running_dry(channel))
-        || !(open.contains_key(&0) || view.file_at(pid, 0).is_ok_and(|file| is_a_device_or_the_runs(&file)))
+        || !(open.contains_key(&0) || view.file_at(pid, 0).is_ok_and(|file| is_a_device_or_shared(&file)))
 }
 
 /// One that was written during the run, or a FIFO. One that was given a FIFO's name may have read and closed it.

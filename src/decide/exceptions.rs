@@ -48,3 +48,9 @@ pub fn cover_hidden_browser(view: &View, member: &Stat) -> bool {
 pub fn cover_hidden_sockets(view: &View, launch: &Launch, member: &Stat) -> bool {
     view.is_powerless_root() == Ok(true) && !launch.parts.names(member)
 }
+
+/// A key agent hides where it came from, and has done nothing that is lost with it while it has no client.
+/// run_end::a_detached_server_with_no_client_or_only_the_runs_own_ends
+pub fn cover_unknown_origin(member: &Stat) -> bool {
+    member.name.ends_with("-agent")
+}

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::clients::{Clients, leads_to_a_browser};
+use super::exceptions;
 use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::engines;
 use crate::launch::Launch;
 use crate::machine::{Fact, Pid, Stat, View};
 use crate::tools::{self, Pane};
+
+const ANOTHERS_SESSION: &str = "its tmux session may be another's";
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
 /// They are taken out of `members`, with all that they need.
@@ -27,7 +30,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
         for member in members.iter().filter(may_be_a_server) {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
-                _ if may_be_anothers(view, member, &pids) => Ok(Some("its tmux session may be another's".to_owned())),
+                _ if may_be_anothers(view, launch, member, members) => Ok(Some(ANOTHERS_SESSION.to_owned())),
                 (is_detached, false) => outside_use(&search, member, is_detached, &spared),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
@@ -75,23 +78,32 @@ fn outside_use(search: &Clients<'_>, member: &Stat, is_detached: bool, spared: &
 }
 
 /// A tmux that the run has started has its first session from the run. Nothing shows who asked for a later one.
-fn may_be_anothers(view: &View, member: &Stat, pids: &HashSet<Pid>) -> bool {
-    let [its, own] = [member.pid, view.host.reaper].map(|pid| view.environment(pid).unwrap_or_default());
-    let is_the_runs = |server: Pid| pids.contains(&server) || view.seen(server).is_none();
+fn may_be_anothers(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -> bool {
+    let [its, own] = [process.pid, view.host.reaper].map(|pid| view.environment(pid).unwrap_or_default());
+    let is_a_member = |pid: Pid| members.iter().any(|member| member.pid == pid);
+    let is_an_orphan = !process.parent.is_some_and(is_a_member) && !exceptions::cover_unknown_origin(process);
+    let started_it = |tmux: &Stat| {
+        process.parent == Some(tmux.pid) || (is_an_orphan && may_come_from(view, launch, tmux, process, members))
+    };
     let is_from_its_tmux = match Pane::of(&its) {
-        Some(pane) => is_the_runs(pane.server) && Some(pane) != Pane::of(&own),
-        None => view.ancestors(member).next().is_some_and(|parent| tools::is_tmux(&parent)),
+        Some(pane) => (is_a_member(pane.server) || view.seen(pane.server).is_none()) && Some(pane) != Pane::of(&own),
+        None => members.iter().filter(|it| tools::is_tmux(it) && *it != process).any(started_it),
     };
     is_from_its_tmux && tools::may_be_in_a_later_session(&its)
+}
+
+/// What has left its parent looks like any other orphan of the run, unless its environment says more.
+fn may_come_from(view: &View, launch: &Launch, server: &Stat, process: &Stat, members: &[Stat]) -> bool {
+    tools::comes_from(&view.environment(process.pid).unwrap_or_default(), server)
+        .unwrap_or_else(|| process.start >= server.start && is_detached(view, launch, process, members))
 }
 
 /// Those of them whose home is the run's own folder, or may be.
 pub fn at_home(view: &View, launch: &Launch, servers: &[(Stat, String)]) -> Vec<Outsider> {
     let is_the_runs = |home: PathBuf| launch.parts.folders.iter().any(|folder| home.starts_with(folder.path()));
-    let lives_there =
-        |server: &&Stat| view.environment(server.pid).map_or(true, |its| its.path("HOME").is_some_and(is_the_runs));
-    let residents = servers.iter().map(|(server, _)| server).filter(lives_there);
-    residents.filter_map(|server| Outsider::named(view, server.pid, "has its home in the folder")).collect()
+    let lives_there = |pid: &Pid| view.environment(*pid).map_or(true, |its| its.path("HOME").is_some_and(is_the_runs));
+    let residents = servers.iter().map(|(server, _)| server.pid).filter(lives_there);
+    residents.filter_map(|pid| Outsider::named(view, pid, "has its home in the folder")).collect()
 }
 
 /// Those servers with their own families, what may have been started through them, and the pipelines that they are in.
@@ -107,18 +119,14 @@ pub fn all_that_they_need(
     while !more.is_empty() {
         needed = family::with_helpers(view, launch, [needed, more].concat())?;
         let pids = family::pids(&needed);
-        // As tmux does for its panes. What has then left its parent looks like any other orphan of the run.
+        // As tmux does for its panes.
         let starts_programs = |it: &&Stat| tree.children(it.pid).next().is_some() && !is_a_browser(view, it.pid);
         let starters = needed.iter().filter(starts_programs).filter(|it| view.unix_listeners(it.pid).next().is_some());
         let starters: Vec<&Stat> = starters.collect();
-        let comes_from = |server: &Stat, process: &Stat| {
-            tools::comes_from(&view.environment(process.pid).unwrap_or_default(), server)
-                .unwrap_or_else(|| process.start >= server.start && is_detached(view, launch, process, members))
-        };
         let is_needed = |process @ Stat { pid, .. }: &&Stat| {
             view.writers_to(*pid).iter().any(|writer| pids.contains(writer))
                 || feeders.contains(pid)
-                || starters.iter().any(|server| comes_from(server, process))
+                || starters.iter().any(|server| may_come_from(view, launch, server, process, members))
         };
         let rest = members.iter().filter(|member| !pids.contains(&member.pid) && !launch.parts.is_main(member.pid));
         more = rest.filter(is_needed).cloned().collect();

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Fact, Fingerprint, Pid, Stat, View};
 
 /// Every live process that can be seen.
@@ -35,10 +37,8 @@ impl View {
             let mut tree = Tree { processes: self.processes()?, ..Tree::default() };
             for (index, (pid, stat)) in tree.processes.iter().enumerate() {
                 stat.parent.into_iter().for_each(|parent| tree.children.entry(parent).or_default().push(index));
-                let leaders = stat.session.into_iter().chain(stat.group.filter(|_| stat.group != stat.session));
-                leaders
-                    .filter(|leader| leader != pid)
-                    .for_each(|leader| tree.followers.entry(leader).or_default().push(index));
+                let leaders = [stat.session, stat.group].into_iter().flatten().dedup().filter(|leader| leader != pid);
+                leaders.for_each(|leader| tree.followers.entry(leader).or_default().push(index));
             }
             Ok(tree)
         })

@@ -13,7 +13,6 @@ use crate::os::{fs, spawn};
 use crate::report::journal::Journal;
 use crate::report::{events, json, terminal};
 use crate::sources::{Context, tracked};
-use crate::state::records;
 use crate::sweep;
 
 /// How the run ended. The wrapper tells the user or, if it is dead, the keeper.
@@ -43,13 +42,8 @@ pub fn finish(plan: &mut Plan, ending: Ending) -> RunSummary {
     let terms = Terms { cause, owners: Vec::new(), ..terms };
     let case = sweep::finish_one(&Launch { label, terms, parts }, &plan.settings);
     let left_running = case.facts.family.as_ref().map_or(&[][..], |family| &family.left_running);
-    if !left_running.is_empty() && plan.record_entry().is_some() {
-        // What remains of the record must not end them once their client has left, and waits for them.
-        let mut folders_only = plan.record.clone();
-        (folders_only.run, folders_only.processes) = (None, Vec::new());
-        folders_only.owners.extend(left_running.iter().map(|(server, _)| server.fingerprint()));
-        let _ = records::save(&folders_only, path);
-    }
+    // Where no teardown has begun, the record must still not end them once their client has left.
+    plan.record_entry().iter().filter(|_| !left_running.is_empty()).for_each(|record| drop(record.unlink()));
     let not_begun = || Proof { left_behind: vec![case.finding().message.clone()], ..Proof::default() };
     let proof = case.proof.clone().unwrap_or_else(not_begun);
     if case.proof.is_some() && (!proof.proved || proof.freed.processes > 0) {
@@ -75,9 +69,9 @@ impl RunSummary {
             terminal::warn("the run has timed out");
         }
         self.troubles.iter().for_each(terminal::warn);
-        for isolation in plan.isolation.iter().filter(|_| plan.job.keep) {
-            terminal::warn(format_args!("kept {}", isolation.folder.path().display()));
-        }
+        let stays = |folder: &&fs::Entry| plan.job.keep || (folder.name_is_taken() && plan.record_entry().is_none());
+        let kept = plan.isolation.iter().map(|isolation| &isolation.folder).filter(stays);
+        kept.for_each(|folder| terminal::warn(format_args!("kept {}", folder.path().display())));
         if let Some(path) = &plan.job.report
             && let Err(error) =
                 fs::write_atomically(path, format!("{}\n", json::versioned(self.report)).as_bytes(), 0o644)

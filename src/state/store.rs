@@ -77,16 +77,12 @@ impl Store {
         let empty = |dir: &Path| Self { path: dir.join(FILE), ..Self::default() };
         let opened = patience::at(dir, move |dir| {
             let mut store = empty(dir);
-            if let Err(rejection) = open(&mut store, dir) {
-                store.warn(format!("going on without the ledger, because of its folder: {rejection}"));
-            }
-            store
+            let fault = open(&mut store, dir).err();
+            (store, fault.map(|rejection| format!(", because of its folder: {rejection}")))
         });
-        opened.unwrap_or_else(|| {
-            let mut store = empty(dir);
-            store.warn("going on without the ledger: its file system does not answer".to_owned());
-            store
-        })
+        let (mut store, fault) = opened.unwrap_or((empty(dir), Some(": its file system does not answer".to_owned())));
+        fault.into_iter().for_each(|fault| store.warn(format!("going on without the ledger{fault}")));
+        store
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {

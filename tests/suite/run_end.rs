@@ -403,13 +403,15 @@ fn a_filter_that_node_feeds_finishes() {
 fn a_tmux_with_a_second_session_is_left_running_with_its_isolated_home() {
     as_plain_user(|w| {
         let job = format!("{TMUX}; echo $HOME >/dev/shm/home; until [ -e /dev/shm/end ]; do sleep 0.01; done");
-        let mut run = w.reaper_command(&["run", "--isolate", "sh", "-c", &job]).spawn().unwrap();
+        let run = w.reaper_command(&["run", "--isolate", "sh", "-c", &job]).stderr(Stdio::piped()).spawn().unwrap();
         eventually("it has started tmux", || exists("/dev/shm/home"));
         w.sh("tmux new-session -d -s mine 'exec sleep 602'; sleep 0.2; touch /dev/shm/end");
-        assert!(run.wait().unwrap().success());
-        w.sweep(&[]).assert(&["keep owner_alive none"]);
-        w.sh("tmux has-session -t mine; test -d $(cat /dev/shm/home); tmux kill-server");
-        eventually("the home goes after the server", || w.json(&[]).all() == [REAPED]);
+        let output = run.wait_with_output().unwrap();
+        assert!(output.status.success() && stderr(&output).contains("kept /tmp/reaper-"), "{}", stderr(&output));
+        w.sh("tmux has-session -t mine; echo mine >$(cat /dev/shm/home)/notes; tmux kill-server");
+        eventually("the server has gone", || running("sleep 602").is_empty());
+        w.sweep(&[]).assert(&[]);
+        assert_eq!(w.sh("cat $(cat /dev/shm/home)/notes"), "mine\n");
     });
 }
 
@@ -682,5 +684,33 @@ fn a_job_from_a_later_tmux_session_outlives_that_session_and_the_run() {
             assert_eq!([job, "sleep 601", "sleep 603"].map(|line| running(line).len()), [1, 0, 0], "{said}");
             assert!(said.contains("left running: sleep"), "{said}");
         }
+    });
+}
+
+#[test]
+fn a_job_from_a_later_tmux_session_stays_though_its_title_has_overwritten_its_environment() {
+    as_each_user(|w| {
+        let run = Run::start(w, TMUX);
+        write(w.home.join("worker.pl"), "$0 = 'worker'; sleep 602");
+        w.sh("tmux new-session -d -s mine 'nohup perl ~/worker.pl >/dev/null 2>&1 & echo $! >~/pid; sleep 0.5'");
+        w.sh("while tmux has-session -t mine 2>/dev/null; do sleep 0.05; done");
+        let (worker, said) = (pid_from(w, "cat ~/pid"), run.end(w));
+        assert!(worker.is_alive() && running("sleep 601").is_empty(), "{said}");
+    });
+}
+
+#[test]
+fn a_server_that_a_sweep_has_left_running_outlives_its_client() {
+    as_each_user(|w| {
+        let script = format!("cd {}; {}; echo $$; exec sleep 601", w.home.display(), start_server(w, "@service", true));
+        let command = Proc::announced_by(&mut w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]));
+        let (server, client) = (pid_from(w, "cat ~/pid"), w.client(&[], "@service", ""));
+        let keeper = Proc::of(command.parent().unwrap());
+        keeper.signal(Signal::SIGSTOP);
+        [Proc::of(keeper.parent().unwrap()), keeper].iter().for_each(|process| _ = process.kill());
+        w.sweep(&[]);
+        client.kill();
+        let report = w.sweep(&[]);
+        assert!(server.is_alive() && !command.is_alive(), "{report}");
     });
 }

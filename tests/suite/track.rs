@@ -201,3 +201,19 @@ fn the_filter_behind_a_tracked_server_finishes_its_log() {
         }
     });
 }
+
+#[test]
+fn a_filter_gets_a_grace_of_its_own_behind_a_server_that_is_slow_and_hides_its_descriptors() {
+    as_each_user(|w| {
+        let server = "import ctypes, signal, sys, time; ctypes.CDLL(None).prctl(4, 0)
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), sys.exit())); open('up', 'w'); time.sleep(601)";
+        write(w.home.join("server.py"), server);
+        let script = "cd; echo $$; exec > >(cat; sleep 2; touch saved); exec python3 server.py";
+        let (owner, server) = (w.idler(""), Proc::announced_by(w.command("bash").args(["-c", script])));
+        eventually("it is up", || exists(w.home.join("up")));
+        track(w, owner, &["--pid", &server.pid.to_string()]);
+        owner.kill();
+        w.sweep(&["--grace", "3s"]).assert(&[REAPED]);
+        assert!(exists(w.home.join("saved")));
+    });
+}
