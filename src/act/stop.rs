@@ -80,14 +80,11 @@ impl Stopping {
             self.ask_from_the_top(&[]);
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
-        let mut in_time = self.await_exits(&first, self.deadline);
+        self.await_exits(&first, self.halfway());
         for _ in 0..ROUNDS {
-            if in_time {
-                let rest = self.living();
-                rest.iter().for_each(|&member| self.ask(member));
-                in_time = self.await_exits(&rest, self.deadline);
-            }
-            let all_died = in_time || self.force(condemned);
+            let rest = self.living();
+            rest.iter().for_each(|&member| self.ask(member));
+            let all_died = self.await_exits(&rest, self.deadline) || self.force(condemned);
             let view = views.since(Instant::now());
             if !all_died || self.adopt_newcomers(condemned, &view)? == 0 {
                 return Ok(view);
@@ -151,14 +148,20 @@ impl Stopping {
             let candidates = self.members.iter().filter(|member| !except.contains(&member.pid));
             let living: Vec<Stat> = candidates.filter_map(|member| member.fingerprint().living().ok()?).collect();
             let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
-            let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
+            let is_top =
+                |it: &&Stat| Instant::now() >= self.halfway() || it.parent.is_none_or(|it| !pids.contains(&it));
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
             tops.iter().for_each(|&top| self.ask(top));
-            if tops.len() == living.len() || Instant::now() >= self.deadline {
+            if tops.len() == living.len() {
                 return;
             }
             self.await_exits(&tops, self.deadline.min(Instant::now() + POLL));
         }
+    }
+
+    /// A parent gets until then to end its children. A shell with a trap never does: it waits for them instead.
+    fn halfway(&self) -> Instant {
+        self.deadline - self.grace / 2
     }
 
     fn living_named(&self, condemned: &Condemned) -> Vec<Fingerprint> {

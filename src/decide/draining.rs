@@ -52,9 +52,10 @@ impl Condemned {
         let search = Clients { view, launch: self.launch(), members: &HashSet::new() };
         let awaited_by = |member: &Stat| {
             let clients = search.on_any_socket(member).into_iter().flatten().filter_map(|it| Some(it.process?.pid));
-            // A shell waits for what its filter waits for, unless that is the shell itself.
+            // A shell waits for what its filter waits for, unless the shell itself feeds that filter.
             let below = filters.iter().filter(|filter| view.descends(filter, member.fingerprint()));
-            let theirs = below.map(|filter| view.writers_to(filter.pid)).filter(|all| !all.contains(&member.pid));
+            let upstream = below.map(|filter| bfs_reach(filter.pid, |pid| view.writers_to(*pid)).skip(1).collect_vec());
+            let theirs = upstream.filter(|all| !all.contains(&member.pid));
             (member.pid, chain!(view.writers_to(member.pid), clients, theirs.flatten()).collect())
         };
         let awaited: HashMap<Pid, Vec<Pid>> = members.iter().map(awaited_by).collect();

@@ -714,3 +714,34 @@ fn a_server_that_a_sweep_has_left_running_outlives_its_client() {
         assert!(server.is_alive() && !command.is_alive(), "{report}");
     });
 }
+
+#[test]
+fn a_chain_of_filters_below_a_server_with_an_input_finishes() {
+    as_each_user(|w| {
+        for filters in ["grep -v DEBUG | gzip", "cat | sort | gzip"] {
+            let server = format!("exec > >({filters} >log); echo FINISHED; touch up; exec sleep 601");
+            let job = format!("tail -f /dev/null | bash -c '{server}' & until [ -e up ]; do sleep 0.01; done");
+            write(w.home.join("job"), job);
+            assert_eq!(w.sh("cd; rm -f up; reaper run --grace 1s -- bash job; zcat <log"), "FINISHED\n", "{filters}");
+        }
+    });
+}
+
+#[test]
+fn a_program_under_a_shell_with_a_trap_is_asked_before_it_is_forced() {
+    as_each_user(|w| {
+        let program = "import signal, time
+signal.signal(signal.SIGTERM, lambda *_: exit(open('saved', 'w').close())); open('up', 'w'); time.sleep(601)";
+        write(w.home.join("program.py"), program);
+        write(w.home.join("wrapper"), "trap 'touch cleaned; exit' TERM; python3 program.py; exit 1");
+        let started = "bash wrapper >/dev/null 2>&1 & until [ -e up ]; do sleep 0.01; done";
+        for job in [
+            format!("reaper run --grace 3s -- sh -c '{started}'"),
+            format!("reaper run --grace 3s -- bash -c 'exec > >(cat); {started}'"),
+            format!("sh -c '{started}; reaper track --owner $$ --pid $!'; reaper --grace 3s"),
+        ] {
+            w.sh(&format!("cd; {job}; rm up saved cleaned"));
+            assert_eq!(running("python3 program.py"), []);
+        }
+    });
+}
