@@ -178,6 +178,11 @@ pub fn is_shared_daemon(argv: &Argv) -> bool {
     argv.words().any(|word| ends.iter().any(|end| word.to_string_lossy().ends_with(end)))
 }
 
+/// By its first word, since a script has its own name.
+pub fn is_shell(argv: &Argv) -> bool {
+    argv.words().take(1).any(|program| program.to_string_lossy().ends_with("sh"))
+}
+
 pub fn is_python(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with("python")
 }

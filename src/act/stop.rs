@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use super::prove::{self, Views};
 use super::{Delay, Proof, Size};
 use crate::decide::{Condemned, Draining};
+use crate::launch::Kind;
 use crate::machine::View;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
 use crate::os::signal::{self, Signal, Verified};
 use crate::os::{Fact, Unknown, unix};
+use crate::tools;
 
 /// How long SIGKILL may take. A process in uninterruptible sleep outlasts it.
 const KILL_WAIT: Duration = Duration::from_secs(3);
@@ -76,15 +78,18 @@ impl Stopping {
     /// Returns the look at the machine that found nothing more of the launch.
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
-        if condemned.launch().parts.lineage.is_some() {
+        if matches!(condemned.launch().label.kind, Kind::Run | Kind::Tracked) {
             self.ask_from_the_top(&[]);
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
-        self.await_exits(&first, self.halfway());
+        let mut in_time = self.await_exits(&first, self.deadline);
         for _ in 0..ROUNDS {
-            let rest = self.living();
-            rest.iter().for_each(|&member| self.ask(member));
-            let all_died = self.await_exits(&rest, self.deadline) || self.force(condemned);
+            if in_time {
+                let rest = self.living();
+                rest.iter().for_each(|&member| self.ask(member));
+                in_time = self.await_exits(&rest, self.deadline);
+            }
+            let all_died = in_time || self.force(condemned);
             let view = views.since(Instant::now());
             if !all_died || self.adopt_newcomers(condemned, &view)? == 0 {
                 return Ok(view);
@@ -140,33 +145,30 @@ impl Stopping {
         Ok(())
     }
 
-    /// A run is many trees. Each process is asked once its parent has gone, so one stubborn tree holds up no other.
+    /// Each process is asked once its parent has gone, so one stubborn tree holds up no other. A shell holds its trap
+    /// back until its child has exited, so it gets only half of the grace to itself.
     fn ask_from_the_top(&mut self, except: &[Stat]) {
         const POLL: Duration = Duration::from_millis(10);
+        let is_shell = |it: &Stat| process::argv(it.pid).is_ok_and(|argv| tools::is_shell(&argv));
         let except: HashSet<Pid> = except.iter().map(|member| member.pid).collect();
         loop {
             let candidates = self.members.iter().filter(|member| !except.contains(&member.pid));
             let living: Vec<Stat> = candidates.filter_map(|member| member.fingerprint().living().ok()?).collect();
-            let pids: HashSet<Pid> = living.iter().map(|member| member.pid).collect();
-            let is_top =
-                |it: &&Stat| Instant::now() >= self.halfway() || it.parent.is_none_or(|it| !pids.contains(&it));
+            let is_late = Instant::now() + self.grace / 2 >= self.deadline;
+            let has_had_its_turn = |it: &Stat| is_late && self.asked.contains(&it.fingerprint()) && is_shell(it);
+            let pids: HashSet<Pid> = living.iter().filter(|it| !has_had_its_turn(it)).map(|it| it.pid).collect();
+            let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
             tops.iter().for_each(|&top| self.ask(top));
-            if tops.len() == living.len() {
+            if tops.len() == living.len() || Instant::now() >= self.deadline {
                 return;
             }
             self.await_exits(&tops, self.deadline.min(Instant::now() + POLL));
         }
     }
 
-    /// A parent gets until then to end its children. A shell with a trap never does: it waits for them instead.
-    fn halfway(&self) -> Instant {
-        self.deadline - self.grace / 2
-    }
-
     fn living_named(&self, condemned: &Condemned) -> Vec<Fingerprint> {
-        let is_member = |named: &Fingerprint| self.members.iter().any(|member| member.fingerprint() == *named);
-        not_dead(condemned.launch().parts.named_processes().filter(is_member))
+        not_dead(self.members.iter().filter(|member| condemned.launch().parts.names(member)).map(Stat::fingerprint))
     }
 
     /// Freezes the family until it has stopped growing, then kills it. Says whether all of it died.

@@ -53,10 +53,8 @@ impl Condemned {
         let mut members = family::living(view, members);
         if self.launch.parts.lineage.is_some() {
             let served = left_running::spare(view, &self.launch, &mut members)?;
-            return Ok(served
-                .into_iter()
-                .find(|(server, _)| !asked.contains(&server.fingerprint()))
-                .map(|(_, why)| why));
+            let is_in_time = |(server, _): &(Stat, String)| !asked.contains(&server.fingerprint());
+            return Ok(served.into_iter().find(is_in_time).map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))

@@ -56,12 +56,8 @@ fn artifacts(view: &View, driver: &Stat, browser: &Stat) -> Option<Vec<PathBuf>>
     let all = view.entries(&view.root(&temp, Trust::Temp).ok()??, &[tools::ARTIFACTS.to_owned()]).ok()?;
     let meanwhile = driver.start.minus(CLOCK_MARGIN)..=browser.start.plus(CLOCK_MARGIN);
     let born = |folder: &Entry| Some(view.moment_of(view.birth(folder).ok()?.time?));
-    Some(
-        all.iter()
-            .filter(|(_, it)| born(it).is_none_or(|at| meanwhile.contains(&at)))
-            .map(|(_, it)| it.path())
-            .collect(),
-    )
+    let may_be_its = |folder: &&Entry| born(folder).is_none_or(|at| meanwhile.contains(&at));
+    Some(all.iter().map(|(_, folder)| folder).filter(may_be_its).map(Entry::path).collect())
 }
 
 fn referrers<'a>(view: &View, folders: impl Iterator<Item = &'a PathBuf>) -> Fact<Vec<Outsider>> {

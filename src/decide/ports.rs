@@ -56,11 +56,8 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
         // A relay may have closed its listener behind its one client. No connection that it made has so low a port.
         let (may_relay, served) = (!engines::is_any_browser(&member.name, argv), listening_ports(&sockets));
         let was_accepted = |port: u16| may_relay && port < FIRST_EPHEMERAL && !served.contains(&port);
-        return Ok(sockets
-            .iter()
-            .filter(|it| is_listening(it) || was_accepted(it.local.port()))
-            .map(Port::of)
-            .collect());
+        let is_served = |socket: &&TcpSocket| is_listening(socket) || was_accepted(socket.local.port());
+        return Ok(sockets.iter().filter(is_served).map(Port::of).collect());
     }
     let announced = |profile: &NamedFolder| {
         [seen_by(member.pid, &profile.path), profile.path.clone()].iter().find_map(|way| view.profile(way).ok()?.port)

@@ -126,11 +126,8 @@ impl Label {
 
     /// Of the record at this real path.
     pub fn of_record(source: &'static str, kind: Kind, record: PathBuf, home: Option<&Path>) -> Self {
-        Self {
-            home: home.map(Path::to_owned),
-            record: Some(record.clone()),
-            ..Self::new(source, Evidence::Record, kind, &record)
-        }
+        let label = Self::new(source, Evidence::Record, kind, &record);
+        Self { home: home.map(Path::to_owned), record: Some(record), ..label }
     }
 }
 

@@ -281,7 +281,7 @@ fn filters_that_do_not_finish_are_asked_in_the_order_in_which_data_flows() {
         |s| { left(&mut s, 550, "sh"); chain(&mut s, "tail"); s.machine.at(610).stat.parent = Some(pid(550)) } => [600],
         |s| { left(&mut s, 600, "tail").stderr = Some("/p".into()); left(&mut s, 550, "sh").refers("/p", Way::Word); s.machine.start(610, 550, "sed").refers("/p", Way::Descriptor); s.machine.file("/p").is_fifo = true } => [600],
         |s| { chain(&mut s, "python"); s.machine.at(610).stat.parent = Some(pid(600)) } => [600],
-        |s| { chain(&mut s, "grep"); left(&mut s, 550, "server").input = None; s.machine.pipe((550, 1), (600, 0)); [600, 610].map(|it| s.machine.at(it).stat.parent = Some(pid(550))) } => [550],
+        |s| { chain(&mut s, "grep"); left(&mut s, 550, "server").input = None; s.machine.pipe((550, 1), (600, 0)); [600, 610].into_iter().for_each(|it| s.machine.at(it).stat.parent = Some(pid(550))) } => [550],
         |s| { chain(&mut s, "pool"); left(&mut s, 605, "worker"); s.machine.pipe((600, 4), (605, 3)); s.machine.pipe((605, 4), (600, 3)) } => [600, 605],
         |s| { chain(&mut s, "tail"); left(&mut s, 620, "fed from outside"); s.machine.start(700, 1, "a"); s.machine.pipe((700, 1), (620, 0)) } => [600, 620],
     }
