@@ -25,9 +25,10 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     let (pids, since) = (family::pids(members), launch.parts.lineage.map(|run| run.since));
     let is_a_leftover = |it: &Stat| !launch.parts.names(it) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
-    // The input that all of them have inherited is nobody's own.
+    // The input that all of them have inherited is nobody's own, unless one of them writes to it.
     let first = members.first().filter(|_| since.is_none()).map_or(view.host.reaper, |first| first.pid);
-    let has_an_input = |it: &&Stat| may_have_an_input(view, it.pid, first) || reads_a_file(it);
+    let is_fed = |pid: Pid| view.other_end(pid, 0).into_iter().flatten().flatten().any(|end| pids.contains(&end));
+    let has_an_input = |it: &&Stat| may_have_an_input(view, it.pid, first) || reads_a_file(it) || is_fed(it.pid);
     // A filter may listen too, as `ssh` does for a forwarded port.
     let is_a_server = |it: &Stat| {
         may_listen(view, it.pid)
@@ -64,7 +65,7 @@ impl Condemned {
     }
 }
 
-/// One of its own, which it may have read and closed; or any pipe whose writers have gone. What `first` has is not one.
+/// One of its own, which it may have read and closed; or any pipe whose writers have gone. Not what `first` handed down.
 fn may_have_an_input(view: &View, pid: Pid, first: Pid) -> bool {
     let Ok(Some(open)) = view.descriptors(pid) else { return true };
     let is_running_dry = |channel: &Channel| match *channel {
@@ -74,7 +75,7 @@ fn may_have_an_input(view: &View, pid: Pid, first: Pid) -> bool {
         _ => false,
     };
     let is_a_device_or_shared = |file: &Path| file.starts_with("/dev") || view.file_at(first, 0).as_deref() == Ok(file);
-    let mut own = open.iter().filter(|(_, channel)| !view.has_open(first, **channel));
+    let mut own = open.iter().filter(|(number, channel)| view.descriptor(first, **number) != Ok(Some(**channel)));
     own.any(|(number, channel)| *number == 0 || is_running_dry(channel))
         || !(open.contains_key(&0) || view.file_at(pid, 0).is_ok_and(|file| is_a_device_or_shared(&file)))
 }

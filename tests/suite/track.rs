@@ -217,3 +217,20 @@ signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), sys.exit())); open('up'
         assert!(exists(w.home.join("saved")));
     });
 }
+
+#[test]
+fn a_filter_finishes_though_the_tracked_process_holds_its_input_too() {
+    as_each_user(|w| {
+        let server = "sh -c 'echo SAVED; touch written; exec sleep 601'";
+        for opening in [format!("exec 7< <({server}); gzip <&7"), format!("exec < <({server}); gzip")] {
+            let script = format!("cd; echo $$; {opening} >log; exit 1");
+            let (owner, parent) = (w.idler(""), Proc::announced_by(w.command("bash").args(["-c", &script])));
+            let has_begun = || everyone().iter().any(|process| process.command_line() == "gzip ");
+            eventually("both run", || exists(w.home.join("written")) && has_begun());
+            track(w, owner, &["--pid", &parent.pid.to_string()]);
+            owner.kill();
+            w.sweep(&[]).assert(&[REAPED]);
+            assert_eq!(w.sh("cd; zcat <log; rm written"), "SAVED\n", "{opening}");
+        }
+    });
+}

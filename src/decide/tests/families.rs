@@ -247,6 +247,8 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         |s| { tracked(&mut s); s.machine.pipe((BROWSER, 1), (600, 0)) } => [600],
         |s| { tracked(&mut s); s.machine.pipe((BROWSER, 1), (600, 0)); s.machine.at(BROWSER).is_hidden = true } => [600],
         |s| { tracked(&mut s); s.machine.pipe((0, 1), (600, 0)); s.machine.at(BROWSER).descriptors = s.machine.at(600).descriptors.clone() } => [0; 0],
+        |s| { tracked(&mut s); s.machine.pipe((0, 1), (600, 0)); let input = s.machine.at(600).descriptors[&0]; s.machine.at(BROWSER).descriptors.insert(7, input) } => [600],
+        |s| { tracked(&mut s); s.machine.start(650, BROWSER, "server"); s.machine.pipe((650, 1), (600, 0)); s.machine.at(BROWSER).descriptors = s.machine.at(600).descriptors.clone() } => [600],
         |s| { tracked(&mut s); s.machine.pipe((600, 4), (600, 3)) } => [0; 0],
         |s| { tracked(&mut s); s.machine.start(601, 600, "worker"); s.machine.pipe((601, 1), (600, 3)) } => [0; 0],
     }
