@@ -41,6 +41,14 @@ pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     let mut filters = family::with_descendants(view, own.clone())?;
     // The shell in `(xz <fifo >draft && mv draft log) &` has no input, and a step still to take.
     filters.extend(own.iter().filter(reads_a_file).flat_map(|filter| view.ancestors(filter).take_while(is_a_leftover)));
+    // So has any parent that only waits for filters, as once the stage that read the FIFO has exited.
+    for parent in members.iter().rev().filter(|it| is_a_leftover(it) && !filters.contains(it)).collect_vec() {
+        let children = view.tree()?.children(parent.pid).cloned().collect_vec();
+        let is_awaited = |child: &Stat| filters.contains(child) && !view.writers_to(child.pid).contains(&parent.pid);
+        if !children.is_empty() && children.iter().all(is_awaited) && !may_listen(view, parent.pid) {
+            filters.push(parent.clone());
+        }
+    }
     let (search, users) = (Clients { view, launch, members: &HashSet::new() }, family::pids(&filters));
     let servers = members.iter().filter(|member| search.among(&users, member) != Ok(None));
     Ok(Draining { servers: family::with_descendants(view, servers.cloned())?, filters })

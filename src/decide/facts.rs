@@ -104,14 +104,19 @@ impl Facts {
         self.clients = clients::of(view, launch, family, &servers);
         self.profiles =
             Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
-        let has_only_files = family.members.is_empty() && launch.parts.remotes.is_empty();
-        self.users = if has_only_files {
+        self.users = if self.has_only_files(launch) {
             folder_use::of(view, launch)
         } else {
             folder_use::while_running(view, launch, family, &servers)
         };
         self.idle = idle::of(view, launch, &ports, history.seen);
         Self { ports: Ok(ports), ..self }
+    }
+
+    /// The teardown of any other launch has more to do, such as handing a server on, and only then looks at its folders.
+    pub(super) fn has_only_files(&self, launch: &Launch) -> bool {
+        let leaves_a_server = self.family.as_ref().is_ok_and(|family| !family.left_running.is_empty());
+        self.members().is_empty() && !leaves_a_server && launch.parts.remotes.is_empty()
     }
 
     pub fn members(&self) -> &[Stat] {

@@ -745,3 +745,43 @@ signal.signal(signal.SIGTERM, lambda *_: exit(open('saved', 'w').close())); open
         }
     });
 }
+
+#[test]
+fn a_server_that_is_all_that_a_sweep_finds_of_a_run_outlives_its_client_with_its_home() {
+    as_each_user(|w| {
+        let server = start_server(w, "@service", true).replace("server.py", "$0/server.py").replace(">pid", ">$0/pid");
+        let script = format!("cd; {server}; echo -n $HOME >$0/home; echo $$; exec sleep 601");
+        let mut run = w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]);
+        let command = Proc::announced_by(run.arg(&w.home));
+        let (server, client) = (pid_from(w, "cat ~/pid"), w.client(&[], "@service", ""));
+        let keeper = Proc::of(command.parent().unwrap());
+        keeper.signal(Signal::SIGSTOP);
+        [Proc::of(keeper.parent().unwrap()), keeper, command].iter().for_each(|process| _ = process.kill());
+        w.sweep(&[]);
+        client.kill();
+        let report = w.sweep(&[]);
+        assert!(server.is_alive() && exists(w.sh("cat ~/home")), "{report}");
+    });
+}
+
+#[test]
+fn the_step_after_a_pipeline_is_taken_though_its_first_stage_has_exited() {
+    as_each_user(|w| {
+        write(w.home.join("slowly"), "tail -1; sleep 0.8");
+        let pipeline = "grep F <fifo | sh slowly | xz >draft && mv draft log";
+        for job in [format!("({pipeline})"), format!("timeout 60 sh -c '{pipeline}'")] {
+            assert_the_log_is_whole(w, &format!("mkfifo fifo; {job} & exec >fifo"), "xzcat");
+        }
+    });
+}
+
+#[test]
+fn the_step_after_a_server_that_is_stopped_is_not_taken() {
+    as_each_user(|w| {
+        write(
+            w.home.join("job"),
+            "(sh -c 'echo up; exec sleep 601' | tee log; touch next) &\nuntil [ -s log ]; do sleep 0.01; done",
+        );
+        assert_eq!(w.sh("cd; reaper run -- sh job; ls"), "up\njob\nlog\n");
+    });
+}

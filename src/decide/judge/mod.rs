@@ -177,9 +177,7 @@ fn clients(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Chec
 fn users(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
     match facts.users.as_ref().map_err(Clone::clone)?.iter().find(|user| user.stays(circumstances.doomed)) {
         Some(user) => Err(Reason::DirInUse.because(&user.doing)),
-        None if launch.parts.folders.is_empty() || !facts.members().is_empty() || !launch.parts.remotes.is_empty() => {
-            Ok(None)
-        }
+        None if launch.parts.folders.is_empty() || !facts.has_only_files(launch) => Ok(None),
         None => Ok(Some("nobody uses its folder".to_owned())),
     }
 }

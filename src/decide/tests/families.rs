@@ -214,11 +214,20 @@ fn the_end_of_a_run_lets_its_filters_drain() {
         s.launch().label.kind = crate::launch::Kind::Tracked;
         s.machine.start(600, BROWSER, "xz");
     };
+    let piped_below_a_shell = |s: &mut Scene| {
+        left(s, 550, "sh");
+        s.machine.start(600, 550, "sort");
+        s.machine.pipe((0, 1), (600, 0));
+    };
     table! { draining;
         |s| { filter(&mut s); s.machine.start(601, 600, "date"); left(&mut s, 650, "sleep") } => [600, 601],
         |s| { left(&mut s, 600, "cat").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [600],
         |s| { left(&mut s, 550, "sh"); s.machine.start(600, 550, "xz").refers("/tmp/fifo", Way::Descriptor); s.machine.file("/tmp/fifo").is_fifo = true } => [550, 600],
         |s| { left(&mut s, 550, "sh"); s.machine.start(600, 550, "xz"); s.machine.pipe((550, 5), (600, 0)) } => [600],
+        |s| { piped_below_a_shell(&mut s) } => [550, 600],
+        |s| { piped_below_a_shell(&mut s); left(&mut s, 540, "timeout"); s.machine.at(550).stat.parent = Some(pid(540)) } => [540, 550, 600],
+        |s| { piped_below_a_shell(&mut s); s.machine.start(601, 550, "server") } => [600],
+        |s| { piped_below_a_shell(&mut s); s.machine.listen(550, 80) } => [600],
         |s| { left(&mut s, 600, "tail").refers("/log", Way::Descriptor); s.machine.file("/log").size = Some(1) } => [600],
         |s| { left(&mut s, 600, "tail").refers("/log", Way::Descriptor); s.machine.file("/log").size = Some(0) } => [0; 0],
         |s| { left(&mut s, 600, "tail").refers("/log", Way::Descriptor); s.machine.file("/log").size = Some(1); s.machine.file("/log").unchanged_for = std::time::Duration::from_secs(3599) } => [0; 0],
