@@ -94,6 +94,7 @@ impl MadeUp {
             stopped: false,
             running: false,
             has_terminal: false,
+            ignores_hang_up: false,
         };
         let profile = line.split(' ').find_map(|word| word.strip_prefix("--user-data-dir="));
         let process = Process {

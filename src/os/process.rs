@@ -115,6 +115,7 @@ pub struct Stat {
     pub running: bool,
     /// It has a controlling terminal, which it loses when that hangs up.
     pub has_terminal: bool,
+    pub ignores_hang_up: bool,
 }
 
 impl Stat {

@@ -10,7 +10,7 @@ use super::finish::finish;
 use super::{Ending, Notice, Plan};
 use crate::os::mailbox;
 use crate::os::process::{Fingerprint, Pid, Stat};
-use crate::os::signal::{Signal, Verified};
+use crate::os::signal::{self, Signal, Verified};
 use crate::os::spawn::{self, Change, HeldSignals, Sender};
 
 const PASSED_ON: [Signal; 12] = {
@@ -62,7 +62,9 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             {
                 let _ = command.send(signal);
             }
-            if hangs_up {
+            // Under `nohup` the command means to stay. Any other gets the grace for its own handler.
+            if let Some(command) = living(command).filter(|command| hangs_up && !command.ignores_hang_up) {
+                signal::await_exit(command.fingerprint(), Instant::now() + plan.settings.grace);
                 channel.iter().for_each(|channel| _ = channel.get_ref().shutdown(Shutdown::Write));
                 ended = ended.or(Some(Ending::Abandoned));
             }

@@ -287,12 +287,36 @@ fn a_live_runs_detached_browser_is_no_stray_and_a_nested_run_ends_with_the_outer
     as_root(|w| {
         w.configure(crate::support::producers::EAGER);
         w.standin("chromium", "");
-        let script = "STANDIN_HABITS=session /run/bin/as/chromium --headless --remote-debugging-port=0 --user-data-dir=$(mktemp -d /tmp/puppeteer_dev_profile-XXXXXX); sleep 600";
+        // A folder from the very tick in which a run began may be older than the run, and stays.
+        let script = "sleep 0.2; STANDIN_HABITS=session /run/bin/as/chromium --headless --remote-debugging-port=0 --user-data-dir=$(mktemp -d /tmp/puppeteer_dev_profile-XXXXXX); sleep 600";
         let browser = Proc::announced_by(&mut w.reaper_command(&["run", "reaper", "run", "sh", "-c", script]));
         w.sweep(&[]).assert(&["keep owner_alive none"; 2]);
         running("reaper run reaper run")[0].signal(Signal::SIGTERM);
         eventually("both have ended", || running("reaper run").is_empty());
-        assert!(!browser.is_alive() && names_in("/tmp").is_empty() && names_in(records(w)).is_empty());
+        assert_eq!((browser.is_alive(), names_in("/tmp"), names_in(records(w))), (false, vec![], vec![]));
+    });
+}
+
+#[test]
+fn a_command_that_ignores_a_hang_up_outlives_its_terminal_and_one_that_handles_it_gets_the_grace() {
+    as_plain_user(|w| {
+        let (ready, wait) = ("sleep 601 & echo re''ady", "until [ -e /dev/shm/closed ]; do sleep 0.01; done");
+        for (run, job, is_finished) in [
+            ("--grace 100ms nohup", format!("{ready} >/dev/tty; {wait}; sleep 0.7; touch /dev/shm/done"), true),
+            ("--grace 100ms", format!("trap '' HUP; {ready}; {wait}; sleep 0.7; touch /dev/shm/done"), true),
+            ("--grace 30s", format!("trap '{wait}; sleep 0.7; touch /dev/shm/done; exit' HUP; {ready}; wait"), true),
+            ("--grace 100ms", format!("trap : HUP; {ready}; while :; do sleep 0.01; done"), false),
+        ] {
+            write("/dev/shm/job", &job);
+            tmux(w, &["new-session", "-d", "-c", "/tmp", "bash --norc"]);
+            type_in_terminal(w, &format!("reaper run {run} sh /dev/shm/job"), "ready");
+            tmux(w, &["kill-server"]);
+            eventually("the terminal has gone", || running("tmux").is_empty());
+            write("/dev/shm/closed", "");
+            eventually("the run has ended", || running("reaper run").is_empty());
+            assert_eq!((fs::remove_file("/dev/shm/done").is_ok(), escapees()), (is_finished, 0), "{job}");
+            fs::remove_file("/dev/shm/closed").unwrap();
+        }
     });
 }
 

@@ -69,6 +69,7 @@ fn parse_stat(line: &[u8]) -> io::Result<Stat> {
         stopped: matches!(stat.state, 'T' | 't'),
         running: matches!(stat.state, 'R' | 'D'),
         has_terminal: stat.tty_nr != 0,
+        ignores_hang_up: stat.sigignore & (1 << (nix::libc::SIGHUP - 1)) != 0,
     })
 }
 

@@ -65,6 +65,7 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
         // The kernel calls every live process running.
         running: false,
         has_terminal: more.e_tdev != -1,
+        ignores_hang_up: process.p_sigignore & (1 << (libc::SIGHUP - 1)) != 0,
     }))
 }
 
