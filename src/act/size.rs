@@ -3,7 +3,7 @@
 use crate::launch::Launch;
 use crate::os::{fs, process};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign, derive_more::Add, derive_more::Sum)]
 pub struct Size {
     pub processes: usize,
     pub memory: u64,
@@ -21,11 +21,8 @@ impl Size {
 
     /// Of the folders that go with `launch`, looking at no more than `entries` in each.
     pub fn of_folders(launch: &Launch, entries: u64) -> Self {
-        let mut size = Self::default();
-        for dir in launch.parts.folders.iter().filter_map(|folder| folder.entry()?.open().ok()) {
-            let (disk, is_partial) = fs::disk_usage(&dir, entries);
-            size += Self { disk, partial: is_partial.into(), ..Self::default() };
-        }
-        size
+        let folders = launch.parts.folders.iter().filter_map(|folder| folder.entry()?.open().ok());
+        let usage = folders.map(|dir| fs::disk_usage(&dir, entries));
+        usage.map(|(disk, is_partial)| Self { disk, partial: is_partial.into(), ..Self::default() }).sum()
     }
 }

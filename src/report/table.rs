@@ -1,9 +1,10 @@
 //! A sweep for people: a table within 100 columns, the problems, and one line that sums it up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anstyle::{AnsiColor, Effects};
+use itertools::Itertools;
 use tabled::settings::{Alignment, Padding, Style, object::Columns};
 use textwrap::{Options, WordSplitter, core::Word};
 use unicode_width::UnicodeWidthStr;
@@ -120,13 +121,10 @@ fn colour(case: &Case) -> anstyle::Style {
 /// One line, and a second for what was only reported.
 fn summary(sweep: &Sweep) -> Vec<String> {
     let tally = |outcome: Outcome, verb: &str| {
-        let mut nouns: BTreeMap<&str, usize> = BTreeMap::new();
-        let mut size: Option<Size> = None;
-        for case in sweep.cases.iter().filter(|case| case.outcome == outcome) {
-            *nouns.entry(case.launch.label.kind.into()).or_default() += 1;
-            case.size.into_iter().for_each(|own| *size.get_or_insert_default() += own);
-        }
-        let nouns: Vec<String> = nouns.into_iter().map(|(noun, number)| text::count(number, noun)).collect();
+        let cases = || sweep.cases.iter().filter(|case| case.outcome == outcome);
+        let kinds = cases().map(|case| <&str>::from(case.launch.label.kind)).sorted().dedup_with_count();
+        let nouns: Vec<String> = kinds.map(|(number, noun)| text::count(number, noun)).collect();
+        let size: Option<Size> = cases().filter_map(|case| case.size).sum1();
         let size = size.and_then(size_in_words).map_or_else(String::new, |size| format!(": {size}"));
         (!nouns.is_empty()).then(|| format!("{verb} {}{size}.", nouns.join(", ")))
     };

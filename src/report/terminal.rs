@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anstyle::Style;
 
@@ -34,15 +34,12 @@ pub fn with_progress<R>(doing: &'static str, work: impl FnOnce() -> R) -> R {
     if std::env::var_os("JOURNAL_STREAM").is_some() && !io::stderr().is_terminal() {
         return work();
     }
+    let began = Instant::now();
     let (_finished, ended) = mpsc::channel::<()>();
     let _ = std::thread::Builder::new().spawn(move || {
-        let mut waited = Duration::ZERO;
-        for pause in [1, 4].into_iter().chain(std::iter::repeat(10)).map(Duration::from_secs) {
-            if ended.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                return;
-            }
-            waited += pause;
-            warn(format_args!("still {doing} after {}", text::span(waited)));
+        let pauses = [1, 4].into_iter().chain(std::iter::repeat(10)).map(Duration::from_secs);
+        for _ in pauses.take_while(|pause| ended.recv_timeout(*pause) == Err(RecvTimeoutError::Timeout)) {
+            warn(format_args!("still {doing} after {}", text::span(began.elapsed())));
         }
     });
     work()

@@ -133,8 +133,6 @@ impl Notice {
 
     /// `None` once the keeper has gone.
     fn receive(channel: &mut BufReader<UnixStream>) -> Option<Self> {
-        let mut line = String::new();
-        channel.read_line(&mut line).ok()?;
-        serde_json::from_str(&line).ok()
+        serde_json::from_str(&channel.lines().next()?.ok()?).ok()
     }
 }

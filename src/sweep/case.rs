@@ -69,9 +69,8 @@ impl Sweep {
         for (case, disk) in open.iter_mut().zip(disks) {
             let named = case.launch.parts.named_processes().filter_map(|process| view.find(process).ok()?);
             let members = case.facts.family.clone().map(|it| it.members).or_else(|_| with_descendants(&view, named));
-            let mut size = Size::of_processes(&members.unwrap_or_default());
-            size += Size { sessions: case.launch.parts.remotes.len(), ..disk.unwrap_or_default() };
-            case.size = Some(size);
+            let size = Size::of_processes(&members.unwrap_or_default()) + disk.unwrap_or_default();
+            case.size = Some(Size { sessions: case.launch.parts.remotes.len(), ..size });
         }
     }
 }

@@ -32,9 +32,6 @@ pub fn disk_usage(top: &Dir, most_entries: u64) -> (u64, bool) {
 /// The latest `date` of anything in a tree. The walk ends at the first that is past `enough`.
 pub fn last_change(top: &Dir, date: fn(&Meta) -> SystemTime, enough: SystemTime) -> io::Result<SystemTime> {
     let mut last = date(&top.own_meta()?);
-    if last > enough {
-        return Ok(last);
-    }
     let is_recent = |dir: &Dir, _: &Path, item: &Item| {
         last = dir.meta(&item.name)?.map_or(last, |meta| last.max(date(&meta)));
         Ok(last > enough)

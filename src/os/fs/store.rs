@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use tempfile::Builder;
+
 use super::Meta;
-use crate::os::process::Pid;
 
 /// Makes `path` and its missing parents with the mode 0700.
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
@@ -35,15 +36,10 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()
         return OpenOptions::new().append(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?.write_all(content);
     }
     let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?.to_string_lossy();
-    let draft = path.with_file_name(format!(".{name}.{}.tmp", Pid::own()));
-    let _ = fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let written = file
-        .write_all(content)
-        .and_then(|()| file.set_permissions(fs::Permissions::from_mode(mode)))
-        .and_then(|()| fs::rename(&draft, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written
+    // Not `tempfile_in`: its errors hold the random name, so a lasting fault would be news at every sweep.
+    let create = |draft: &Path| OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft);
+    let draft = Builder::new().prefix(&format!(".{name}.")).suffix(".tmp").make_in(path.with_file_name("."), create)?;
+    draft.as_file().write_all(content)?;
+    draft.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+    Ok(draft.into_temp_path().persist(path)?)
 }
