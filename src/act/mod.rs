@@ -7,7 +7,7 @@ mod remove;
 mod size;
 mod stop;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -17,6 +17,7 @@ pub use release::Releases;
 pub use size::Size;
 
 use crate::cloud::Trouble;
+use crate::config::Settings;
 use crate::decide::Condemned;
 use crate::launch::{Kind, Launch};
 use crate::machine::View;
@@ -57,13 +58,13 @@ pub enum Delay {
 
 /// One proof for each launch. All are asked before any is waited for, so stubborn ones share one `grace`.
 /// `view` is the one that condemned them.
-pub fn execute(condemned: Vec<Condemned>, view: &View, grace: Duration, releases: &Releases) -> Vec<Proof> {
+pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>, releases: &Releases) -> Vec<Proof> {
     let began = Instant::now();
     let launches: Vec<Arc<Launch>> = condemned.iter().map(|one| Arc::clone(one.launch())).collect();
     let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
-    let views = Views::default();
+    let views = Views(Arc::clone(settings), Mutex::default());
     let ask = |(one, objection): (Condemned, Option<String>)| {
-        let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, grace)), Err);
+        let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, settings.grace)), Err);
         one.launch().parts.remotes.iter().filter(|_| stopping.is_ok()).for_each(|remote| releases.begin(remote));
         (one.launch().label.id.clone(), (one, stopping))
     };

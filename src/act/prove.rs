@@ -3,24 +3,25 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::config::Settings;
 use crate::decide::Condemned;
 use crate::machine::{Channel, Stat, TcpState, View};
 use crate::os::signal::Verified;
 use crate::os::{net, patience};
+use crate::sources::Context;
 
 /// The oldest look at the machine on which a signal or a delete may begin to rest.
 pub const FRESH: Duration = Duration::from_millis(250);
 
 /// Hands out looks at the machine, so that launches that end together share one.
-#[derive(Default)]
-pub struct Views(Mutex<Option<Arc<View>>>);
+pub struct Views(pub Arc<Settings>, pub Mutex<Option<Arc<Context>>>);
 
 impl Views {
     /// One that began no earlier than `moment`.
-    pub fn since(&self, moment: Instant) -> Arc<View> {
-        let mut latest = patience::lock(&self.0);
-        latest.take_if(|view| view.taken < moment);
-        Arc::clone(latest.get_or_insert_with(View::live))
+    pub fn since(&self, moment: Instant) -> Arc<Context> {
+        let mut latest = patience::lock(&self.1);
+        latest.take_if(|look| look.view.taken < moment);
+        Arc::clone(latest.get_or_insert_with(|| Context::live(&self.0)))
     }
 }
 

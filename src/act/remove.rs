@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::prove::{FRESH, Views};
@@ -11,6 +12,7 @@ use crate::engines::{COOKIE, SOCKET};
 use crate::launch::{Folder, Launch};
 use crate::os::fs::{Entry, Kind, Meta, Rejection, Root, Trust};
 use crate::os::{Fact, signal, unix};
+use crate::sources::{Context, owned_records};
 use crate::tools;
 
 /// How long to wait for a user that is being stopped too.
@@ -42,10 +44,11 @@ pub fn folders(condemned: &Condemned, views: &Views, proof: &mut Proof) {
 /// Who uses one of its folders now, in words.
 fn user(condemned: &Condemned, views: &Views) -> Fact<Option<String>> {
     let now = Instant::now();
-    let mut users = condemned.folder_users(&views.since(now.checked_sub(FRESH).unwrap_or(now)))?;
+    let users_in = |look: Arc<Context>| condemned.folder_users(&look.view, owned_records(&look));
+    let mut users = users_in(views.since(now.checked_sub(FRESH).unwrap_or(now)))?;
     let mut doomed = users.iter().filter_map(|user| user.process).filter(|user| condemned.is_doomed(*user)).peekable();
     if doomed.peek().is_some() && doomed.all(|user| signal::await_exit(user, now + DOOMED_WAIT)) {
-        users = condemned.folder_users(&views.since(Instant::now()))?;
+        users = users_in(views.since(Instant::now()))?;
     }
     Ok(users.into_iter().next().map(|user| user.doing))
 }

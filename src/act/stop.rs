@@ -90,7 +90,7 @@ impl Stopping {
                 in_time = self.await_exits(&rest, self.deadline);
             }
             let all_died = in_time || self.force(condemned);
-            let view = views.since(Instant::now());
+            let view = views.since(Instant::now()).view.clone();
             if !all_died || self.adopt_newcomers(condemned, &view)? == 0 {
                 return Ok(view);
             }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::exceptions;
 use super::facts::Outsider;
 use super::family::Family;
+use super::identity::{Presence, presence};
 use super::ports::Server;
 use crate::launch::{Cause, Folder, Launch};
 use crate::machine::{CLOCK_MARGIN, Entry, Fact, Pid, Sight, Stat, Trust, View, Way};
@@ -32,6 +33,15 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
         users.extend(locker(view, launch, folder)?);
     }
     Ok(users)
+}
+
+/// The owners of those `records` that name a folder that would go with the launch, or a folder in one.
+pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
+    let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
+    let would_go = |folder: &Folder| own.iter().any(|own| folder.path().starts_with(own));
+    let owners = records.iter().filter(|it| it.parts.folders.iter().any(would_go)).flat_map(|it| &it.terms.owners);
+    let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
+    present.filter_map(|owner| Outsider::named(view, owner.pid, "owns the folder by a later record")).collect()
 }
 
 /// Whatever drives a browser removes its temp folders as it stops, so it may not even be asked while others use them.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::finish::finish;
 use super::{Ending, Notice, Plan};
 use crate::os::mailbox;
-use crate::os::process::{Fingerprint, Pid, Stat};
+use crate::os::process::{self, Fingerprint, Pid, Stat};
 use crate::os::signal::{self, Signal, Verified};
 use crate::os::spawn::{self, Change, HeldSignals, Sender};
 
@@ -62,8 +62,7 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
             {
                 let _ = command.send(signal);
             }
-            // Under `nohup` the command means to stay. Any other gets the grace for its own handler.
-            if let Some(command) = living(command).filter(|command| hangs_up && !command.ignores_hang_up) {
+            if let Some(command) = living(command).filter(|command| hangs_up && !means_to_stay(command)) {
                 signal::await_exit(command.fingerprint(), Instant::now() + plan.settings.grace);
                 channel.iter().for_each(|channel| _ = channel.get_ref().shutdown(Shutdown::Write));
                 ended = ended.or(Some(Ending::Abandoned));
@@ -93,6 +92,13 @@ pub fn attend(mut plan: Plan, keeper: Pid, channel: UnixStream, held: &HeldSigna
         spawn::suffer(Signal::SIGINT);
     }
     Ok(code)
+}
+
+/// `nohup` also takes the streams off the terminal, which still shows once a server has set a handler of its own.
+fn means_to_stay(command: &Stat) -> bool {
+    let mut streams = (0..3).flat_map(|number| process::file_at(command.pid, number));
+    command.ignores_hang_up
+        || !streams.any(|file| ["/dev/pts", "/dev/tty"].iter().any(|it| file.to_string_lossy().starts_with(it)))
 }
 
 fn is_ctrl_c(caught: &(Signal, Sender)) -> bool {

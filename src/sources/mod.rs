@@ -16,6 +16,7 @@ pub use record_file::{Fields, Unloadable};
 pub use survey::{Context, Survey};
 
 use crate::config::Policy;
+use crate::launch::{Kind, Launch, Owner};
 
 type Source = fn(&Context, &mut Survey);
 
@@ -35,8 +36,12 @@ pub fn begin_survey(context: &Arc<Context>) -> Survey {
     Survey::default().with(context, records.chain(guesses(context, Policy::Reap)).map(|(_, source)| source))
 }
 
-pub fn survey_records(context: &Arc<Context>) -> Survey {
-    Survey::default().with(context, RECORDS.into_iter().map(|(_, source)| source))
+/// The records that may have a live owner. A run's is left out: it has all that an inner one has.
+pub fn owned_records(context: &Arc<Context>) -> &[Launch] {
+    let is_present = |owner: &Owner| context.view.living(owner.pid) != Ok(None);
+    let is_owned = |launch: &Launch| launch.label.kind != Kind::Run && launch.terms.owners.iter().any(is_present);
+    let survey = || Survey::default().with(context, RECORDS.into_iter().map(|(_, source)| source));
+    context.owned.get_or_init(|| survey().launches.into_iter().filter(is_owned).collect())
 }
 
 /// Adds the sources that only report.

@@ -69,7 +69,7 @@ pub fn run(settings: &Arc<Settings>, postponed: &HashSet<String>, releases: &Rel
     let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
     condemned.iter().for_each(|one| store.ledger.begin(&second.view, one, settings.max_failures));
     store.save();
-    let proofs = act::execute(condemned, &second.view, settings.grace, releases);
+    let proofs = act::execute(condemned, &second.view, settings, releases);
     for (case, proof) in sweep.cases.iter_mut().filter(|case| case.is_planned()).zip(proofs) {
         case.conclude(store.ledger.end(&case.launch, &proof), proof);
     }

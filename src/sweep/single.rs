@@ -9,7 +9,7 @@ use super::Case;
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
 use crate::decide::{Condemned, Decider, Locks};
-use crate::launch::{Kind, Launch, Reason};
+use crate::launch::{Launch, Reason};
 use crate::machine::View;
 use crate::sources::{self, Context};
 
@@ -20,14 +20,16 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
     let settings = Arc::new(settings);
-    let has_something_to_lose = launch.parts.lineage.is_some() || !launch.parts.folders.is_empty();
-    let shields = if has_something_to_lose { owned_records(&Context::live(&settings)) } else { Vec::new() };
-    let launches = [vec![launch.clone()], shields].concat();
+    let mut launches = vec![launch.clone()];
+    if launch.parts.lineage.is_some() || !launch.parts.folders.is_empty() {
+        launches.extend_from_slice(sources::owned_records(&Context::live(&settings)));
+        launches[1..].iter_mut().for_each(|shield| shield.label.is_served = false);
+    }
     let attempts = (0..ATTEMPTS).map(|_| finish_first(&launches, &settings));
     attempts.find_or_last(|case| case.finding().reason != Reason::Busy).expect("there was an attempt")
 }
 
-fn finish_first(launches: &[Launch], settings: &Settings) -> Case {
+fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
     /// Its processes may be exiting under our eyes, and no later sweep may come. One that is running may be about to
     /// open its input, or to take a filter's last step.
     const LONGEST_PAUSE: Duration = Duration::from_millis(256);
@@ -43,17 +45,7 @@ fn finish_first(launches: &[Launch], settings: &Settings) -> Case {
         std::thread::sleep(pause);
         pause *= 2;
     };
-    let proofs = act::execute(Condemned::among([&*case]), &view, settings.grace, &Releases::waiting(Duration::ZERO));
+    let proofs = act::execute(Condemned::among([&*case]), &view, settings, &Releases::waiting(Duration::ZERO));
     proofs.into_iter().for_each(|proof| case.conclude(false, proof));
     case
-}
-
-/// The other records that may have a live owner. Another run's is left out: it has all that an inner one has.
-fn owned_records(context: &Arc<Context>) -> Vec<Launch> {
-    let may_be_owned =
-        |launch: &Launch| launch.terms.owners.iter().any(|owner| context.view.living(owner.pid) != Ok(None));
-    let mut launches = sources::survey_records(context).launches;
-    launches.retain(|launch| launch.label.kind != Kind::Run && may_be_owned(launch));
-    launches.iter_mut().for_each(|launch| launch.label.is_served = false);
-    launches
 }

@@ -303,6 +303,11 @@ fn a_command_that_ignores_a_hang_up_outlives_its_terminal_and_one_that_handles_i
         let (ready, wait) = ("sleep 601 & echo re''ady", "until [ -e /dev/shm/closed ]; do sleep 0.01; done");
         for (run, job, is_finished) in [
             ("--grace 100ms nohup", format!("{ready} >/dev/tty; {wait}; sleep 0.7; touch /dev/shm/done"), true),
+            (
+                "--grace 100ms nohup env --default-signal",
+                format!("trap : HUP; {ready} >/dev/tty; {wait}; sleep 0.7; touch /dev/shm/done"),
+                true,
+            ),
             ("--grace 100ms", format!("trap '' HUP; {ready}; {wait}; sleep 0.7; touch /dev/shm/done"), true),
             ("--grace 30s", format!("trap '{wait}; sleep 0.7; touch /dev/shm/done; exit' HUP; {ready}; wait"), true),
             ("--grace 100ms", format!("trap : HUP; {ready}; while :; do sleep 0.01; done"), false),

@@ -234,3 +234,30 @@ fn a_filter_finishes_though_the_tracked_process_holds_its_input_too() {
         }
     });
 }
+
+#[test]
+fn a_folder_that_a_retry_tracks_while_the_old_server_stops_stays_for_as_long_as_its_new_owner() {
+    as_each_user(|w| {
+        let server =
+            "trap 'touch asked; until [ -e tracked ]; do sleep 0.01; done; exit' TERM; echo $$; sleep 601 & wait";
+        for (retrys_folder, is_kept) in [("/tmp/work", true), ("/tmp/work/inner", true), ("/tmp/work2", false)] {
+            w.sh(&format!("cd; rm -f asked tracked; mkdir -p /tmp/work {retrys_folder}; touch /tmp/work/data"));
+            let (first, second) = (w.idler(""), w.idler(""));
+            let server = Proc::announced_by(w.command("sh").args(["-c", &format!("cd; {server}")]));
+            track(w, first, &["--pid", &server.pid.to_string(), "--dir", "/tmp/work"]);
+            first.kill();
+            let mut sweep = w.reaper_command(&["--grace", "30s"]).stdout(std::process::Stdio::null()).spawn().unwrap();
+            eventually("the server has been asked", || exists(w.home.join("asked")));
+            let tmpdir = Path::new(retrys_folder).parent().unwrap();
+            let mut retry = w.reaper_command(&["track", "--owner", &second.pid.to_string(), "--dir", retrys_folder]);
+            assert!(retry.env("TMPDIR", tmpdir).output().unwrap().status.success());
+            w.sh("touch ~/tracked");
+            sweep.wait().unwrap();
+            w.sweep(&[]);
+            assert_eq!((server.is_alive(), exists("/tmp/work/data")), (false, is_kept), "{retrys_folder}");
+            second.kill();
+            w.sweep(&[]);
+            assert_eq!((names_in("/tmp"), names_in(records(w))), (vec![], vec![]), "{retrys_folder}");
+        }
+    });
+}
