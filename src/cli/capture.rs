@@ -27,7 +27,7 @@ struct Capture {
 }
 
 /// `context` is that of a dry run that has ended.
-pub fn write(path: &Path, Context { settings, view, .. }: &Context) -> io::Result<()> {
+pub fn write(path: &Path, Context { settings, view }: &Context) -> io::Result<()> {
     view.forget_secrets();
     let mut settings = Arc::clone(settings);
     // The other variables of this process may be secret.
@@ -50,9 +50,6 @@ pub fn replay(path: &Path) -> Exit {
     };
     let Capture { settings, ledger, view, .. } =
         read().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?;
-    terminal::print(json::sweep(&sweep::audit(
-        &Arc::new(Context { settings, view, owned: Default::default() }),
-        &ledger,
-    )));
+    terminal::print(json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger)));
     Ok(0)
 }

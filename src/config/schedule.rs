@@ -6,9 +6,9 @@ use serde::Deserialize;
 use tokio_cron_scheduler::Job;
 
 /// A cron expression of six fields, known to come due.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, smart_default::SmartDefault)]
 #[serde(try_from = "String")]
-pub struct Schedule(String);
+pub struct Schedule(#[default = "0 */5 * * * *"] String);
 
 impl Schedule {
     /// When it is next due, in local time.
@@ -18,12 +18,6 @@ impl Schedule {
     pub fn next(&self) -> Option<SystemTime> {
         let tick = Job::new_tz(self.0.as_str(), chrono::Local, |_, _| {}).ok()?.job_data().ok()?.next_tick;
         (tick > 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_secs(tick))
-    }
-}
-
-impl Default for Schedule {
-    fn default() -> Self {
-        Self("0 */5 * * * *".to_owned())
     }
 }
 

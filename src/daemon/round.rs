@@ -70,16 +70,12 @@ impl Carryover {
         let mut waits: Vec<Instant> = Vec::new();
         for case in cases {
             let (id, reason) = (&case.launch.label.id, case.finding().reason);
-            match self.retries.get(id).copied() {
-                earlier if case.outcome == Outcome::Failed => {
-                    let failures = earlier.map_or(0, |(failures, _)| failures);
-                    let pause = (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY);
-                    retries.insert(id.clone(), (failures + 1, now + pause));
-                }
-                Some(retry) if case.outcome == Outcome::None => {
-                    retries.insert(id.clone(), retry);
-                }
-                _ => {}
+            if case.outcome == Outcome::Failed {
+                let failures = self.retries.get(id).map_or(0, |(failures, _)| *failures);
+                let pause = (FIRST_RETRY * 4_u32.pow(failures.min(8))).min(LONGEST_RETRY);
+                retries.insert(id.clone(), (failures + 1, now + pause));
+            } else if case.outcome == Outcome::None {
+                retries.extend(self.retries.remove_entry(id));
             }
             if case.outcome == Outcome::Failed || reason == Reason::RetryLater {
                 waits.extend(retries.get(id).map(|(_, due)| *due));

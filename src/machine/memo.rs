@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::os::patience::lock;
 
+#[derive(smart_default::SmartDefault)]
 pub struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
 
 impl<K: Eq + Hash, V: Clone> Memo<K, V> {
@@ -23,12 +24,6 @@ impl<K, T: Clone, E: Clone> Memo<K, Result<T, E>> {
         for cell in lock(&self.0).values_mut() {
             Arc::make_mut(cell).get_mut().into_iter().flatten().for_each(&rewrite);
         }
-    }
-}
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
     }
 }
 

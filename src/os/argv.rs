@@ -12,9 +12,7 @@ pub struct Argv(Vec<u8>);
 impl Argv {
     /// From arguments that each end in a NUL, as the kernel gives them.
     pub fn new(mut bytes: Vec<u8>) -> Self {
-        while bytes.last() == Some(&0) {
-            bytes.pop();
-        }
+        bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Self(bytes)
     }
 

@@ -32,7 +32,7 @@ pub struct Daemon {
 }
 
 pub fn survey(_: &Context, survey: &mut Survey) {
-    survey.visit(NAME, Place::Processes, |Context { settings, view, .. }, _, survey| {
+    survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
         let Some(running) = survey.known(running_daemons(view)) else { return };
         let places = &settings.places;
         let usual =

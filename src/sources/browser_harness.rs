@@ -33,7 +33,7 @@ fn folders(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<(PathBuf, PathB
 }
 
 pub fn survey(_: &Context, survey: &mut Survey) {
-    survey.visit(NAME, Place::Processes, |Context { settings, view, .. }, _, survey| {
+    survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
         let Some(mut running) = survey.known(view.named(tools::is_python)) else { return };
         running.retain(|process| runs_daemon(view, process) && view.is_ours(process.pid));
         let places = &settings.places;
@@ -105,12 +105,7 @@ fn describe(context: &Context, session: &Session, logs: &Path, likely: Vec<Pid>)
 }
 
 /// Only a daemon that confirms its pid may get a signal. An older one answers a ping without.
-fn how_to_stop(
-    Context { settings, view, .. }: &Context,
-    session: &Session,
-    daemon: &Stat,
-    ports: &[u16],
-) -> Sure<Stop> {
+fn how_to_stop(Context { settings, view }: &Context, session: &Session, daemon: &Stat, ports: &[u16]) -> Sure<Stop> {
     let (socket, pid) = (session.path("sock"), daemon.pid);
     if settings.protect.covering(&socket).is_some() || ports.iter().any(|port| settings.protect.ports.contains(port)) {
         return Err(Doubt::Unidentified.because("it may not be probed"));

@@ -56,7 +56,7 @@ fn temp_profile<'a>(
     environment: &Environment,
     named: &NamedFolder,
 ) -> Option<(&'a str, Folder)> {
-    let Context { settings, view, .. } = context;
+    let Context { settings, view } = context;
     let (parent, name) = (named.path.parent()?, named.path.file_name()?.to_str()?);
     let shape = tools::shapes(settings).find(|shape| shape.fits(name))?;
     // A browser may have overwritten its environment; it still keeps its singleton socket under its TMPDIR.

@@ -37,11 +37,11 @@ pub fn begin_survey(context: &Arc<Context>) -> Survey {
 }
 
 /// The records that may have a live owner. A run's is left out: it has all that an inner one has.
-pub fn owned_records(context: &Arc<Context>) -> &[Launch] {
+pub fn owned_records(context: &Arc<Context>) -> Arc<Vec<Launch>> {
     let is_present = |owner: &Owner| context.view.living(owner.pid) != Ok(None);
     let is_owned = |launch: &Launch| launch.label.kind != Kind::Run && launch.terms.owners.iter().any(is_present);
     let survey = || Survey::default().with(context, RECORDS.into_iter().map(|(_, source)| source));
-    context.owned.get_or_init(|| survey().launches.into_iter().filter(is_owned).collect())
+    context.view.once("owned", || Ok(survey().launches.into_iter().filter(is_owned).collect())).unwrap_or_default()
 }
 
 /// Adds the sources that only report.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -16,14 +16,12 @@ use crate::text;
 pub struct Context {
     pub settings: Arc<Settings>,
     pub view: Arc<View>,
-    /// For [`super::owned_records`].
-    pub owned: OnceLock<Vec<Launch>>,
 }
 
 impl Context {
     /// With a new view of this machine.
     pub fn live(settings: &Arc<Settings>) -> Arc<Self> {
-        Arc::new(Self { settings: Arc::clone(settings), view: View::live(), owned: OnceLock::new() })
+        Arc::new(Self { settings: Arc::clone(settings), view: View::live() })
     }
 }
 

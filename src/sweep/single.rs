@@ -22,7 +22,7 @@ pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
     let settings = Arc::new(settings);
     let mut launches = vec![launch.clone()];
     if launch.parts.lineage.is_some() || !launch.parts.folders.is_empty() {
-        launches.extend_from_slice(sources::owned_records(&Context::live(&settings)));
+        launches.extend_from_slice(&sources::owned_records(&Context::live(&settings)));
         launches[1..].iter_mut().for_each(|shield| shield.label.is_served = false);
     }
     let attempts = (0..ATTEMPTS).map(|_| finish_first(&launches, &settings));

@@ -7,6 +7,7 @@ use std::io::ErrorKind::{InvalidData, Unsupported};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use netlink_packet_core::NlasIterator;
 use nix::libc::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SOCK_DIAG, socket_with};
 
@@ -131,15 +132,8 @@ fn exchange<T>(kind: u16, flags: i32, request: &[u8], read: impl Fn(&[u8]) -> Op
     }
 }
 
-pub fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
-        let length = usize::from(u16::from_ne_bytes(bytes_at(attributes, 0)?));
-        let value = attributes.get(4..length)?;
-        if u16::from_ne_bytes(bytes_at(attributes, 2)?) == wanted {
-            return Some(value);
-        }
-        attributes = attributes.get(length.next_multiple_of(4)..)?;
-    }
+pub fn attribute(attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    Some(NlasIterator::new(attributes).ok()?.find(|attribute| attribute.kind() == wanted)?.value())
 }
 
 fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {

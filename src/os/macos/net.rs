@@ -9,6 +9,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::time::Duration;
 
+use itertools::Itertools;
 use libproc::net_info::{InSIAddr, SocketInfo, SocketInfoKind, TcpSIState};
 use nix::libc;
 
@@ -26,17 +27,13 @@ pub fn is_on_our_network(pid: Pid) -> bool {
 
 /// The sockets of `pid`, and of all others that can be read. A client that cannot still shows at the server's end.
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
-    let mut table: Vec<TcpSocket> = descriptors::sockets(pid)?.iter().flat_map(rows).collect();
-    table.extend(readable_sockets(Some(pid))?.iter().flat_map(rows));
     // Several descriptors may lead to one socket.
-    let mut seen = std::collections::HashSet::new();
-    table.retain(|socket| socket.inode == 0 || seen.insert(socket.inode));
-    Ok(table)
+    Ok(descriptors::sockets(pid)?.iter().chain(&readable_sockets()?).flat_map(rows).unique().collect())
 }
 
-fn readable_sockets(except_of: Option<Pid>) -> io::Result<Vec<SocketInfo>> {
+fn readable_sockets() -> io::Result<Vec<SocketInfo>> {
     let mut readable: Vec<SocketInfo> = Vec::new();
-    for pid in super::process::pids()?.into_iter().filter(|&pid| Some(pid) != except_of) {
+    for pid in super::process::pids()? {
         crate::os::patience::progress()?;
         match descriptors::sockets(pid) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ESRCH)) => {}
@@ -88,7 +85,7 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
 
 /// Those that can be read.
 pub fn all_unix_sockets(_pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    Ok(readable_sockets(None)?.iter().filter_map(as_unix).collect())
+    Ok(readable_sockets()?.iter().filter_map(as_unix).collect())
 }
 
 fn as_unix(socket: &SocketInfo) -> Option<UnixSocket> {

@@ -199,7 +199,7 @@ fn terms(view: &View, folder: &SessionFolder<'_>, daemon: Option<&Stat>, parts: 
     Ok(Some(terms))
 }
 
-fn is_of_a_served_home(Context { settings, view, .. }: &Context, daemon: &Stat) -> bool {
+fn is_of_a_served_home(Context { settings, view }: &Context, daemon: &Stat) -> bool {
     let theirs = view.environment(daemon.pid).ok().and_then(|environment| environment.path("HERMES_HOME"));
     settings.homes.as_ref().zip(theirs).is_none_or(|(homes, theirs)| {
         homes.iter().any(|home| theirs.starts_with(home) || view.real_path(&theirs).starts_with(view.real_path(home)))

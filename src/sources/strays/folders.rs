@@ -64,7 +64,7 @@ pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec
     Ok((temp, own.iter().filter_map(|profile| view.profile(&profile.way()).ok()?.socket_folder).collect()))
 }
 
-fn list<'a>(Context { settings, view, .. }: &'a Context, root: &Root, survey: &mut Survey) -> Listing<'a> {
+fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut Survey) -> Listing<'a> {
     let shapes: Vec<Shape<'_>> = tools::shapes(settings).collect();
     let mut listing = Listing::default();
     for (name, entry) in survey.own_entries(view, root, &shapes.iter().map(|shape| shape.prefix).collect_vec()) {
@@ -104,7 +104,7 @@ fn of_folder(context: &Context, entry: &Entry, origin: &str) -> Launch {
 }
 
 /// Every browser has such a folder, the user's own too, so one that is young or listened in is not even listed.
-fn is_dead_socket_folder(Context { settings, view, .. }: &Context, entry: &Entry) -> bool {
+fn is_dead_socket_folder(Context { settings, view }: &Context, entry: &Entry) -> bool {
     view.age(entry.meta().changed) >= settings.min_age
         && settings.protect.covering(&entry.path()).is_none()
         && view.held_in(entry) == Ok(None)

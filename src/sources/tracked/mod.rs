@@ -40,7 +40,7 @@ pub fn label(record: &Path) -> Label {
 }
 
 /// `--home` narrows a sweep to some homes. `homes` in the config only says where Hermes's are.
-fn is_served(Context { settings, view, .. }: &Context, record: &Record) -> bool {
+fn is_served(Context { settings, view }: &Context, record: &Record) -> bool {
     let only = settings.homes.as_ref().filter(|_| settings.only_these_homes);
     let is_in = |home: &Path, named: &Path| view.real_path(home).starts_with(view.real_path(named));
     record.home.as_ref().zip(only).is_none_or(|(home, only)| only.iter().any(|named| is_in(home, named)))
@@ -82,7 +82,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
 }
 
 /// `None` only when the recorded folder is provably no longer there.
-fn folder(Context { settings, view, .. }: &Context, dir: &TrackedDir, record: &Record) -> Sure<Option<Entry>> {
+fn folder(Context { settings, view }: &Context, dir: &TrackedDir, record: &Record) -> Sure<Option<Entry>> {
     let doubt = |doubt: Doubt, why: &Unfit| Err(doubt.because(format!("{}: {why}", dir.path.display())));
     let has_its_inode = || view.id_of(&dir.path).is_some_and(|id| id.inode == dir.inode);
     match disposable::check(view, &dir.path, record.tmpdir.as_deref(), &settings.places) {
