@@ -23,7 +23,7 @@ const HANDOVER: &str = "REAPER_WORKER_CONFIG";
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
 
 /// Complete and valid: nothing downstream checks a setting again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, smart_default::SmartDefault)]
 pub struct Settings {
     #[serde(skip)]
     pub schedule: Schedule,
@@ -31,11 +31,16 @@ pub struct Settings {
     pub homes: Option<Vec<PathBuf>>,
     /// They come from `--home`, which also leaves out the tracked launches of other homes.
     pub only_these_homes: bool,
+    #[default(Duration::from_secs(5))]
     pub grace: Duration,
+    #[default = 3]
     pub max_failures: u32,
+    #[default(Duration::from_secs(600))]
     pub min_age: Duration,
+    #[default(Duration::from_secs(3600))]
     pub idle_after: Duration,
     pub metrics_file: Option<PathBuf>,
+    #[default(SourceName::DEFAULTS.into())]
     pub sources: BTreeMap<SourceName, Policy>,
     pub protect: Protect,
     pub tools: Vec<Tool>,
@@ -89,22 +94,7 @@ impl Settings {
     }
 
     pub fn defaults(places: Places) -> Self {
-        Self {
-            schedule: Schedule::default(),
-            homes: None,
-            only_these_homes: false,
-            grace: Duration::from_secs(5),
-            max_failures: 3,
-            min_age: Duration::from_secs(600),
-            idle_after: Duration::from_secs(3600),
-            metrics_file: None,
-            sources: SourceName::DEFAULTS.into(),
-            protect: Protect::default(),
-            tools: Vec::new(),
-            is_worker: false,
-            operator_files: Default::default(),
-            places,
-        }
+        Self { places, ..Self::default() }
     }
 
     pub fn policy(&self, source: &str) -> Policy {

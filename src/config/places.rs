@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     pub home: PathBuf,
     /// Those that hold an absolute path, with `~` expanded.
@@ -25,7 +25,7 @@ impl Places {
 
     /// Places that all lie in `home`, with no temp root.
     pub fn within(home: PathBuf) -> Self {
-        Self { home, variables: BTreeMap::new(), system_temp: Vec::new() }
+        Self { home, ..Self::default() }
     }
 
     /// An empty or relative one counts as unset.

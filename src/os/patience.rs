@@ -22,16 +22,12 @@ thread_local!(static PULSE: OnceCell<Arc<Pulse>> = const { OnceCell::new() });
 
 /// Applies `work` to each item on up to `workers` threads. An item that goes `stall` without calling
 /// [`progress`] yields `None`, and the others go on.
-pub fn map<T, R>(
+pub fn map<T: Send + 'static, R: Send + 'static>(
     items: Vec<(String, T)>,
     workers: usize,
     stall: Duration,
     work: impl Fn(T) -> R + Send + Sync + 'static,
-) -> Vec<Option<R>>
-where
-    T: Send + 'static,
-    R: Send + 'static,
-{
+) -> Vec<Option<R>> {
     let results: Vec<Option<R>> = items.iter().map(|_| None).collect();
     let stuck = lock(&STUCK).clone();
     let queue: Vec<(usize, (String, T))> =

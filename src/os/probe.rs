@@ -38,11 +38,8 @@ pub fn processes() -> io::Result<()> {
     };
     let read = |pid: Pid| {
         let has_files = process::cwd(pid).is_ok() && !process::mapped_files(pid)?.is_empty();
-        shown(
-            has_files
-                && process::descriptors(pid)?.get(&far.as_raw_fd()) == Some(&socket)
-                && !process::argv(pid)?.is_empty(),
-        )
+        let has_socket = process::descriptors(pid)?.get(&far.as_raw_fd()) == Some(&socket);
+        shown(has_files && has_socket && !process::argv(pid)?.is_empty())
     };
     let seen = read(child.unwrap_or_else(Pid::own));
     near.shutdown(Shutdown::Both)?;

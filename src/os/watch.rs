@@ -82,10 +82,8 @@ impl Watcher {
         exits.retain(|process, _| processes.contains(process));
         // Sweeps need the other half.
         let budget = host::descriptor_limit() / 2;
-        for &process in processes {
-            if exits.contains_key(&process) {
-                continue;
-            }
+        let unwatched: Vec<Fingerprint> = processes.iter().copied().filter(|it| !exits.contains_key(it)).collect();
+        for process in unwatched {
             let watch =
                 if exits.len() < budget { self.queue.watch_exit(process.pid) } else { Err(nix::Error::EMFILE.into()) };
             match watch {

@@ -16,7 +16,7 @@ use crate::sources::{Context, tracked};
 use crate::sweep;
 
 /// How the run ended. The wrapper tells the user or, if it is dead, the keeper.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RunSummary {
     ending: Ending,
     pub troubles: Vec<String>,

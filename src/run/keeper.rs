@@ -28,8 +28,7 @@ pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldS
         });
     let summary = finish(&mut plan, ending);
     spawn::collect_children();
-    let notice = Notice::Finished(summary);
-    if let (Err(_), Notice::Finished(summary)) = (notice.send(wrapper), notice) {
+    if Notice::Finished(summary.clone()).send(wrapper).is_err() {
         summary.deliver(&plan);
     }
     Ok(0)
