@@ -46,6 +46,17 @@ pub fn track(common: &Common, args: TrackArgs) -> Exit {
     }
     let path = records::new_path(&settings.places).map_err(Failure::new)?;
     records::save(&record, &path).map_err(Failure::new)?;
+    // A sweep that has not seen this record may be deleting a folder for its earlier owner.
+    drop((!record.dirs.is_empty()).then(|| keep_sweeps_out(&settings)));
+    let later = View::live();
+    let is_there = |dir: &TrackedDir| {
+        let now = disposable::check(&later, &dir.path, None, &settings.places);
+        now.ok().flatten().is_some_and(|now| dir.is(&later, &now) == Ok(true))
+    };
+    if let Some(gone) = record.dirs.iter().find(|dir| !is_there(dir)) {
+        std::fs::remove_file(&path).map_err(|error| Failure::at(&path, error))?;
+        return Err(Failure::at(&gone.path, "it was removed meanwhile; make it again"));
+    }
 
     for remote @ Remote { session, .. } in &tracked::remotes(&record, &settings.places) {
         if let Err(why) = cloud::prepare(remote) {
@@ -63,7 +74,7 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
     let failed = |error: Rejection| Failure::at(&dir, error);
     let unknown = || Failure::usage(format!("no tracked record has the id {id}"));
     // So that no sweep that has already read the record acts on it after we have returned.
-    let _sweeps_kept_out = Store::lock(&settings.places.state_dir(), settings.grace + Duration::from_secs(10));
+    let _sweeps_kept_out = keep_sweeps_out(&settings);
     let root = Root::open(&dir, Trust::Private).map_err(failed)?.ok_or_else(unknown)?;
     let has_the_id = |name: &str| tracked::label(&root.path.join(name)).id == id;
     let names = root.dir().and_then(|dir| dir.names_where(has_the_id)).map_err(|error| Failure::at(&dir, error))?;
@@ -73,6 +84,10 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
         terminal::print(json::versioned(json!({"id": id})));
     }
     Ok(0)
+}
+
+fn keep_sweeps_out(settings: &Settings) -> Store {
+    Store::lock(&settings.places.state_dir(), settings.grace + Duration::from_secs(10))
 }
 
 /// With the start time as the process itself reads it, which differs from ours in another time namespace.

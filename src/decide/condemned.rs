@@ -60,10 +60,10 @@ impl Condemned {
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))
     }
 
-    /// `records` are those of this later view: a job that is retried takes its folder up while the old server stops.
-    pub fn folder_users(&self, view: &View, records: &[Launch]) -> Fact<Vec<Outsider>> {
+    /// The `records` are read again, and last: a job that is retried takes its folder up while the old server stops.
+    pub fn folder_users(&self, view: &View, records: impl FnOnce() -> Arc<Vec<Launch>>) -> Fact<Vec<Outsider>> {
         let mut users = folder_use::of(view, &self.launch)?;
-        users.extend(folder_use::owners(view, &self.launch, records));
+        users.extend(folder_use::owners(view, &self.launch, &records()));
         users.extend(left_running::at_home(view, &self.launch, &self.family.left_running));
         Ok(users)
     }

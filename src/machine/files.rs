@@ -134,8 +134,3 @@ pub(super) fn entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entr
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
 }
-
-pub(super) fn birth(folder: &Entry) -> Birth {
-    let time = std::fs::symlink_metadata(folder.way()).and_then(|meta| meta.created()).ok();
-    Birth { time, generation: folder.open().ok().and_then(fs::generation) }
-}

@@ -140,7 +140,7 @@ questions! {
     is_local(root: &Root) -> Fact<bool> = root.dir().and_then(fs::is_local).map_err(bare);
     /// How long a file there can be used without its access time moving. `None` where it never moves.
     access_time_lag(root: &Root) -> Fact<Option<Duration>> = root.dir().map(fs::access_time_lag).map_err(bare);
-    birth(folder: &Entry) -> Fact<Birth> = Ok(files::birth(folder));
+    birth(folder: &Entry) -> Fact<Birth> = Ok(Birth { time: folder.born, generation: folder.open().ok().and_then(fs::generation) });
     /// The latest date of anything in a folder, or the first that is past `enough`. `None` when it is gone.
     last_change(folder: &Path, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =
         files::found(folder, Dir::open(folder).and_then(|dir| fs::last_change(&dir, date.reader(), enough)));

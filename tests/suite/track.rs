@@ -1,5 +1,7 @@
 //! `reaper track`, and records that other programs write.
 
+use std::process::Stdio;
+
 use crate::prelude::*;
 use crate::support::world::PROJECT;
 
@@ -235,29 +237,72 @@ fn a_filter_finishes_though_the_tracked_process_holds_its_input_too() {
     });
 }
 
+/// Sweeps a dead job that tracked `dir`. Its server stays in the middle of stopping until `~/go` exists.
+fn begin_a_slow_teardown(w: &World, dir: &str) -> std::process::Child {
+    let server = "trap 'touch asked; until [ -e go ]; do sleep 0.01; done; exit' TERM; echo $$; sleep 601 & wait";
+    let server = Proc::announced_by(w.command("sh").args(["-c", &format!("cd; rm -f asked go; {server}")]));
+    let owner = w.idler("");
+    track(w, owner, &["--pid", &server.pid.to_string(), "--dir", dir]);
+    owner.kill();
+    let sweep = w.reaper_command(&["--grace", "30s"]).stdout(Stdio::null()).spawn().unwrap();
+    eventually("the server has been asked", || exists(w.home.join("asked")));
+    sweep
+}
+
 #[test]
 fn a_folder_that_a_retry_tracks_while_the_old_server_stops_stays_for_as_long_as_its_new_owner() {
     as_each_user(|w| {
-        let server =
-            "trap 'touch asked; until [ -e tracked ]; do sleep 0.01; done; exit' TERM; echo $$; sleep 601 & wait";
         for (retrys_folder, is_kept) in [("/tmp/work", true), ("/tmp/work/inner", true), ("/tmp/work2", false)] {
-            w.sh(&format!("cd; rm -f asked tracked; mkdir -p /tmp/work {retrys_folder}; touch /tmp/work/data"));
-            let (first, second) = (w.idler(""), w.idler(""));
-            let server = Proc::announced_by(w.command("sh").args(["-c", &format!("cd; {server}")]));
-            track(w, first, &["--pid", &server.pid.to_string(), "--dir", "/tmp/work"]);
-            first.kill();
-            let mut sweep = w.reaper_command(&["--grace", "30s"]).stdout(std::process::Stdio::null()).spawn().unwrap();
-            eventually("the server has been asked", || exists(w.home.join("asked")));
-            let tmpdir = Path::new(retrys_folder).parent().unwrap();
-            let mut retry = w.reaper_command(&["track", "--owner", &second.pid.to_string(), "--dir", retrys_folder]);
-            assert!(retry.env("TMPDIR", tmpdir).output().unwrap().status.success());
-            w.sh("touch ~/tracked");
+            w.sh(&format!("mkdir -p /tmp/work {retrys_folder}; touch /tmp/work/data"));
+            let (mut sweep, owner) = (begin_a_slow_teardown(w, "/tmp/work"), w.idler(""));
+            let mut retry = w.reaper_command(&["track", "--owner", &owner.pid.to_string(), "--dir", retrys_folder]);
+            retry.env("TMPDIR", Path::new(retrys_folder).parent().unwrap()).stdout(Stdio::null());
+            let mut retry = retry.spawn().unwrap();
+            eventually("it has a record", || {
+                names_in(records(w)).iter().filter(|it| it.ends_with(".json")).count() == 2
+            });
+            w.sh("touch ~/go");
             sweep.wait().unwrap();
+            assert!(retry.wait().unwrap().success());
             w.sweep(&[]);
-            assert_eq!((server.is_alive(), exists("/tmp/work/data")), (false, is_kept), "{retrys_folder}");
-            second.kill();
+            assert_eq!(exists("/tmp/work/data"), is_kept, "{retrys_folder}");
+            owner.kill();
             w.sweep(&[]);
             assert_eq!((names_in("/tmp"), names_in(records(w))), (vec![], vec![]), "{retrys_folder}");
         }
+    });
+}
+
+#[test]
+fn track_fails_for_a_folder_that_a_sweep_is_already_deleting() {
+    as_each_user(|w| {
+        let (dir, owner) = (private_dir("/tmp/work"), w.idler(""));
+        w.sweep(&[]);
+        let sweeps_lock = fs::File::open(w.ledger().parent().unwrap()).unwrap();
+        sweeps_lock.lock().unwrap();
+        let mut retry = w.reaper_command(&["track", "--owner", &owner.pid.to_string(), "--dir", "/tmp/work"]);
+        let retry = retry.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        eventually("it has a record", || {
+            exists(records(w)) && names_in(records(w)).iter().any(|it| it.ends_with(".json"))
+        });
+        fs::remove_dir(dir).unwrap();
+        drop(sweeps_lock);
+        let output = retry.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), stdout(&output), names_in(records(w))), (Some(1), String::new(), vec![]));
+        assert!(stderr(&output).contains("/tmp/work: it was removed meanwhile"), "{}", stderr(&output));
+    });
+}
+
+#[test]
+fn a_folder_that_is_made_anew_with_the_same_inode_while_the_old_server_stops_stays() {
+    as_root(|w| {
+        w.sh("truncate -s 8M /run/disk; mkfs.ext4 -q -I 256 /run/disk; mount -o loop /run/disk /var/tmp; chmod 1777 /var/tmp");
+        let before = w.sh("mkdir /var/tmp/work; stat -c %i /var/tmp/work; sleep 0.02");
+        let mut sweep = begin_a_slow_teardown(w, "/var/tmp/work");
+        assert_eq!(w.sh("cd /var/tmp; rmdir work; mkdir work; touch work/data; stat -c %i work"), before);
+        w.sh("touch ~/go");
+        sweep.wait().unwrap();
+        w.sweep(&[]);
+        assert_eq!((exists("/var/tmp/work/data"), names_in(records(w))), (true, vec![]));
     });
 }

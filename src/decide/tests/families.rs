@@ -176,7 +176,9 @@ fn the_end_of_a_run_leaves_a_detached_server_that_an_outsider_uses() {
 
 #[test]
 fn a_server_that_is_left_running_keeps_its_home() {
-    let users = |s: &Scene| Condemned::among(&s.decide())[0].folder_users(&s.clone().gone().view(), &[]).unwrap().len();
+    let users = |s: &Scene| {
+        Condemned::among(&s.decide())[0].folder_users(&s.clone().gone().view(), Arc::default).unwrap().len()
+    };
     let server = |s: &mut Scene, home: &str| {
         left(s, 600, "tmux").leads_a_session().environment = format!("HOME={home}");
         s.machine.connect_unix(0, 600, "/tmp/tmux");

@@ -395,9 +395,9 @@ fn the_condemned_are_checked_again_by_a_later_view() {
     assert_eq!(client(&scene), Ok(None));
     scene.peopled().connect(700, BROWSER, 9222);
     assert!(client(&scene).unwrap().unwrap().contains("(pid 700)"));
-    assert_eq!(condemned.folder_users(&scene.gone().view(), &[]), Ok(Vec::new()));
+    assert_eq!(condemned.folder_users(&scene.gone().view(), Arc::default), Ok(Vec::new()));
     scene.machine.at(700).refers(PROFILE, Way::WorkingDirectory);
-    assert_eq!(condemned.folder_users(&scene.machine.view(), &[]).unwrap().len(), 1);
+    assert_eq!(condemned.folder_users(&scene.machine.view(), Arc::default).unwrap().len(), 1);
 }
 
 #[test]
@@ -409,7 +409,7 @@ fn a_later_record_keeps_a_condemned_folder_while_its_owner_may_live() {
         later.gone().start(700, 1, "job");
         let mut record = claim("retry", None, vec![Folder::Absent(path.into())]);
         record.terms.owners = vec![Owner::exactly(owner)];
-        condemned.folder_users(&later.machine.view(), &[record]).unwrap().len()
+        condemned.folder_users(&later.machine.view(), || vec![record].into()).unwrap().len()
     };
     assert_eq!([PROFILE, "/tmp/p/inner", "/tmp/p2", "/tmp"].map(|path| users(path, process(700))), [1, 1, 0, 0]);
     let started = |tick: u64| Fingerprint { start: Ticks(tick), ..process(700) };

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
@@ -123,10 +124,10 @@ impl Root {
         if Path::new(name).file_name() != Some(name) {
             return Err(Rejection::NotA("plain name".into()));
         }
-        match self.child(name)? {
-            Some((_, meta)) if meta.uid != host::uid() => Err(Rejection::Owner(meta.uid)),
-            found => Ok(found.map(|(_, meta)| Entry { root: self.clone(), name: name.into(), meta, may_grow: false })),
-        }
+        let Some((_, meta)) = self.child(name)? else { return Ok(None) };
+        let born = meta.kind().is_dir().then(|| birth(&self.way.join(name))).flatten();
+        let entry = Entry { root: self.clone(), name: name.into(), meta, born, may_grow: false };
+        if meta.uid == host::uid() { Ok(Some(entry)) } else { Err(Rejection::Owner(meta.uid)) }
     }
 
     /// Makes a new private folder whose name is `prefix` and eight random characters.
@@ -161,6 +162,10 @@ impl Hash for Root {
     }
 }
 
+fn birth(way: &Path) -> Option<SystemTime> {
+    std::fs::symlink_metadata(way).ok()?.created().ok()
+}
+
 fn same(dir: Dir, is_same: impl Fn(&Meta) -> bool) -> io::Result<Dir> {
     if is_same(&dir.own_meta()?) { Ok(dir) } else { Err(io::Error::other("it was replaced")) }
 }
@@ -182,6 +187,8 @@ pub struct Entry {
     root: Root,
     name: PathBuf,
     meta: Meta,
+    /// Of a folder, where the file system keeps it.
+    pub born: Option<SystemTime>,
     may_grow: bool,
 }
 
@@ -222,6 +229,12 @@ impl Entry {
         !matches!(self.root.child(self.name.as_os_str()), Ok(None))
     }
 
+    /// What has its name now, unless that was born later: inodes are reused at once.
+    fn again(&self) -> io::Result<Option<(Arc<Dir>, Meta)>> {
+        let is_reborn = self.born.is_some_and(|then| birth(&self.way()).is_some_and(|now| now != then));
+        Ok(self.root.child(self.name.as_os_str())?.filter(|_| !is_reborn))
+    }
+
     /// For a log: it is still the same file after it has been written to.
     pub fn growing(self) -> Self {
         Self { may_grow: true, ..self }
@@ -233,7 +246,7 @@ impl Entry {
         let is_same = |now: Meta| {
             now.id == self.meta.id && (now.kind().is_dir() || self.may_grow || now.modified == self.meta.modified)
         };
-        let Some((dir, _)) = self.root.child(self.name.as_os_str())?.filter(|(_, now)| is_same(*now)) else {
+        let Some((dir, _)) = self.again()?.filter(|(_, now)| is_same(*now)) else {
             return Ok(());
         };
         let flags = if self.meta.kind().is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
@@ -245,7 +258,7 @@ impl Entry {
 
     /// Removes a folder with all that is in it.
     pub fn remove_tree(&self) -> Removed {
-        match self.root.child(self.name.as_os_str()) {
+        match self.again() {
             Ok(Some((dir, _))) => remove::tree(&dir, self.name.as_os_str(), self.meta.id),
             gone => Removed { failure: gone.err().map(|error| (self.name.clone(), error)), ..Removed::default() },
         }
