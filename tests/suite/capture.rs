@@ -71,7 +71,8 @@ fn no_secret_reaches_a_capture() {
         // Command lines and files are written as numbers.
         let as_numbers = b"SECRET".map(|byte| byte.to_string()).join(",");
         assert!(!captured.contains("SECRET") && !captured.contains(&as_numbers));
-        assert!(!captured.contains(&b"48213".map(|byte| byte.to_string()).join(",")));
+        // As an argument: the hash in this program's name may have the same digits.
+        assert!(!captured.contains(&format!(",{}", b"\x0048213".map(|byte| byte.to_string()).join(","))));
         assert!(captured.contains(&b"--api-key".map(|byte| byte.to_string()).join(",")), "the command line is in it");
     });
 }
