@@ -38,8 +38,9 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
 /// The owners of those `records` that name a folder that would go with the launch, or a folder in one.
 pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
     let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
-    let would_go = |folder: &Folder| own.iter().any(|own| folder.path().starts_with(own));
-    let owners = records.iter().filter(|it| it.parts.folders.iter().any(would_go)).flat_map(|it| &it.terms.owners);
+    let would_go = |path: PathBuf| own.iter().any(|own| path.starts_with(own));
+    let paths = |it: &Launch| it.parts.folders.iter().map(Folder::path).chain(it.parts.reserved.clone()).collect_vec();
+    let owners = records.iter().filter(|it| paths(it).into_iter().any(would_go)).flat_map(|it| &it.terms.owners);
     let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
     present.filter_map(|owner| Outsider::named(view, owner.pid, "owns the folder by a later record")).collect()
 }

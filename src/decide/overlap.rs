@@ -17,7 +17,7 @@ enum Claim {
     /// A record that is refused for want of a start time still speaks of whatever has its pid.
     AnyWithPid(Pid),
     Folder(FileId),
-    /// Something inside this folder.
+    /// Something at this path, or inside it.
     PartOf(PathBuf),
     Mark(u64),
     Session(Session),
@@ -116,7 +116,8 @@ fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
 
 fn surroundings(launch: &Launch) -> impl Iterator<Item = Claim> {
     let existing = launch.parts.folders.iter().map(Folder::named).filter(|folder| folder.id.is_some());
-    existing.flat_map(|folder| folder.path.ancestors().skip(1).map(|above| Claim::PartOf(above.into())).collect_vec())
+    let places = existing.filter_map(|it| Some(it.path.parent()?.to_owned())).chain(launch.parts.reserved.clone());
+    places.flat_map(|place| place.ancestors().map(|above| Claim::PartOf(above.into())).collect_vec())
 }
 
 fn sessions(launch: &Launch) -> impl Iterator<Item = Claim> {

@@ -88,12 +88,8 @@ pub fn from_origin(view: &View, origin: Origin, written: &Entry, launch: Launch)
         true => Gauge::Folders(written.meta().modified, Date::Written),
         false => Gauge::Since(written.meta().modified),
     };
-    let is_shared = parts
-        .folders
-        .iter()
-        .filter_map(Folder::entry)
-        .chain([written])
-        .any(|entry| view.is_local(entry.root()) != Ok(true));
+    let is_local = |entry: &Entry| view.is_local(entry.root()) == Ok(true);
+    let is_shared = !parts.folders.iter().filter_map(Folder::entry).chain([written]).all(is_local);
     let shared =
         || Doubt::Foreign.because(format!("it is from {place}, on a file system that other machines may share"));
     let terms = Terms {

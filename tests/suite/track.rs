@@ -306,3 +306,30 @@ fn a_folder_that_is_made_anew_with_the_same_inode_while_the_old_server_stops_sta
         assert_eq!((exists("/var/tmp/work/data"), names_in(records(w))), (true, vec![]));
     });
 }
+
+#[test]
+fn a_live_owner_keeps_whatever_folder_is_now_at_its_path() {
+    as_root(|w| {
+        w.sh("cd /run; mkdir -p low/work up spare; chmod 1777 up");
+        w.sh("cd /run; mount -t overlay -o lowerdir=low,upperdir=up,workdir=spare overlay /var/tmp");
+        for (first, change, second) in [
+            // The first write copies it up from the lower layer, with a new birth time.
+            ("/var/tmp/work", "true", "/var/tmp/work"),
+            ("/tmp/work", "rmdir /tmp/work; mkdir /tmp/work", "/tmp/work"),
+            ("/tmp/work/inner", "rm -r /tmp/work; mkdir -p /tmp/work/inner", "/tmp/work"),
+        ] {
+            let (lasting, brief) = (w.idler(""), w.idler(""));
+            w.sh(&format!("mkdir -p {first}"));
+            let mut command = w.reaper_command(&["track", "--owner", &lasting.pid.to_string(), "--dir", first]);
+            assert!(command.env("TMPDIR", Path::new(first).parent().unwrap()).output().unwrap().status.success());
+            w.sh(&format!("sleep 0.02; {change}; touch {first}/data"));
+            track(w, brief, &["--dir", second]);
+            brief.kill();
+            w.sweep(&[]).assert(&["keep owner_alive none"; 2]);
+            assert!(exists(format!("{first}/data")), "{first}");
+            lasting.kill();
+            w.sweep(&[]).assert(&[REAPED; 2]);
+            assert!(!exists(second), "{first}");
+        }
+    });
+}

@@ -251,6 +251,9 @@ fn whatever_keeps_one_claim_keeps_all_that_share_with_it() {
         |s| { s.peopled(); s.healthy(Some(501), None) } => both(OWNED, OWNED),
         |s| { s.healthy(None, Some(PROFILE)) } => both(OWNED, OWNED),
         |s| { s.healthy(None, Some("/tmp/p/inner")) } => both(OWNED, OWNED),
+        |s| { s.healthy(None, None).parts.reserved = vec![PROFILE.into()] } => both(OWNED, OWNED),
+        |s| { s.healthy(None, None).parts.reserved = vec!["/tmp/p/inner".into()] } => both(OWNED, OWNED),
+        |s| { s.healthy(None, None).parts.reserved = vec!["/tmp/p2".into(), "/tmp".into()] } => both(REAP, OWNED),
         |s| { s.launch().parts.remotes = vec![session()]; s.healthy(None, None).parts.remotes = vec![session()] } => both(OWNED, OWNED),
         |s| { s.healthy(Some(BROWSER), None).label.is_served = false } => OWNED,
         |s| { s.peopled(); s.healthy(Some(501), None).parts.main.as_mut().unwrap().start = None; orphaned(&mut s.launches[1]) } => both("refuse no_fingerprint", "refuse no_fingerprint"),
@@ -407,9 +410,14 @@ fn a_later_record_keeps_a_condemned_folder_while_its_owner_may_live() {
     let users = |path: &str, owner: Fingerprint| {
         let mut later = scene.clone();
         later.gone().start(700, 1, "job");
-        let mut record = claim("retry", None, vec![Folder::Absent(path.into())]);
-        record.terms.owners = vec![Owner::exactly(owner)];
-        condemned.folder_users(&later.machine.view(), || vec![record].into()).unwrap().len()
+        let (named, mut reserving) = (claim("a", None, vec![Folder::Absent(path.into())]), claim("b", None, vec![]));
+        reserving.parts.reserved = vec![path.into()];
+        let [by_folder, by_path] = [named, reserving].map(|mut record| {
+            record.terms.owners = vec![Owner::exactly(owner)];
+            condemned.folder_users(&later.machine.view(), || vec![record].into()).unwrap().len()
+        });
+        assert_eq!(by_folder, by_path);
+        by_folder
     };
     assert_eq!([PROFILE, "/tmp/p/inner", "/tmp/p2", "/tmp"].map(|path| users(path, process(700))), [1, 1, 0, 0]);
     let started = |tick: u64| Fingerprint { start: Ticks(tick), ..process(700) };

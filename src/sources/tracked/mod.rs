@@ -66,6 +66,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
         companions: record.processes.iter().skip(1).copied().collect(),
         lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
+        reserved: record.dirs.iter().map(|dir| context.view.real_path(&dir.path)).collect(),
         socket_folders: run.map(|run| run.socket_folders.clone()).unwrap_or_default(),
         remotes: remotes(record, &context.settings.places),
         files: leftovers.into_iter().flatten().chain(file.cloned()).collect(),
