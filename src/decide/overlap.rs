@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use itertools::{Itertools, chain};
 
 use super::Decision;
+use super::identity::Presence;
 use crate::cloud::Session;
 use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
 use crate::machine::{FileId, Fingerprint, Pid, Stat, View};
@@ -53,7 +54,7 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
         return Vec::new();
     }
     let staying = decisions.iter().filter(|decision| !is_condemned(decision) && !is_spent(decision));
-    let claims = staying.flat_map(|it| named(&it.launch).chain(surroundings(&it.launch)).map(move |claim| (claim, it)));
+    let claims = staying.flat_map(|it| named(&it.launch).chain(surroundings(it)).map(move |claim| (claim, it)));
     let claimed: HashMap<Claim, Vec<&Decision>> = claims.into_group_map();
     let keeper = |(index, condemned): (usize, &Decision)| {
         let doomed = doomed_with(condemned);
@@ -114,9 +115,11 @@ fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
     chain!(parts.named_processes().map(Claim::Process), unfingerprinted, folders, mark, sessions(launch))
 }
 
-fn surroundings(launch: &Launch) -> impl Iterator<Item = Claim> {
+fn surroundings(Decision { launch, facts, .. }: &Decision) -> impl Iterator<Item = Claim> {
+    let is_ownerless = facts.owners.iter().all(|(_, it)| matches!(it, Ok(Presence::Dead | Presence::Replaced)));
+    let reserved = launch.parts.reserved.iter().filter(move |_| !is_ownerless || launch.terms.doubt.is_some());
     let existing = launch.parts.folders.iter().map(Folder::named).filter(|folder| folder.id.is_some());
-    let places = existing.filter_map(|it| Some(it.path.parent()?.to_owned())).chain(launch.parts.reserved.clone());
+    let places = existing.filter_map(|it| Some(it.path.parent()?.to_owned())).chain(reserved.cloned());
     places.flat_map(|place| place.ancestors().map(|above| Claim::PartOf(above.into())).collect_vec())
 }
 

@@ -18,7 +18,7 @@ pub struct Parts {
     /// Ports that it is known to use, beyond those that its processes listen on.
     pub ports: Vec<u16>,
     pub folders: Vec<Folder>,
-    /// Paths at which it keeps any folder while it stays, also one that it may not delete.
+    /// Paths at which it keeps any folder while an owner may live, also one that it may not delete.
     pub reserved: Vec<PathBuf>,
     /// Singleton sockets' folders that no profile links to any more.
     pub socket_folders: Vec<PathBuf>,

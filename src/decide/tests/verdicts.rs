@@ -241,6 +241,12 @@ fn a_folder_is_in_use_when_anybody_refers_to_it() {
 
 #[test]
 fn whatever_keeps_one_claim_keeps_all_that_share_with_it() {
+    fn ownerless<'a>(s: &'a mut Scene, reserved: &str) -> &'a mut Launch {
+        s.peopled();
+        let launch = s.healthy(Some(700), None);
+        (launch.terms.owners, launch.parts.reserved) = (vec![Owner::exactly(process(DEAD))], vec![reserved.into()]);
+        launch
+    }
     let both = |first: &str, second: &str| format!("{first}, {second}");
     let orphaned = |launch: &mut Launch| launch.terms.owners.clear();
     let guess = |launch: &mut Launch| (launch.label.evidence, launch.label.source) = (Evidence::Guess, "strays");
@@ -254,6 +260,8 @@ fn whatever_keeps_one_claim_keeps_all_that_share_with_it() {
         |s| { s.healthy(None, None).parts.reserved = vec![PROFILE.into()] } => both(OWNED, OWNED),
         |s| { s.healthy(None, None).parts.reserved = vec!["/tmp/p/inner".into()] } => both(OWNED, OWNED),
         |s| { s.healthy(None, None).parts.reserved = vec!["/tmp/p2".into(), "/tmp".into()] } => both(REAP, OWNED),
+        |s| { ownerless(&mut s, PROFILE).parts.main.as_mut().unwrap().start = None } => both(REAP, "refuse no_fingerprint"),
+        |s| { ownerless(&mut s, PROFILE).terms.doubt = Some(crate::launch::Doubt::Foreign.because("")) } => both("refuse foreign", "refuse foreign"),
         |s| { s.launch().parts.remotes = vec![session()]; s.healthy(None, None).parts.remotes = vec![session()] } => both(OWNED, OWNED),
         |s| { s.healthy(Some(BROWSER), None).label.is_served = false } => OWNED,
         |s| { s.peopled(); s.healthy(Some(501), None).parts.main.as_mut().unwrap().start = None; orphaned(&mut s.launches[1]) } => both("refuse no_fingerprint", "refuse no_fingerprint"),

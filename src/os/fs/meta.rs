@@ -63,9 +63,6 @@ impl From<rustix::fs::Stat> for Meta {
 
 /// `path` with the symlinks resolved in as much of it as exists.
 pub fn real_path(path: &Path) -> PathBuf {
-    path.ancestors()
-        .find_map(|head| Some(head.canonicalize().ok()?.join(path.strip_prefix(head).ok()?)))
-        .unwrap_or_else(|| path.to_owned())
-        .components()
-        .collect()
+    let resolved_to = |head: &Path| Some(head.canonicalize().ok()?.join(path.strip_prefix(head).ok()?));
+    path.ancestors().find_map(resolved_to).as_deref().unwrap_or(path).components().collect()
 }
