@@ -74,10 +74,8 @@ pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, 
 
     // A base may be given with its API version, as some SDKs take it.
     let version = provider.path.trim_end_matches('/').rsplit_once('/').map_or("", |(version, _)| version);
-    let base = variable(provider.base_variable)
-        .unwrap_or(provider.default_base)
-        .trim_end_matches('/')
-        .trim_end_matches(version);
+    let given = variable(provider.base_variable).unwrap_or(provider.default_base);
+    let base = given.trim_end_matches('/').trim_end_matches(version);
     let url = format!("{base}{}{}", provider.path, utf8_percent_encode(&session.id, ESCAPED)).parse::<Uri>().ok();
     let is_safe = |url: &Uri| {
         !base.contains(['@', '?', '#'])
@@ -94,9 +92,8 @@ pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, 
         .uri(url)
         .header(provider.key_header.0, key)
         .header("Content-Type", "application/json");
-    request
-        .body(provider.body.map_or_else(String::new, |_| fields.to_string()))
-        .map_err(|_| format!("no request can be made from {file}"))
+    let body = provider.body.map_or_else(String::new, |_| fields.to_string());
+    request.body(body).map_err(|_| format!("no request can be made from {file}"))
 }
 
 /// Whoever can write the file can send the key elsewhere.

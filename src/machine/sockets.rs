@@ -98,11 +98,8 @@ impl View {
 
     /// Those of its Unix sockets that listen, as far as they can be seen.
     pub fn unix_listeners(&self, pid: Pid) -> impl Iterator<Item = UnixSocket> {
-        self.unix_sockets(pid)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|socket| matches!(socket.role, Role::Listening(_)))
+        let sockets = self.unix_sockets(pid).ok().flatten().unwrap_or_default();
+        sockets.into_iter().filter(|socket| matches!(socket.role, Role::Listening(_)))
     }
 
     /// Those who serve these connections, with `None` for each that nobody visibly does.
@@ -138,10 +135,8 @@ pub fn closed(pid: Pid) -> Unknown {
 /// The open other ends of a socket of `pid`.
 pub fn peers(pid: Pid, socket: &UnixSocket) -> Fact<Vec<u64>> {
     let why = "it is of another network namespace, or the kernel has no socket diagnostics";
-    socket
-        .peers
-        .clone()
-        .ok_or_else(|| Unknown(format!("who is connected to a socket of process {pid} cannot be told: {why}")))
+    let unknown = || Unknown(format!("who is connected to a socket of process {pid} cannot be told: {why}"));
+    socket.peers.clone().ok_or_else(unknown)
 }
 
 pub fn listening_ports(sockets: &[TcpSocket]) -> Vec<u16> {

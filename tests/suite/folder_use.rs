@@ -52,6 +52,18 @@ fn an_open_file_or_folder() {
 }
 
 #[test]
+fn a_process_whose_first_thread_has_exited() {
+    as_each_user(|w| {
+        let habits = "def go_on():
+    while ') Z ' not in open('/proc/self/stat').read(): time.sleep(0.01)
+    print(os.getpid(), flush=True); time.sleep(600)
+threading.Thread(target=go_on).start(); ctypes.CDLL(None).pthread_exit(0)";
+        assert_kept_by(w, |dir| Proc::announced_by(w.python(&[], habits).arg(dir)));
+        assert_kept_by_habits(w, &[], &format!("os.chdir(dir)\n{habits}"));
+    });
+}
+
+#[test]
 fn a_mapping_whose_descriptor_is_closed() {
     as_each_user(|w| {
         let habits = "file = os.open(dir + '/Default/Cookies', os.O_RDONLY)

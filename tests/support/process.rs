@@ -64,7 +64,7 @@ impl Proc {
     }
 
     pub fn signal(self, signal: Signal) {
-        if self.is_alive() {
+        if self.state().is_some() {
             let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid), signal);
         }
     }

@@ -111,7 +111,9 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
 }
 
 pub fn argv(pid: Pid) -> io::Result<Argv> {
-    read(pid, "cmdline", LONGEST_BLOCK).map(Argv::new)
+    let line = read(pid, "cmdline", LONGEST_BLOCK)?;
+    let thread = line.is_empty().then(|| later_thread(pid)).flatten();
+    thread.map_or(Ok(line), |thread| read(thread, "cmdline", LONGEST_BLOCK)).map(Argv::new)
 }
 
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
@@ -119,7 +121,15 @@ pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
-    read_link(pid, "cwd")
+    match read_link(pid, "cwd") {
+        Err(gone) if gone.kind() == io::ErrorKind::NotFound => read_link(later_thread(pid).ok_or(gone)?, "cwd"),
+        read => read,
+    }
+}
+
+/// A process whose first thread has exited shows its command line and working directory only under another.
+fn later_thread(pid: Pid) -> Option<Pid> {
+    open(pid).ok()?.tasks().ok()?.flatten().filter_map(|task| Pid::new(task.tid)).find(|thread| *thread != pid)
 }
 
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
