@@ -2,10 +2,13 @@
 
 use crate::prelude::*;
 use crate::strays::{STRAY_DIR, stray, temp_profile};
+use crate::support::process::EXIT_FIRST_THREAD;
 use crate::support::producers::{EAGER, Script};
 use crate::track::track;
 
 const IN_USE: &str = "keep dir_in_use none";
+const MAP_A_FILE: &str = "file = os.open(dir + '/Default/Cookies', os.O_RDONLY)
+assert ctypes.CDLL(None).mmap(None, ctypes.c_size_t(7), 1, 1, file, ctypes.c_long(0)) != -1; os.close(file)";
 
 /// A folder of each source, which the next sweep would remove.
 fn abandoned(w: &World) -> [PathBuf; 3] {
@@ -54,22 +57,16 @@ fn an_open_file_or_folder() {
 #[test]
 fn a_process_whose_first_thread_has_exited() {
     as_each_user(|w| {
-        let habits = "def go_on():
-    while ') Z ' not in open('/proc/self/stat').read(): time.sleep(0.01)
-    print(os.getpid(), flush=True); time.sleep(600)
-threading.Thread(target=go_on).start(); ctypes.CDLL(None).pthread_exit(0)";
-        assert_kept_by(w, |dir| Proc::announced_by(w.python(&[], habits).arg(dir)));
-        assert_kept_by_habits(w, &[], &format!("os.chdir(dir)\n{habits}"));
+        assert_kept_by(w, |dir| Proc::announced_by(w.python(&[], EXIT_FIRST_THREAD).arg(dir)));
+        for habits in ["os.chdir(dir)", "os.open(dir, os.O_PATH)", MAP_A_FILE] {
+            assert_kept_by_habits(w, &[], &format!("{habits}\n{EXIT_FIRST_THREAD}"));
+        }
     });
 }
 
 #[test]
 fn a_mapping_whose_descriptor_is_closed() {
-    as_each_user(|w| {
-        let habits = "file = os.open(dir + '/Default/Cookies', os.O_RDONLY)
-assert ctypes.CDLL(None).mmap(None, ctypes.c_size_t(7), 1, 1, file, ctypes.c_long(0)) != -1; os.close(file)";
-        assert_kept_by_habits(w, &[], habits);
-    });
+    as_each_user(|w| assert_kept_by_habits(w, &[], MAP_A_FILE));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::prelude::*;
+use crate::support::process::EXIT_FIRST_THREAD;
 use crate::support::producers::{EAGER, Script};
 use crate::track::records;
 
@@ -266,6 +267,24 @@ fn any_detached_server_with_a_client_of_another_user_is_left_running() {
             let run = Run::start(w, &start_server(w, address, true));
             let client = World::of("bob").client(&[], address, "");
             assert_left_running(w, run, pid_from(w, "cat ~/pid"), "python", client);
+        }
+    });
+}
+
+#[test]
+fn a_detached_server_whose_first_thread_has_exited_is_left_running_for_a_client() {
+    as_each_user(|w| {
+        for (address, other) in [("/tmp/service.sock", "\\0unused"), ("9001", "\\0control")] {
+            let start = start_server(w, address, true);
+            let script = fs::read_to_string(w.home.join("server.py")).unwrap();
+            let (serving, _) = script.rsplit_once('\n').unwrap();
+            let control = format!("control = socket.socket(socket.AF_UNIX); control.bind('{other}'); control.listen()");
+            write(w.home.join("server.py"), format!("{serving}\n{control}\n{EXIT_FIRST_THREAD}"));
+            let run = Run::start(w, &start);
+            let (server, _) = (pid_from(w, "cat ~/pid"), w.client(&[], address, ""));
+            let said = run.end(w);
+            assert!(said.contains("left running: python"), "{address}: {said}");
+            assert_eq!(names_in(format!("/proc/{}/task", server.pid)).len(), 4, "{address}");
         }
     });
 }

@@ -11,6 +11,12 @@ pub use nix::sys::signal::Signal;
 use super::standin::HABITS;
 use super::world::{BIN, World, exists, names_in, privileged, root_sh};
 
+/// A last habit for `World::python`. The process goes on, and looks like a zombie.
+pub const EXIT_FIRST_THREAD: &str = "def go_on():
+    while ') Z ' not in open('/proc/self/stat').read(): time.sleep(0.01)
+    print(os.getpid(), flush=True); os.close(1); time.sleep(600)
+threading.Thread(target=go_on).start(); ctypes.CDLL(None).pthread_exit(0)";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proc {
     pub pid: i32,

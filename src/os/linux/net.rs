@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 pub use super::diag::tcp_traffic;
-use super::process::{descriptors, last_column, open, to_io};
+use super::process::{descriptors, last_column, live_thread, open, to_io};
 use crate::os::is_exhaustion;
 use crate::os::net::{TcpSocket, TcpState, canonical};
 use crate::os::process::{Channel, Pid};
@@ -36,7 +36,8 @@ pub fn tcp_listeners() -> io::Result<Vec<TcpSocket>> {
 
 /// Whether anybody has the opposite end of this pipe open. Nothing is read or written.
 pub fn pipe_is_open(pid: Pid, descriptor: i32, writes: bool) -> io::Result<bool> {
-    let (link, end) = (format!("/proc/{pid}/fd/{descriptor}"), if writes { OFlags::WRONLY } else { OFlags::RDONLY });
+    let link = format!("/proc/{}/fd/{descriptor}", live_thread(pid));
+    let end = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
     let pipe = match rustix::fs::open(&link, end | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
         Err(Errno::NXIO) => return Ok(false),
         opened => opened?,
@@ -47,7 +48,7 @@ pub fn pipe_is_open(pid: Pid, descriptor: i32, writes: bool) -> io::Result<bool>
 
 /// Unlike `ns/net`, anybody may look at this file, of which each network namespace has its own.
 pub fn is_on_our_network(pid: Pid) -> bool {
-    let network = |pid: Pid| rustix::fs::stat(format!("/proc/{pid}/net/unix")).map(|file| file.st_ino);
+    let network = |pid: Pid| rustix::fs::stat(format!("/proc/{}/net/unix", live_thread(pid))).map(|file| file.st_ino);
     network(pid).is_ok_and(|theirs| network(Pid::own()) == Ok(theirs))
 }
 
@@ -58,7 +59,7 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     if let Some(sockets) = told.filter(|all| !all.is_empty()) {
         return Ok(sockets);
     }
-    let process = open(pid)?;
+    let process = open(live_thread(pid))?;
     let mut entries = process.tcp().map_err(to_io)?;
     match process.tcp6() {
         // A kernel without IPv6.
@@ -81,7 +82,7 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
         let Channel::Socket(inode) = channel else { continue };
         match super::diag::unix_socket(inode) {
             Err(error) if is_exhaustion(&error) => return Err(error),
-            Err(_) if may_be_unix(pid, number) => {
+            Err(_) if may_be_unix(live_thread(pid), number) => {
                 let table = table.get_or_insert_with(|| listed_sockets(pid).unwrap_or_default());
                 let listed = table.iter().find(|socket| socket.inode == inode);
                 sockets.push(listed.cloned().unwrap_or(UnixSocket { inode, ..UnixSocket::default() }));
@@ -92,9 +93,9 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
     Ok(sockets)
 }
 
-fn may_be_unix(pid: Pid, number: i32) -> bool {
+fn may_be_unix(thread: Pid, number: i32) -> bool {
     let mut protocol = [0; 32];
-    match rustix::fs::getxattr(format!("/proc/{pid}/fd/{number}"), "system.sockprotoname", &mut protocol) {
+    match rustix::fs::getxattr(format!("/proc/{thread}/fd/{number}"), "system.sockprotoname", &mut protocol) {
         Ok(_) => protocol.starts_with(b"UNIX"),
         Err(error) => error != Errno::NOENT,
     }
@@ -112,7 +113,8 @@ fn listed_sockets(pid: Pid) -> io::Result<Vec<UnixSocket>> {
         let role = Role::of(last_column(line, 3)?.starts_with(b"00010000"), last_column(line, 7).unwrap_or_default());
         Some(UnixSocket { inode, role, ..UnixSocket::default() })
     };
-    Ok(std::fs::read(format!("/proc/{pid}/net/unix"))?.split(|&byte| byte == b'\n').filter_map(read).collect())
+    let table = std::fs::read(format!("/proc/{}/net/unix", live_thread(pid)))?;
+    Ok(table.split(|&byte| byte == b'\n').filter_map(read).collect())
 }
 
 /// Whether a socket of any network or PID namespace is bound to this file. One of another type is not disturbed.

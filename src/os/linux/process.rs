@@ -14,7 +14,7 @@ use itertools::Itertools;
 use procfs::process::{FDTarget, MountInfo, Process, Task};
 pub use procfs::ticks_per_second;
 use procfs::{FromRead, ProcError};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -87,12 +87,12 @@ pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
 
 /// The id of its first mount, which no other mount namespace has. Unlike `ns/mnt`, anybody may read it.
 pub fn mount_table_id(pid: Pid) -> io::Result<Option<i64>> {
-    Ok(field(&read(pid, "mountinfo", 16)?, "").first().copied())
+    Ok(field(&read(live_thread(pid), "mountinfo", 16)?, "").first().copied())
 }
 
 pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
     let mut table: Vec<u8> = Vec::new();
-    open_file(pid, "mountinfo")?.read_to_end(&mut table)?;
+    open_file(live_thread(pid), "mountinfo")?.read_to_end(&mut table)?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     let unescaped =
@@ -112,24 +112,22 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
 
 pub fn argv(pid: Pid) -> io::Result<Argv> {
     let line = read(pid, "cmdline", LONGEST_BLOCK)?;
-    let thread = line.is_empty().then(|| later_thread(pid)).flatten();
-    thread.map_or(Ok(line), |thread| read(thread, "cmdline", LONGEST_BLOCK)).map(Argv::new)
+    Ok(Argv::new(if line.is_empty() { read(live_thread(pid), "cmdline", LONGEST_BLOCK)? } else { line }))
 }
 
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
-    read(pid, "environ", LONGEST_BLOCK)
+    read(live_thread(pid), "environ", LONGEST_BLOCK)
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
-    match read_link(pid, "cwd") {
-        Err(gone) if gone.kind() == io::ErrorKind::NotFound => read_link(later_thread(pid).ok_or(gone)?, "cwd"),
-        read => read,
-    }
+    read_link(pid, "cwd")
 }
 
-/// A process whose first thread has exited shows its command line and working directory only under another.
-fn later_thread(pid: Pid) -> Option<Pid> {
-    open(pid).ok()?.tasks().ok()?.flatten().filter_map(|task| Pid::new(task.tid)).find(|thread| *thread != pid)
+/// Under which `/proc` shows the memory, files and namespaces of a process: a first thread that has exited has none.
+pub(super) fn live_thread(pid: Pid) -> Pid {
+    let is_live = |thread: &Pid| rustix::fs::access(format!("/proc/{thread}/net/unix"), Access::EXISTS).is_ok();
+    let later = || open(pid).ok()?.tasks().ok()?.flatten().filter_map(|task| Pid::new(task.tid)).find(is_live);
+    if is_live(&pid) { pid } else { later().unwrap_or(pid) }
 }
 
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
@@ -142,20 +140,20 @@ pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
 
 /// A path that leads to what `path` is for `pid`: a snap has a `/tmp` of its own.
 pub fn seen_by(pid: Pid, path: &Path) -> PathBuf {
-    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+    Path::new(&format!("/proc/{}/root", live_thread(pid))).join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// By how many ticks its time namespace shifts the start times that it reads. Rounded down, so that a start time
 /// that is worked back from it is never too early, which would look like a reused pid.
 pub fn clock_offset(pid: Pid) -> io::Result<i64> {
-    let parts = field(&read(pid, "timens_offsets", 512)?, "boottime");
+    let parts = field(&read(live_thread(pid), "timens_offsets", 512)?, "boottime");
     let [seconds, nanos] = parts[..] else { return Err(io::ErrorKind::InvalidData.into()) };
     Ok(seconds * ticks_per_second() as i64 + nanos * ticks_per_second() as i64 / 1_000_000_000)
 }
 
 /// Resident bytes that are backed by no file: what ending the process gives back for sure.
 pub fn memory(pid: Pid) -> io::Result<u64> {
-    let pages = open(pid)?.statm().map_err(to_io)?;
+    let pages = open(live_thread(pid))?.statm().map_err(to_io)?;
     Ok(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
@@ -195,31 +193,31 @@ fn last_ran(path: &str) -> Option<Duration> {
 }
 
 pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
-    each_descriptor(pid, |number, target| match str::from_utf8(target).ok()?.parse().ok()? {
+    each_descriptor(pid, |thread, number, target| match str::from_utf8(target).ok()?.parse().ok()? {
         FDTarget::Socket(inode) => Some((number, Channel::Socket(inode))),
-        FDTarget::Pipe(id) => Some((number, Channel::Pipe { id, writes: writes(pid, number)? })),
+        FDTarget::Pipe(id) => Some((number, Channel::Pipe { id, writes: writes(thread, number)? })),
         _ => None,
     })
 }
 
 /// The files and folders that it has open. An unlinked one still shows in which folder it works.
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    each_descriptor(pid, |_, target| as_path(target))
+    each_descriptor(pid, |_, _, target| as_path(target))
 }
 
 /// Those of them that it cannot write to.
 pub fn read_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    each_descriptor(pid, |number, target| as_path(target).filter(|_| writes(pid, number) == Some(false)))
+    each_descriptor(pid, |thread, number, target| as_path(target).filter(|_| writes(thread, number) == Some(false)))
 }
 
 /// The link's own mode says how a descriptor was opened.
-fn writes(pid: Pid, number: i32) -> Option<bool> {
-    Some(rustix::fs::lstat(format!("/proc/{pid}/fd/{number}")).ok()?.st_mode & 0o200 != 0)
+fn writes(thread: Pid, number: i32) -> Option<bool> {
+    Some(rustix::fs::lstat(format!("/proc/{thread}/fd/{number}")).ok()?.st_mode & 0o200 != 0)
 }
 
 /// Its program, its libraries and whatever else it has mapped.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    let lines = BufReader::new(open_file(pid, "maps")?).split(b'\n');
+    let lines = BufReader::new(open_file(live_thread(pid), "maps")?).split(b'\n');
     lines.process_results(|lines| lines.filter_map(|line| as_path(last_column(&line, 5)?)).dedup().collect())
 }
 
@@ -238,14 +236,14 @@ fn as_path(shown: &[u8]) -> Option<PathBuf> {
     shown.starts_with(b"/").then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
-fn each_descriptor<T, C: Default + Extend<T>>(pid: Pid, read: impl Fn(i32, &[u8]) -> Option<T>) -> io::Result<C> {
-    let mut listing = rustix::fs::Dir::new(open_file(pid, "fd")?)?;
-    let mut found = C::default();
+fn each_descriptor<T, C: Default + Extend<T>>(pid: Pid, read: impl Fn(Pid, i32, &[u8]) -> Option<T>) -> io::Result<C> {
+    let (thread, mut found) = (live_thread(pid), C::default());
+    let mut listing = rustix::fs::Dir::new(open_file(thread, "fd")?)?;
     while let Some(entry) = listing.read() {
         let entry = entry?;
         let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) else { continue };
         match rustix::fs::readlinkat(listing.fd()?, entry.file_name(), Vec::new()) {
-            Ok(target) => found.extend(read(number, target.as_bytes())),
+            Ok(target) => found.extend(read(thread, number, target.as_bytes())),
             Err(Errno::NOENT | Errno::INVAL | Errno::NAMETOOLONG) => {}
             Err(error) => return Err(error.into()),
         }
@@ -296,7 +294,7 @@ fn read(pid: Pid, file: &str, most: usize) -> io::Result<Vec<u8>> {
 }
 
 fn read_link(pid: Pid, file: &str) -> io::Result<PathBuf> {
-    let target = rustix::fs::readlinkat(proc_dir()?, format!("{pid}/{file}"), Vec::new())?;
+    let target = rustix::fs::readlinkat(proc_dir()?, format!("{}/{file}", live_thread(pid)), Vec::new())?;
     Ok(OsString::from_vec(target.into_bytes()).into())
 }
 
