@@ -76,3 +76,30 @@ pub fn await_exit(process: Fingerprint, deadline: Instant) -> bool {
     }
     true
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    /// The judge refuses these first, so no sweep gets this far.
+    #[test]
+    fn init_reaper_and_its_ancestors_yield_no_handle() {
+        if std::env::var_os("INSIDE").is_none() {
+            // Init is no ancestor here, as under `docker exec`.
+            let script =
+                r#"sleep 60 & unshare --mount-proc sh -c '"$@"; exit $?' - "$@"; code=$?; kill -9 $!; exit $code"#;
+            let mut world = Command::new("unshare");
+            world.args(["--pid", "sh", "-c", script, "-"]).arg(std::env::current_exe().unwrap()).arg("yield_no_handle");
+            let output = world.env_clear().env("PATH", "/usr/bin:/bin").env("INSIDE", "1").output().unwrap();
+            return assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+        }
+        let stat = |pid| process::stat(Pid::new(pid).unwrap()).unwrap().unwrap();
+        let has_handle = |pid| matches!(Verified::new(stat(pid).fingerprint()), Ok(Some(_)));
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let pids = [1, std::os::unix::process::parent_id(), std::process::id(), child.id()];
+        let handles = pids.map(|pid| has_handle(pid as i32));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(handles, [false, false, false, true]);
+    }
+}
