@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::Settings;
-use crate::engines;
+use crate::engines::{self, is_profile};
 use crate::os::argv::Argv;
 use crate::os::process::{Environment, Pid, Stat};
 
@@ -41,16 +41,17 @@ const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose
 
 pub const ARTIFACTS: &str = "playwright-artifacts-";
 
-const SHAPES: [Shape<'static>; 24] = {
+const SHAPES: &[Shape<'static>] = {
     use Purpose::*;
     use Suffix::*;
-    [
+    &[
         shape("Playwright", "playwright_chromiumdev_profile-", Random(6), Profile),
         shape("Playwright", ARTIFACTS, Random(6), Artifacts),
         shape("Puppeteer", "puppeteer_dev_chrome_profile-", Random(6), Profile),
         shape("Puppeteer", "puppeteer_dev_profile-", Random(6), Profile),
         shape("Playwright", "playwright_firefoxdev_profile-", Random(6), Profile),
         shape("Puppeteer", "puppeteer_dev_firefox_profile-", Random(6), Profile),
+        shape("Playwright", "playwright_webkitdev_profile-", Random(6), Profile),
         shape("geckodriver", "rust_mozprofile", Random(6), Profile),
         shape("ChromeDriver", "org.chromium.Chromium.", Random(6), EngineTemp),
         shape("ChromeDriver", ".org.chromium.Chromium.", Random(6), EngineTemp),
@@ -75,7 +76,8 @@ const SHAPES: [Shape<'static>; 24] = {
 /// The built-in shapes, after those under `[[tools]]`.
 pub fn shapes(settings: &Settings) -> impl Iterator<Item = Shape<'_>> {
     let own = settings.tools.iter().flat_map(|tool| tool.prefixes.iter().map(|prefix| (&tool.name, &prefix.0)));
-    own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile }).chain(SHAPES)
+    own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile })
+        .chain(SHAPES.iter().copied())
 }
 
 /// What a known tool makes a folder of this name for.
@@ -122,10 +124,6 @@ impl Shape<'_> {
     }
 }
 
-pub fn is_profile(names: &[String]) -> bool {
-    names.iter().any(|name| engines::PROFILE_ENTRIES.contains(&name.as_str()))
-}
-
 fn hex_digits(start: &str) -> usize {
     start.bytes().take_while(u8::is_ascii_hexdigit).count()
 }
@@ -161,11 +159,17 @@ pub const MCP_SCRIPTS: [&str; 5] = [
     "@playwright/mcp/cli.js",
 ];
 
+/// By its short name, which the kernel cuts to 15 bytes.
+pub fn is_webdriver(name: &str) -> bool {
+    const NAMES: &str = "chromedriver msedgedriver undetected_chro uc_driver operadriver geckodriver WebKitWebDriver \
+        WPEWebDriver";
+    NAMES.split_whitespace().any(|known| known == name)
+}
+
 /// An MCP server is known by the script that it runs, never by an option: an agent's command line mentions MCP too.
 pub fn is_driver(name: &str, argv: &Argv) -> bool {
     let is_server = |word| MCP_SCRIPTS.iter().any(|script| Path::new(word).ends_with(script));
-    ["chromedriver", "msedgedriver", "undetected_chro"].contains(&name)
-        || (is_script_runtime(name) && argv.words().take(2).any(is_server))
+    is_webdriver(name) || (is_script_runtime(name) && argv.words().take(2).any(is_server))
 }
 
 pub fn is_script_runtime(name: &str) -> bool {

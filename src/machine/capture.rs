@@ -37,16 +37,15 @@ fn public_word(word: &OsStr, before: Option<&OsStr>, programs: &HashSet<String>)
         let program = word.split(' ').next().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
         return program.to_string_lossy().split([':', '=', '?']).next().unwrap_or_default().to_owned() + "?";
     };
-    let (option, value) = word.split_once('=').unwrap_or((&word, ""));
+    let option = word.split('=').next().unwrap_or_default();
     let is_option = (option.starts_with("--") || (option.starts_with('-') && option.len() == 2))
         && option.bytes().all(|byte| byte == b'-' || byte.is_ascii_lowercase());
     let known = tools::MCP_SCRIPTS.into_iter().chain([tools::HARNESS_MODULE, "serve", "127.0.0.1"]);
     let program =
         known.chain(programs.iter().map(String::as_str)).find(|known| !known.is_empty() && path.ends_with(known));
     match program {
-        _ if engines::is_public_option(option, value) || (before == "--port" && word.parse::<u16>().is_ok()) => {
-            word.into_owned()
-        }
+        _ if engines::is_public_argument(&word, &before.to_string_lossy()) => word.into_owned(),
+        _ if before == "--port" && word.parse::<u16>().is_ok() => word.into_owned(),
         _ if is_option => option.to_owned(),
         Some(program) => program.to_owned(),
         // Whether a shell's script is one command bears on a verdict.

@@ -87,7 +87,8 @@ questions! {
     /// By how many ticks its time namespace shifts the start times that it reads.
     clock_offset(pid: Pid) -> Fact<i64> = Ok(visible("a clock", process::clock_offset(pid))?.unwrap_or(0));
     /// Of the threads on which a browser takes commands.
-    activity(pid: Pid) -> Fact<Activity> = process::activity(pid, engines::COMMAND_THREADS).map_err(of_process(pid));
+    activity(pid: Pid) -> Fact<Activity> =
+        process::activity(pid, engines::command_threads(&Live.argv(pid)?)).map_err(of_process(pid));
     /// The profile that a browser's command line names. There are several only if none exists.
     profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid, &Live.argv(pid)?);
     /// As root's part of `--all-users` is.

@@ -33,6 +33,11 @@ impl Argv {
         self.readings(option).last()?.to_str()
     }
 
+    /// The argument that follows the first of these options.
+    pub fn after(&self, options: &[&str]) -> Option<&OsStr> {
+        self.words().skip_while(|word| options.iter().all(|option| word != option)).nth(1)
+    }
+
     /// Every way to read the value of the last `--name=value`, longest first.
     ///
     /// There is one, unless the arguments were joined: then a space may or may not end the value.

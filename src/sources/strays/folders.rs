@@ -75,7 +75,7 @@ fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut S
             continue;
         };
         match shape.purpose {
-            Purpose::EngineTemp if tools::is_profile(&names) => listing.profiles.push(Temp { entry, shape }),
+            Purpose::EngineTemp if engines::is_profile(&names) => listing.profiles.push(Temp { entry, shape }),
             Purpose::EngineTemp if names.iter().any(|name| name == engines::SOCKET) => {
                 listing.socket_folders.push(entry)
             }
