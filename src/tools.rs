@@ -14,6 +14,8 @@ pub struct Shape<'a> {
     pub prefix: &'a str,
     suffix: Suffix,
     pub purpose: Purpose,
+    /// The name of the profile in it, unless it is the profile.
+    inner: &'a str,
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +35,14 @@ pub enum Purpose {
     Artifacts,
     /// The engine's own name for a socket's folder, a driver's profile, or the folder beside that.
     EngineTemp,
+    /// Made by a Python tool for the user's downloads, which stay.
+    Downloads,
+    /// For the cookie of a virtual display.
+    Cookie,
 }
 
 const fn shape(tool: &'static str, prefix: &'static str, suffix: Suffix, purpose: Purpose) -> Shape<'static> {
-    Shape { tool, prefix, suffix, purpose }
+    Shape { tool, prefix, suffix, purpose, inner: "" }
 }
 
 pub const ARTIFACTS: &str = "playwright-artifacts-";
@@ -69,6 +75,9 @@ const SHAPES: &[Shape<'static>] = {
         shape("agent-browser", "agent-browser-profile-", Uuid, Profile),
         shape("browser-use", "browser-use-user-data-dir-", Random(8), Profile),
         shape("browser-use", "browseruse-tmp-", Random(8), Profile),
+        shape("browser-use", "browser-use-downloads-", Random(8), Downloads),
+        shape("chrome-launcher", "lighthouse.", Random(7), Profile),
+        shape("xvfb-run", "xvfb-run.", Random(6), Cookie),
         shape("chromedp", "chromedp-runner", Number, Profile),
     ]
 };
@@ -76,14 +85,24 @@ const SHAPES: &[Shape<'static>] = {
 /// The built-in shapes, after those under `[[tools]]`.
 pub fn shapes(settings: &Settings) -> impl Iterator<Item = Shape<'_>> {
     let own = settings.tools.iter().flat_map(|tool| tool.prefixes.iter().map(|prefix| (&tool.name, &prefix.0)));
-    own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile })
+    own.map(|(tool, prefix)| Shape { tool, prefix, suffix: Suffix::Any, purpose: Purpose::Profile, inner: "" })
         .chain(SHAPES.iter().copied())
+}
+
+/// The built-in shape that a folder's name has.
+pub fn shape_of(folder: &Path) -> Option<Shape<'static>> {
+    let name = folder.file_name()?.to_str()?;
+    SHAPES.iter().copied().find(|shape| shape.fits(name))
 }
 
 /// What a known tool makes a folder of this name for.
 pub fn purpose_of(folder: &Path) -> Option<Purpose> {
-    let name = folder.file_name()?.to_str()?;
-    SHAPES.iter().find(|shape| shape.fits(name)).map(|shape| shape.purpose)
+    shape_of(folder).map(|shape| shape.purpose)
+}
+
+/// Where in such a folder the profile is. For most tools it is the folder itself.
+pub fn inner_profile(folder: &Path) -> &'static str {
+    shape_of(folder).map_or("", |shape| shape.inner)
 }
 
 impl Shape<'_> {
@@ -106,6 +125,8 @@ impl Shape<'_> {
         match (self.suffix, self.purpose) {
             (Suffix::Any, _) => true,
             (_, Purpose::Profile) => names.is_empty() || is_profile(names),
+            (_, Purpose::Downloads) => names.is_empty(),
+            (_, Purpose::Cookie) => only(|name| name.starts_with("Xauthority")),
             (_, Purpose::Artifacts) => only(|name| {
                 hex_digits(name.trim_start_matches("page@")) >= 8 || ["resources", "traces"].contains(&name)
             }),
@@ -115,11 +136,16 @@ impl Shape<'_> {
         }
     }
 
+    pub fn may_be_a_profile(&self) -> bool {
+        matches!(self.purpose, Purpose::Profile | Purpose::EngineTemp)
+    }
+
     /// What the tool makes at the same moment as a profile of this shape.
     pub fn beside(&self) -> Option<Purpose> {
         match self.purpose {
             Purpose::Profile => (self.tool == "Playwright").then_some(Purpose::Artifacts),
-            _ => Some(Purpose::EngineTemp),
+            Purpose::EngineTemp => Some(Purpose::EngineTemp),
+            _ => None,
         }
     }
 }
@@ -138,13 +164,15 @@ pub fn of_lasting_profile(path: &Path) -> Option<&'static str> {
 /// Whether a folder of this name in a temp root is some program's own, and so never a job's.
 pub fn is_a_programs_own(name: &str) -> bool {
     const BROWSERS: [&str; 6] =
-        ["chromium", "google-chrome", "microsoft-edge", "BraveSoftware", "firefox", "snap-private-tmp"];
+        ["chromium", "google-chrome", "microsoft-edge", "BraveSoftware", "firefox", SNAPS_IN_TEMP];
     let is_hidden = name.starts_with('.') && purpose_of(name.as_ref()).is_none() && !name.starts_with(".tmp");
     is_hidden
         || BROWSERS.contains(&name)
         || ["tmux-", "ssh-", "systemd-private-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// In the system's temp root: each snap's own is `tmp` in a folder of this one.
+pub const SNAPS_IN_TEMP: &str = "snap-private-tmp";
 /// Under a user's home.
 pub const SETTINGS_FOLDERS: [&str; 7] = [".config", ".local", ".hermes", ".mozilla", ".ssh", "Library", "snap"];
 /// Under a Hermes home.
@@ -172,6 +200,19 @@ pub fn is_driver(name: &str, argv: &Argv) -> bool {
     is_webdriver(name) || (is_script_runtime(name) && argv.words().take(2).any(is_server))
 }
 
+pub const CLI_DAEMONS: [&str; 2] = ["lib/entry/cliDaemon.js", "chrome-devtools-mcp/build/src/daemon/daemon.js"];
+
+/// The detached daemon of `playwright-cli` or of the `chrome-devtools` command.
+pub fn is_cli_daemon(name: &str, argv: &Argv) -> bool {
+    let is_daemon = |word| CLI_DAEMONS.iter().any(|script| Path::new(word).ends_with(script));
+    is_script_runtime(name) && argv.words().take(2).any(is_daemon)
+}
+
+/// It may send a screen on with no socket of its own that shows.
+pub fn is_streamer(name: &str) -> bool {
+    ["vnc", "xpra", "ffmpeg", "gst-launch"].iter().any(|part| name.contains(part))
+}
+
 pub fn is_script_runtime(name: &str) -> bool {
     ["node", "MainThread", "bun", "deno", "electron", "playwright"].iter().any(|runtime| name.starts_with(runtime))
 }
@@ -193,6 +234,13 @@ pub fn is_python(name: &str) -> bool {
 
 pub fn is_harness_daemon(argv: &Argv) -> bool {
     argv.words().any(|word| word == HARNESS_MODULE)
+}
+
+/// Those that tell a browser-harness daemon which browser to drive. The first that is set counts.
+pub const HARNESS_TARGETS: [&str; 2] = ["BU_CDP_WS", "BU_CDP_URL"];
+
+pub fn port_in(url: &str) -> Option<u16> {
+    url.parse::<ureq::http::Uri>().ok()?.port_u16()
 }
 
 /// By what an agent-browser session's `.provider` file says.
@@ -252,7 +300,8 @@ pub fn is_known_variable(name: &str) -> bool {
     const PLACES_AND_MARKERS: &str = "HOME PWD TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR \
         REAPER_STATE_DIR REAPER_CONFIG_DIR BROWSER_HARNESS_HOME BH_TMP_DIR \
         AGENT_BROWSER_SESSION AGENT_BROWSER_NAMESPACE BU_BROWSER_ID SYSTEMD_EXEC_PID REAPER_IDENTITY TERM_PROGRAM";
-    PLACES_AND_MARKERS.split_whitespace().chain(PANE_VARIABLES).chain(WHERE_TO_LOOK).any(|known| known == name)
+    let lists = [&PANE_VARIABLES[..], &WHERE_TO_LOOK, &HARNESS_TARGETS, &engines::VARIABLES];
+    lists.iter().any(|list| list.contains(&name)) || PLACES_AND_MARKERS.split_whitespace().any(|known| known == name)
 }
 
 /// Those that an isolated run points into its own folder, with the names there.

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::args::{Common, SweepArgs};
 use super::{Exit, FAILED, Failure, ORPHANS_FOUND};
 use crate::config::Settings;
-use crate::launch::Verdict;
+use crate::launch::{Reason, Verdict};
 use crate::os::account::{self, Account};
 use crate::os::{child, host, patience};
 use crate::report::journal::Journal;
@@ -19,7 +19,7 @@ use crate::report::merged::{Answer, Merged};
 use crate::report::metrics::{self, Digest};
 use crate::report::{events, json, table, terminal};
 use crate::sources::Context;
-use crate::sweep::{self, Outcome, Sweep};
+use crate::sweep::{self, Case, Outcome, Sweep};
 use crate::text;
 
 /// How long one user's sweep may take, beyond the grace. The next sweep finishes what it began.
@@ -64,7 +64,8 @@ fn command_to_repeat(common: &Common, sweep: &Sweep) -> String {
 
 fn audit(common: &Common, settings: &Arc<Settings>) -> Sweep {
     let mut sweep = sweep::dry_run(&Context::live(settings));
-    sweep.measure(|case| !common.json || case.verdict() == Verdict::Reap);
+    let is_litter = |case: &Case| case.verdict() == Verdict::Reap || case.finding().reason == Reason::PartialMatch;
+    sweep.measure(|case| !common.json || is_litter(case));
     sweep
 }
 

@@ -83,9 +83,11 @@ impl Settings {
         let own = reads_own.then(|| ConfigText::read(&places.config_dir().join("config.toml"), false)).transpose()?;
         let only_these_homes = flags.homes.is_some() && !is_worker;
         let layers = [operator_files[0].parse()?, own.unwrap_or_default().parse()?, operator_files[1].parse()?, flags];
+        let chosen = layers.iter().flat_map(|layer| layer.sources.clone()).collect();
         let layered = layers.into_iter().fold(Self::defaults(places), Self::under);
+        let sources = SourceName::policies(&chosen, layered.homes.is_some());
         let metrics_file = layered.metrics_file.filter(|_| !is_worker);
-        Ok(Self { operator_files, only_these_homes, is_worker, metrics_file, ..layered })
+        Ok(Self { operator_files, only_these_homes, is_worker, metrics_file, sources, ..layered })
     }
 
     /// The variable through which a worker gets the operator's files, which its user may not be able to read.
@@ -111,7 +113,6 @@ impl Settings {
         self.min_age = top.min_age.map_or(self.min_age, |span| span.0);
         self.idle_after = top.idle_after.map_or(self.idle_after, |span| span.0);
         self.metrics_file = top.metrics_file.map(expand).or(self.metrics_file);
-        self.sources.extend(top.sources);
         self.tools.extend(top.tools);
         self.protect.ports.extend(top.protect.ports.into_iter().map(u16::from));
         for path in top.protect.paths.into_iter().map(expand) {

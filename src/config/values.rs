@@ -1,5 +1,6 @@
 //! The values that a config file or a flag can hold. Each is checked as it is parsed.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_with::DeserializeFromStr;
 
 /// What a sweep does with a source's orphans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
@@ -21,21 +24,39 @@ pub enum Policy {
 pub struct SourceName(pub &'static str);
 
 impl SourceName {
-    /// The keys of `[sources]`. Those that rest on a record act by default; those that infer only report.
-    pub const DEFAULTS: [(Self, Policy); 5] = [
+    /// The keys of `[sources]`. Those that rest on a record or on what was seen act by default; those that infer only report.
+    pub const DEFAULTS: [(Self, Policy); 7] = [
         (Self("hermes"), Policy::Reap),
         (Self("tracked"), Policy::Reap),
         (Self("agent-browser"), Policy::Report),
         (Self("browser-harness"), Policy::Report),
-        (Self("strays"), Policy::Report),
+        (Self::STRAYS, Policy::Report),
+        (Self("witnessed"), Policy::Reap),
+        (Self("leftovers"), Policy::Report),
     ];
+    const ALL: Self = Self("all");
+    const STRAYS: Self = Self("strays");
+    /// Those that a config may be older than.
+    const LATER: [&str; 2] = ["witnessed", "leftovers"];
+
+    /// Each source's policy: its own if it was `chosen`, else that of `all`, else its default. A set-up that holds
+    /// guesses back, or names homes, holds the later sources back too.
+    pub(super) fn policies(chosen: &BTreeMap<Self, Policy>, names_homes: bool) -> BTreeMap<Self, Policy> {
+        let of_strays = chosen.get(&Self::STRAYS).copied().unwrap_or(Policy::Reap);
+        let most = if names_homes { of_strays.min(Policy::Report) } else { of_strays };
+        let policy = |(name, default): (Self, Policy)| {
+            let default = if Self::LATER.contains(&name.0) { default.min(most) } else { default };
+            (name, chosen.get(&name).or(chosen.get(&Self::ALL)).copied().unwrap_or(default))
+        };
+        Self::DEFAULTS.map(policy).into()
+    }
 }
 
 impl FromStr for SourceName {
     type Err = String;
 
     fn from_str(spelled: &str) -> Result<Self, String> {
-        let names = Self::DEFAULTS.map(|(name, _)| name.0);
+        let names: Vec<&str> = Self::DEFAULTS.iter().map(|(name, _)| name.0).chain([Self::ALL.0]).collect();
         let unknown = || format!("unknown source `{spelled}`, expected one of {}", names.join(", "));
         names.iter().copied().find(|name| *name == spelled).map(Self).ok_or_else(unknown)
     }

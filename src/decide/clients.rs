@@ -1,5 +1,5 @@
 //! The rule for a process: it is in use when an outsider is connected to any of its listening sockets. Where no record
-//! speaks, also when an outsider holds its input or its terminal.
+//! speaks, also when an outsider holds its input or its terminal, or was told to use it as its display.
 
 use std::collections::HashSet;
 
@@ -40,7 +40,11 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
         if let Some(pipe) = engines::debugging_pipe(&view.argv(process.pid)?) {
             clients.extend(search.holding(view.far_end(process.pid, pipe)?, "holds its debugging pipe")?);
         }
-        if launch.label.evidence != Evidence::Record && launch.parts.names(process) {
+        if launch.label.evidence == Evidence::Record || !launch.parts.names(process) {
+            continue;
+        }
+        clients.extend(search.told_of(process)?);
+        if !exceptions::cover_input_and_terminal(launch) {
             clients.extend(search.holding(view.far_end(process.pid, 0)?, "holds its input")?);
             clients.extend(process.has_terminal.then(|| Outsider::unnamed("holds its terminal")));
         }
@@ -126,6 +130,19 @@ impl Clients<'_> {
             }
         }
         self.holding(far_ends.into_iter().map(Channel::Socket), "is connected to its socket")
+    }
+
+    /// A job connects to its display only while it has a window.
+    fn told_of(&self, display: &Stat) -> Fact<Vec<Outsider>> {
+        let Self { view, members, .. } = self;
+        if !engines::is_display(&display.name) {
+            return Ok(Vec::new());
+        }
+        let (number, named) = (view.display_number(display.pid), view.displays_named()?);
+        let told = named.iter().filter(|(_, theirs)| Some(*theirs) == number).map(|(pid, _)| *pid);
+        let outside = told.filter(|pid| !members.contains(pid) && *pid != view.host.reaper);
+        let here = outside.filter(|pid| !matches!(view.inner_pid(*pid), Ok(Some(_))));
+        Ok(here.filter_map(|pid| Outsider::named(view, pid, "was started with it as its display")).collect())
     }
 
     /// The outsiders that hold these ends. An end that nobody visibly holds is an outsider's.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::engines;
-use crate::launch::{Kind, Launch};
+use crate::launch::{Evidence, Kind, Launch};
 use crate::machine::{Pid, Role, Stat, UnixSocket, View, Way};
 
 /// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
@@ -28,6 +28,12 @@ pub fn cover_reference(view: &View, pid: Pid, way: Way, folder: &Path) -> bool {
 /// bystanders::a_client_of_the_driver_in_front_of_a_browser_keeps_both
 pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> bool {
     launch.label.kind == Kind::Run || (launch.label.kind == Kind::Tracked && !has_a_browser())
+}
+
+/// What was seen to be driven over a connection has its input and its terminal only from its owner.
+/// witness::a_job_that_crashes_in_a_terminal_leaves_nothing_there
+pub fn cover_input_and_terminal(launch: &Launch) -> bool {
+    matches!(launch.label.evidence, Evidence::Sighting | Evidence::Remark)
 }
 
 /// A browser's own socket only takes a window over from a second start.

@@ -32,6 +32,7 @@ pub(super) const ENGINE: Engine = Engine {
     port_options: &[DEBUGGING_PORT],
     pipe_option: "--remote-debugging-pipe",
     is_headless,
+    headless_variable: None,
     profile_readings: |argv| argv.readings(PROFILE_OPTION),
     profile_entries: &["Default", "Local State", "First Run", LOCK, PORT_FILE],
     profile_marker: Some("Local State"),

@@ -8,6 +8,7 @@ use crate::os::argv::Argv;
 
 const HELPER: &str = "-contentproc";
 const PIPE: &str = "-juggler-pipe";
+pub(super) const HEADLESS_VARIABLE: &str = "MOZ_HEADLESS";
 
 pub(super) const ENGINE: Engine = Engine {
     names: &["firefox", "geckomain", "camoufox", "librewolf", "waterfox"],
@@ -17,6 +18,7 @@ pub(super) const ENGINE: Engine = Engine {
     port_options: &["--marionette", "-marionette", DEBUGGING_PORT, "-remote-debugging-port"],
     pipe_option: PIPE,
     is_headless: |argv| argv.has("-headless") || argv.has("--headless"),
+    headless_variable: Some(HEADLESS_VARIABLE),
     profile_readings,
     profile_entries: &["prefs.js", "user.js", ".parentlock"],
     profile_marker: Some("compatibility.ini"),

@@ -12,10 +12,14 @@ use std::path::Path;
 use itertools::Itertools;
 
 use crate::os::argv::Argv;
+use crate::os::process::Environment;
 pub use chromium::*;
 pub use xvfb::is_display;
 
 const DEBUGGING_PORT: &str = "--remote-debugging-port";
+
+/// Those on which a verdict may rest.
+pub const VARIABLES: [&str; 2] = [firefox::HEADLESS_VARIABLE, xvfb::VARIABLE];
 
 /// The folders in which a crash handler may keep its reports, and the descriptor that its browser gave it.
 type CrashHandlerTies = fn(&Argv) -> (Vec<&Path>, Option<i32>);
@@ -33,6 +37,7 @@ struct Engine {
     /// It takes commands on descriptor 3, and answers on 4.
     pipe_option: &'static str,
     is_headless: fn(&Argv) -> bool,
+    headless_variable: Option<&'static str>,
     /// Every way to read the profile that a command line names.
     profile_readings: fn(&Argv) -> Vec<&OsStr>,
     /// A profile has one of these from the moment at which it has anything.
@@ -137,6 +142,10 @@ pub fn debugging_pipe(argv: &Argv) -> Option<i32> {
 
 pub fn is_headless(argv: &Argv) -> bool {
     (Engine::of(argv).is_headless)(argv)
+}
+
+pub fn is_headless_by(argv: &Argv, environment: &Environment) -> bool {
+    Engine::of(argv).headless_variable.is_some_and(|name| environment.text(name).is_some())
 }
 
 /// Every way to read the profile that a command line names.

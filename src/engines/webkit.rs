@@ -12,6 +12,7 @@ pub(super) const ENGINE: Engine = Engine {
     port_options: &["--automation"],
     pipe_option: "--inspector-pipe",
     is_headless: |argv| argv.has("--headless"),
+    headless_variable: None,
     profile_readings: |argv| argv.readings("--user-data-dir"),
     profile_entries: &["cookies.db", "hsts-storage.sqlite"],
     profile_marker: None,

@@ -44,13 +44,19 @@ pub enum Evidence {
     Record,
     /// A daemon's own files.
     Session,
+    /// What the service saw.
+    Sighting,
     Guess,
+    /// A sighting that is only reported, and so gives way to a guess that may act.
+    Remark,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Browser,
+    Driver,
+    Display,
     Daemon,
     Session,
     Folder,

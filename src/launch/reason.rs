@@ -61,7 +61,7 @@ reasons! {
     TooYoung Keep "It can go once it is older than min_age.",
     RecentlyUsed Keep "It can go once it has provably been unused for long enough.",
     Visible Keep "A browser with a window is only ever closed by its user.",
-    PartialMatch Keep "End it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
+    PartialMatch Keep "Remove it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
 
     OwnerDead Reap "A live owner or holder, a connected client or a [protect] entry would keep it.",
     AlreadyGone Reap "A process that used its folder, or a [protect] entry, would keep it.",

@@ -25,6 +25,11 @@ impl View {
         let answers = &self.answers;
         answers.argv.rewrite(|argv| *argv = argv.rewritten(|word, before| public_word(word, before, &programs).into()));
         answers.environment.rewrite(|its| _ = its.0.entry("BU_BROWSER_ID".into()).and_modify(|id| *id = "?".into()));
+        answers.environment.rewrite(|its| {
+            for (_, address) in its.0.iter_mut().filter(|(name, _)| tools::HARNESS_TARGETS.contains(&name.as_str())) {
+                *address = format!("ws://host:{}", tools::port_in(&address.to_string_lossy()).unwrap_or(0)).into();
+            }
+        });
         answers.ask.rewrite(|answer| *answer = public_content(answer));
         answers.record.rewrite(|read| read.iter_mut().for_each(|(_, bytes)| *bytes = public_content(bytes)));
     }
@@ -40,7 +45,8 @@ fn public_word(word: &OsStr, before: Option<&OsStr>, programs: &HashSet<String>)
     let option = word.split('=').next().unwrap_or_default();
     let is_option = (option.starts_with("--") || (option.starts_with('-') && option.len() == 2))
         && option.bytes().all(|byte| byte == b'-' || byte.is_ascii_lowercase());
-    let known = tools::MCP_SCRIPTS.into_iter().chain([tools::HARNESS_MODULE, "serve", "127.0.0.1"]);
+    let known =
+        tools::MCP_SCRIPTS.into_iter().chain(tools::CLI_DAEMONS).chain([tools::HARNESS_MODULE, "serve", "127.0.0.1"]);
     let program =
         known.chain(programs.iter().map(String::as_str)).find(|known| !known.is_empty() && path.ends_with(known));
     match program {

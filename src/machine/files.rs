@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engines;
 use crate::os::argv::Argv;
 use crate::os::fs::{self, Dir, Entry, FileId, Meta, Root, real_path};
 use crate::os::process::{self, Pid};
 use crate::os::{Fact, Unknown};
+use crate::{engines, tools};
 
 /// The most names that one sweep takes up from one temp root. The next sweep goes on with the rest.
 pub const MOST_ENTRIES: usize = 20_000;
@@ -95,7 +95,7 @@ pub(super) fn profiles_of(pid: Pid, argv: &Argv) -> Fact<Vec<NamedFolder>> {
 
 pub(super) fn profile(folder: &Path) -> Fact<Profile> {
     let read = || {
-        let dir = Dir::open(folder)?;
+        let dir = Dir::open(folder.join(tools::inner_profile(folder)).as_path())?;
         let lock =
             dir.link(engines::LOCK)?.and_then(|target| engines::parse_lock(&target)).zip(dir.meta(engines::LOCK)?);
         Ok(Profile {
@@ -133,4 +133,13 @@ pub(super) fn entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entr
     found(&root.path, root.dir().and_then(|dir| dir.names_where(take)))?;
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
+}
+
+pub(super) fn profiles_in(root: &Root) -> Fact<Vec<Entry>> {
+    let read = || {
+        let (dir, mut tried) = (root.dir()?, 0..MOST_ENTRIES);
+        let is_profile = |folder: Dir| engines::profile_markers().any(|name| matches!(folder.meta(name), Ok(Some(_))));
+        dir.names_where(|name| tried.next().is_some() && dir.child(name.as_ref()).is_ok_and(is_profile))
+    };
+    Ok(found(&root.path, read())?.iter().flatten().filter_map(|name| root.entry(name).ok()?).collect())
 }

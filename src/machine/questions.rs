@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::memo::Memo;
 use super::*;
+use crate::engines::xvfb;
 use crate::os::column::column;
 use crate::os::fs::{self, Dir};
 use crate::os::{host, is_exhaustion, net, process, unix, visible};
@@ -73,6 +74,10 @@ questions! {
         let own = process::environment(pid, |name| tools::PANE_VARIABLES.contains(&name));
         own.or_else(|error| if is_exhaustion(&error) { Err(error) } else { Ok(Environment::default()) }).map(Some)
     });
+    /// The number of the display that each process was told to use.
+    displays_named() -> Column<u32> = everyone("display", |pid| {
+        Ok(process::environment(pid, |name| name == xvfb::VARIABLE)?.text(xvfb::VARIABLE).and_then(xvfb::number_in))
+    });
     cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
     file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));
     /// The files that it has open for reading.
@@ -133,6 +138,8 @@ questions! {
     entry(root: &Root, name: &Path) -> Checked<Entry> = root.entry(name);
     /// This user's entries whose names start or end so, up to one more than [`MOST_ENTRIES`].
     entries(root: &Root, affixes: &[String]) -> Fact<Vec<(String, Entry)>> = files::entries(root, affixes);
+    /// This user's folders in it that hold a browser's profile, whatever their names.
+    profiles_in(root: &Root) -> Fact<Vec<Entry>> = files::profiles_in(root);
     /// A regular file that no other user can change, and its first `limit` bytes.
     record(root: &Root, name: &str, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
     is_locked(root: &Root, name: &str) -> Fact<bool> =

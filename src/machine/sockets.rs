@@ -7,6 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{Channel, Entry, Fact, Kind, Meta, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View, Way};
+use crate::engines::xvfb;
 
 impl View {
     /// The processes that visibly have `channel` open.
@@ -100,6 +101,15 @@ impl View {
     pub fn unix_listeners(&self, pid: Pid) -> impl Iterator<Item = UnixSocket> {
         let sockets = self.unix_sockets(pid).ok().flatten().unwrap_or_default();
         sockets.into_iter().filter(|socket| matches!(socket.role, Role::Listening(_)))
+    }
+
+    /// Of the display that `server` is.
+    pub fn display_number(&self, server: Pid) -> Option<u32> {
+        let number = |socket: UnixSocket| match socket.role {
+            Role::Listening(name) => xvfb::number_of_socket(&name),
+            _ => None,
+        };
+        self.unix_listeners(server).find_map(number).or_else(|| xvfb::number_asked_for(&self.argv(server).ok()?))
     }
 
     /// Those who serve these connections, with `None` for each that nobody visibly does.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -10,8 +11,8 @@ use serde_json::Value;
 use super::daemons::{self, Habits, Session};
 use super::survey::Place;
 use super::{Context, Survey};
-use crate::launch::{Doubt, Launch, Parts, Request, Stop, Sure, Terms};
-use crate::machine::{Entry, Pid, Stat, Trust, View};
+use crate::launch::{Doubt, Launch, Owner, Parts, Request, Stop, Sure, Terms};
+use crate::machine::{Entry, Fact, Fingerprint, Pid, Stat, Trust, View};
 use crate::tools;
 
 pub const NAME: &str = "browser-harness";
@@ -34,15 +35,10 @@ fn folders(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<(PathBuf, PathB
 
 pub fn survey(_: &Context, survey: &mut Survey) {
     survey.visit(NAME, Place::Processes, |Context { settings, view }, _, survey| {
-        let Some(mut running) = survey.known(view.named(tools::is_python)) else { return };
-        running.retain(|process| runs_daemon(view, process) && view.is_ours(process.pid));
+        let Some(running) = survey.known(running(view)) else { return };
         let places = &settings.places;
         let home = |name: &str| (name == "HOME").then(|| places.home.clone());
-        let of_daemon = |daemon: &Stat| {
-            let environment = view.environment(daemon.pid).ok()?;
-            folders(|name| environment.path(name))
-                .map(|(sockets, logs)| (daemons::folder_of(view, daemon, sockets), logs))
-        };
+        let of_daemon = |daemon: &Stat| folders_of(view, daemon);
         // Older releases keep everything in /tmp.
         let older =
             places.temp_roots().into_iter().filter(|root| root == Path::new("/tmp")).map(|root| (root.clone(), root));
@@ -57,6 +53,51 @@ pub fn survey(_: &Context, survey: &mut Survey) {
     });
 }
 
+/// Adds to a launch whose owners are gone the daemons that were told to drive its browser, and do.
+pub fn add_daemons(view: &View, Launch { terms, parts, .. }: &mut Launch) {
+    let is_present = |owner: &Owner| view.seen(owner.pid).is_some_and(|process| owner.could_be(&process, 0));
+    let named: Vec<Fingerprint> = parts.named_processes().collect();
+    if named.is_empty() || parts.stop.alone || terms.owners.iter().any(is_present) {
+        return;
+    }
+    let is_its = |server: Stat| named.iter().any(|it| server.fingerprint() == *it || view.descends(&server, *it));
+    let drives_it = |daemon: &&Stat| {
+        let environment = view.environment(daemon.pid).unwrap_or_default();
+        let told = tools::HARNESS_TARGETS.iter().find_map(|name| tools::port_in(environment.text(name)?));
+        daemons::attached_ports(view, daemon).is_ok_and(|ports| told.is_some_and(|told| ports.contains(&told)))
+            && view
+                .upstream(daemon.pid)
+                .is_ok_and(|all| all.iter().all(|it| it.and_then(|it| view.seen(it)).is_some_and(is_its)))
+    };
+    for daemon in running(view).unwrap_or_default().iter().filter(drives_it) {
+        parts.companions.push(daemon.fingerprint());
+        parts.files.splice(..0, files_of(view, daemon).unwrap_or_default());
+    }
+}
+
+fn running(view: &View) -> Fact<Arc<Vec<Stat>>> {
+    let is_a_daemon = |process: &Stat| runs_daemon(view, process) && view.is_ours(process.pid);
+    view.once(NAME, || Ok(view.named(tools::is_python)?.into_iter().filter(is_a_daemon).collect()))
+}
+
+fn folders_of(view: &View, daemon: &Stat) -> Option<(PathBuf, PathBuf)> {
+    let environment = view.environment(daemon.pid).ok()?;
+    folders(|name| environment.path(name)).map(|(sockets, logs)| (daemons::folder_of(view, daemon, sockets), logs))
+}
+
+fn files_of(view: &View, daemon: &Stat) -> Option<Vec<Entry>> {
+    let (sockets, logs) = folders_of(view, daemon)?;
+    let sessions = Session::all(view, &view.root(&sockets, Trust::Temp).ok()??, &mut Survey::default(), is_a_session);
+    let is_its =
+        |it: &&Session| it.socket.iter().any(|socket| view.listener_among(socket.meta(), [daemon.pid]).is_some());
+    let session = sessions.iter().find(is_its)?;
+    Some(log(view, session, &logs).map(|(log, _)| log.growing()).into_iter().chain(session.files(view, &[])).collect())
+}
+
+fn is_a_session(name: &str) -> bool {
+    name == "bu" || name.starts_with("bu-")
+}
+
 fn runs_daemon(view: &View, process: &Stat) -> bool {
     view.argv(process.pid).is_ok_and(|argv| tools::is_harness_daemon(&argv))
 }
@@ -64,7 +105,7 @@ fn runs_daemon(view: &View, process: &Stat) -> bool {
 fn read_folder(view: &View, sockets: &Path, logs: &Path, likely: &[Pid], survey: &mut Survey) {
     survey.watch(sockets, "bu");
     let Ok(Some(root)) = survey.root(view, sockets, Trust::Temp) else { return };
-    for session in Session::all(view, &root, survey, |name| name == "bu" || name.starts_with("bu-")) {
+    for session in Session::all(view, &root, survey, is_a_session) {
         let (logs, likely) = (logs.to_owned(), likely.to_vec());
         // Apart from the others, since it may take its time to answer.
         survey.visit(NAME, Place::Folder(session.path("sock")), move |context, _, survey| {

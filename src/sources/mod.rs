@@ -4,6 +4,7 @@ pub mod agent_browser;
 pub mod browser_harness;
 mod browsers;
 pub mod daemons;
+mod displays;
 pub mod hermes;
 mod record_file;
 pub mod strays;
@@ -21,19 +22,20 @@ use crate::launch::{Kind, Launch, Owner};
 type Source = fn(&Context, &mut Survey);
 
 const RECORDS: [(&str, Source); 2] = [(tracked::NAME, tracked::survey), (hermes::NAME, hermes::survey)];
-const GUESSES: [(&str, Source); 3] = [
-    (agent_browser::NAME, agent_browser::survey),
-    (browser_harness::NAME, browser_harness::survey),
-    (strays::NAME, strays::survey),
+/// Each with the sources that it serves.
+const OTHERS: [(&[&str], Source); 3] = [
+    (&[agent_browser::NAME], agent_browser::survey),
+    (&[browser_harness::NAME], browser_harness::survey),
+    (&[strays::NAME, strays::LEFTOVERS], strays::survey),
 ];
 
 /// The first part of a survey: all that could lead to a teardown.
 pub fn begin_survey(context: &Arc<Context>) -> Survey {
     let is_on = |name: &str| context.settings.policy(name) != Policy::Off;
     // A record shields its launch from guesses even when its own source is off.
-    let any_guesses = GUESSES.iter().any(|(name, _)| is_on(name));
+    let any_guesses = OTHERS.iter().flat_map(|(names, _)| *names).any(|name| is_on(name));
     let records = RECORDS.into_iter().filter(|(name, _)| any_guesses || is_on(name));
-    Survey::default().with(context, records.chain(guesses(context, Policy::Reap)).map(|(_, source)| source))
+    Survey::default().with(context, records.map(|(_, source)| source).chain(others(context, Policy::Reap)))
 }
 
 /// The records that may have a live owner. A run's is left out: it has all that an inner one has.
@@ -46,9 +48,10 @@ pub fn owned_records(context: &Arc<Context>) -> Arc<Vec<Launch>> {
 
 /// Adds the sources that only report.
 pub fn finish_survey(context: &Arc<Context>, begun: Survey) -> Survey {
-    begun.with(context, guesses(context, Policy::Report).map(|(_, source)| source))
+    begun.with(context, others(context, Policy::Report))
 }
 
-fn guesses(context: &Context, policy: Policy) -> impl Iterator<Item = (&'static str, Source)> {
-    GUESSES.into_iter().filter(move |(name, _)| context.settings.policy(name) == policy)
+fn others(context: &Context, policy: Policy) -> impl Iterator<Item = Source> {
+    let boldest = |names: &[&str]| names.iter().map(|name| context.settings.policy(name)).max();
+    OTHERS.into_iter().filter(move |(names, _)| boldest(names) == Some(policy)).map(|(_, source)| source)
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 pub use session::{Session, parse_pid_file};
 
-use super::Context;
 use super::browsers::{self, Browser};
+use super::{Context, displays};
 use crate::launch::{Cause, DaemonGauge, Doubt, Gauge, Sure, Terms};
 use crate::machine::{Fact, Pid, Stat, View, seen_by};
 use crate::tools::Pane;
@@ -38,10 +38,9 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
     let (view, running) = (&*context.view, browsers::running(context)?);
     let own: Vec<&Browser> = browsers::under(&running, daemon, view).filter(|_| habits.starts_its_browser).collect();
     // A fork of a browser may have any name.
-    let has_a_window = |child: &Stat| {
-        view.argv(child.pid).is_ok_and(|argv| engines::is_debuggable(&argv) && !engines::is_headless(&argv))
-    };
-    if own.iter().any(|browser| !engines::is_headless(&browser.argv))
+    let is_visible = |browser: &Stat| displays::is_visible(view, browser.pid);
+    let has_a_window = |it: &Stat| view.argv(it.pid).is_ok_and(|argv| engines::is_debuggable(&argv)) && is_visible(it);
+    if own.iter().any(|browser| is_visible(&browser.process))
         || (habits.starts_its_browser && view.tree()?.children(daemon.pid).any(has_a_window))
     {
         return Err(Doubt::Visible.because("its browser has a window"));
@@ -52,8 +51,7 @@ pub fn terms(context: &Context, daemon: &Stat, session: &Session, habits: &Habit
         return Ok(Terms::of(Cause::StarterGone.because(format!("the tmux pane that started it ({id}) is gone"))));
     }
     let watched = remains.unwrap_or_default();
-    let windows: Vec<Pid> =
-        running.iter().filter(|it| !engines::is_headless(&it.argv)).map(|it| it.process.pid).collect();
+    let windows: Vec<Pid> = running.iter().filter(|it| is_visible(&it.process)).map(|it| it.process.pid).collect();
     if !windows.is_empty() && view.upstream(daemon.pid)?.iter().flatten().any(|pid| windows.contains(pid)) {
         let doubt = Doubt::Visible.because("it is attached to a browser that has a window");
         return Ok(Terms { watched, ..Terms::doubtful(doubt) });

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::engines;
-use crate::machine::{Environment, Fingerprint, Listener, Pid, Stat, View};
+use crate::machine::{Environment, Fingerprint, Listener, Pid, Stat, Ticks, View};
 use crate::tools::{self, Pane};
 
 /// The processes that remain of the pane that started `daemon`. `None` when it cannot be told.
@@ -30,13 +30,14 @@ pub fn remains_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerp
             _ => return None,
         },
     }
-    survivors_of(view, pane, daemon)
+    let server = view.seen(pane.server).filter(|server| server.start <= daemon.start);
+    survivors_of(view, pane, daemon, server.map(|server| server.start))
 }
 
-/// An agent under `nohup` outlives its pane, and still uses the daemon.
-fn survivors_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerprint>> {
+/// An agent under `nohup` outlives its pane, and still uses the daemon. None is older than the server.
+fn survivors_of(view: &View, pane: &Pane, daemon: &Stat, server: Option<Ticks>) -> Option<Vec<Fingerprint>> {
     let has_lost_its_shell = |process: &Stat| {
-        process.start <= daemon.start
+        (server.unwrap_or(Ticks(0))..=daemon.start).contains(&process.start)
             && process.session.is_some_and(|leader| view.living(leader) == Ok(None))
             && view.is_ours(process.pid)
     };
@@ -52,8 +53,11 @@ fn survivors_of(view: &View, pane: &Pane, daemon: &Stat) -> Option<Vec<Fingerpri
     Some(variables.iter().filter_map(survivor).filter(could_be_a_user).map(|user| user.fingerprint()).collect())
 }
 
-/// A browser or another daemon gives no commands.
+/// A browser, a driver, a display or another daemon gives no commands.
 fn is_passive(view: &View, process: &Stat) -> bool {
     let argv = view.argv(process.pid).unwrap_or_default();
-    engines::is_part_of_a_browser(&process.name, &argv) || tools::is_harness_daemon(&argv)
+    engines::is_part_of_a_browser(&process.name, &argv)
+        || tools::is_harness_daemon(&argv)
+        || tools::is_webdriver(&process.name)
+        || engines::is_display(&process.name)
 }

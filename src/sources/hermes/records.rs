@@ -103,6 +103,7 @@ fn describe(
     let mut launch = record_file::from_origin(view, origin, file, Launch { label, terms, parts });
     // A holder in this namespace keeps even a foreign record.
     launch.terms.owners.extend(leases.holders);
+    crate::sources::browser_harness::add_daemons(view, &mut launch);
     Ok(launch)
 }
 

@@ -13,7 +13,7 @@ use crate::machine::{Date, Entry, Fact, Pid, Stat, Trust, View};
 use crate::sources::agent_browser::{self, Daemon, Identified};
 use crate::sources::daemons::{self, Session};
 use crate::sources::survey::{Place, unsafe_dir};
-use crate::sources::{Context, Survey, browsers, record_file};
+use crate::sources::{Context, Survey, browser_harness, browsers, record_file};
 
 pub const IN_HOME: &str = "cache/scratch";
 
@@ -128,7 +128,10 @@ fn describe(context: &Context, label: Label, folder: &SessionFolder<'_>, running
         (None, Some(browser)) => (Kind::Browser, Some(browser.pid)),
         (None, None) => (Kind::Session, None),
     };
-    Some(Launch { label: Label { kind, pid, ..label }, terms: Terms { doubt: doubt.or(terms.doubt), ..terms }, parts })
+    let terms = Terms { doubt: doubt.or(terms.doubt), ..terms };
+    let mut launch = Launch { label: Label { kind, pid, ..label }, terms, parts };
+    browser_harness::add_daemons(view, &mut launch);
+    Some(launch)
 }
 
 /// Every daemon in the folder, with its browser. One that was killed leaves a browser with the folder in its environment.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::launch::{Doubt, Sure};
 use crate::machine::{Argv, Fact, Pid, Stat, View};
+use crate::sources::browsers;
 use crate::tools;
 
 /// Programs that adopt orphans. The kernel does not say who is a subreaper.
@@ -25,13 +26,20 @@ pub struct Chain {
 impl Chain {
     /// An orphan owns nothing: a driver or a wrapper holds a browser only if something holds it in turn.
     pub fn above(view: &View, browser: &Stat) -> Self {
+        Self::through(view, browser, |name, argv| tools::is_driver(name, argv) || tools::is_cli_daemon(name, argv))
+    }
+
+    /// Through wrappers, and what passes `is_link` by its name and command line.
+    pub fn through(view: &View, browser: &Stat, is_link: IsLink) -> Self {
         let mut links: Vec<Stat> = Vec::new();
-        let holder = climb(view, browser, &mut links);
+        let holder = climb(view, browser, is_link, &mut links);
         Self { links, holder }
     }
 }
 
-fn climb(view: &View, browser: &Stat, links: &mut Vec<Stat>) -> Sure<Option<Stat>> {
+type IsLink = fn(&str, &Argv) -> bool;
+
+fn climb(view: &View, browser: &Stat, is_link: IsLink, links: &mut Vec<Stat>) -> Sure<Option<Stat>> {
     loop {
         let top = links.last().unwrap_or(browser);
         let parent =
@@ -39,19 +47,19 @@ fn climb(view: &View, browser: &Stat, links: &mut Vec<Stat>) -> Sure<Option<Stat
         let parent = view.living(parent)?.ok_or_else(|| Doubt::Busy.because("its parent has only just exited"))?;
         let argv = view.argv(parent.pid)?;
         let may_go = !parent.pid.is_init() && links.len() < LONGEST && view.is_ours(parent.pid);
-        if !may_go || !(tools::is_driver(&parent.name, &argv) || is_mere_wrapper(view, &parent, &argv)?) {
+        if !may_go || !(is_link(&parent.name, &argv) || is_mere_wrapper(view, &parent, &argv)?) {
             return Ok((!was_adopted(view, top, &parent, &argv)?).then_some(parent));
         }
         links.push(parent);
     }
 }
 
-/// `npm exec …` or `sh -c 'one command'`, with that command as its only child.
+/// `npm exec …`, `sh -c 'one command'` or a browser's start script, with that command as its only child.
 fn is_mere_wrapper(view: &View, process: &Stat, argv: &Argv) -> Fact<bool> {
     let words: Vec<_> = argv.words().take(3).map(|word| word.to_string_lossy()).collect();
     let is_shell = ["sh", "dash", "bash"].contains(&process.name.as_str())
         && matches!(&words[..], [_, flag, script] if flag == "-c" && !script.contains([';', '&', '|', '\n']));
-    Ok((is_shell || process.name.starts_with("npm exec") || process.name == "npx")
+    Ok((is_shell || browsers::is_start_script(argv) || process.name.starts_with("npm exec") || process.name == "npx")
         && view.tree()?.children(process.pid).count() == 1)
 }
 
@@ -89,10 +97,10 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
         if channel.is_none() || view.descriptor(parent.pid, descriptor).is_ok_and(|own| own == channel) {
             continue;
         }
-        match view.other_end(child.pid, descriptor)? {
+        match view.far_end(child.pid, descriptor)? {
             // A live parent may stop reading its errors once it has seen the port.
             None => closed |= descriptor == 0,
-            Some(holders) if holders.contains(&parent.pid) && (descriptor == 0 || !parent.pid.is_init()) => {
+            Some(far) if view.has_open(parent.pid, far) && (descriptor == 0 || !parent.pid.is_init()) => {
                 return Ok(false);
             }
             Some(_) => {}

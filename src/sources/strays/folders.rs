@@ -1,5 +1,6 @@
 //! What is left in one temp root: profiles that no process uses, and what the tools make beside them.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -7,9 +8,10 @@ use itertools::Itertools;
 use super::NAME;
 use super::sides::{self, Temp};
 use crate::engines;
-use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
+use crate::launch::{Cause, Doubt, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
 use crate::machine::{Date, Entry, Fact, Root, Stat};
-use crate::sources::{Context, Survey, browsers};
+use crate::sources::browsers::{self, Browser};
+use crate::sources::{Context, Survey, displays};
 use crate::tools::{self, Purpose, Shape};
 
 /// This user's folders with a known tool's shape and contents, by kind.
@@ -29,7 +31,7 @@ pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &
         launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect_vec()).collect();
     let mut launch_of = |profile: &Temp<'_>| {
         running.iter().position(|folders| folders.contains(&profile.entry.path())).unwrap_or_else(|| {
-            launches.push(of_folder(context, &profile.entry, &format!("{} left this profile", profile.shape.tool)));
+            launches.push(of_folder(context, &profile.entry, &format!("{} left this folder", profile.shape.tool)));
             launches.len() - 1
         })
     };
@@ -42,10 +44,35 @@ pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &
     }
     let dead = socket_folders.iter().filter(|entry| is_dead_socket_folder(context, entry));
     launches.extend(dead.map(|entry| of_folder(context, entry, "a browser left its socket's folder")));
+    let listed: HashSet<PathBuf> = launches.iter().flat_map(|it| &it.parts.folders).map(Folder::path).collect();
+    let unknown = context.view.profiles_in(root).unwrap_or_default();
+    let unknown = unknown.iter().filter(|entry| !listed.contains(&entry.path()) && is_dead_profile(context, entry));
+    launches.extend(unknown.map(|entry| {
+        let doubt = Doubt::PartialMatch.because("a browser left this profile, but its name is no known tool's");
+        Launch { terms: Terms::doubtful(doubt), ..of_folder(context, entry, "") }
+    }));
     survey.launches.append(&mut launches);
 }
 
-/// The temp folders, and the singleton sockets' folders, of the browsers below `ancestor`.
+fn is_dead_profile(context: &Context, entry: &Entry) -> bool {
+    let runs_on_it = |it: &Browser| it.profile.as_ref().is_some_and(|it| it.named().id == Some(entry.meta().id));
+    let lock = context.view.profile(&entry.way()).unwrap_or_default().lock;
+    browsers::running(context).is_ok_and(|running| !running.iter().any(runs_on_it))
+        && lock.is_none_or(|(_, pid, _)| context.view.living(pid) == Ok(None))
+}
+
+/// The folders that were made in one burst with `profile`, each with the other profiles of that burst.
+pub fn beside(context: &Context, profile: &Entry) -> Vec<(Entry, Vec<PathBuf>)> {
+    let Listing { profiles, sides, .. } = list(context, profile.root(), &mut Survey::default());
+    let with_rivals = |(side, made_with): (&Temp<'_>, Vec<usize>)| {
+        let mut rivals: Vec<PathBuf> = made_with.into_iter().map(|index| profiles[index].entry.path()).collect();
+        rivals.swap_remove(rivals.iter().position(|rival| *rival == profile.path())?);
+        Some((side.entry.clone(), rivals))
+    };
+    sides.iter().zip(sides::pair(&context.view, &sides, &profiles)).filter_map(with_rivals).collect()
+}
+
+/// The temp folders, and the singleton sockets' folders, of the browsers and displays below `ancestor`.
 /// `known` are profiles of earlier ones.
 pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec<Entry>, Vec<PathBuf>)> {
     let (view, running) = (&context.view, browsers::running(context)?);
@@ -61,6 +88,8 @@ pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec
             }
         }
     }
+    let own_displays = displays::running(view)?.into_iter().filter(|it| view.descends(it, ancestor.fingerprint()));
+    temp.extend(own_displays.filter_map(|display| displays::folder(context, display.pid)));
     Ok((temp, own.iter().filter_map(|profile| view.profile(&profile.way()).ok()?.socket_folder).collect()))
 }
 
@@ -79,8 +108,8 @@ fn list<'a>(Context { settings, view }: &'a Context, root: &Root, survey: &mut S
             Purpose::EngineTemp if names.iter().any(|name| name == engines::SOCKET) => {
                 listing.socket_folders.push(entry)
             }
-            Purpose::EngineTemp | Purpose::Artifacts => listing.sides.push(Temp { entry, shape }),
-            Purpose::Profile => listing.profiles.push(Temp { entry, shape }),
+            Purpose::EngineTemp | Purpose::Artifacts | Purpose::Downloads => listing.sides.push(Temp { entry, shape }),
+            Purpose::Profile | Purpose::Cookie => listing.profiles.push(Temp { entry, shape }),
         }
     }
     listing

@@ -1,94 +1,64 @@
-//! Automation browsers and temp profiles that no record speaks of.
+//! Automation browsers, their drivers, displays and temp folders, that no record speaks of. Those that may have been
+//! meant to stay are `leftovers`, and the rest `strays`.
 
 mod drivers;
 mod folders;
 mod sides;
+mod stacks;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 
-pub use folders::under;
+pub use drivers::Chain;
+pub use folders::{beside, under};
+use itertools::chain;
 
-use super::browsers::{self, Browser};
 use super::survey::Place;
-use super::{Context, Survey};
-use crate::engines;
-use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
-use crate::machine::{FileId, Fingerprint, Root, Stat, Trust};
-use drivers::Chain;
+use super::{Context, Survey, browsers};
+use crate::launch::{Folder, Launch};
+use crate::machine::{FileId, Root, Trust};
+use crate::{engines, tools};
 
 pub const NAME: &str = "strays";
+pub const LEFTOVERS: &str = "leftovers";
 
-pub fn survey(_: &Context, survey: &mut Survey) {
-    survey.visit(NAME, Place::Processes, |context, _, survey| {
+pub fn survey(Context { settings, .. }: &Context, survey: &mut Survey) {
+    let source = std::cmp::max_by_key(LEFTOVERS, NAME, |source| settings.policy(source));
+    survey.visit(source, Place::Processes, move |context, _, survey| {
         let Some(running) = survey.known(browsers::running(context)) else { return };
-        let automated = || running.iter().filter(|browser| engines::is_debuggable(&browser.argv));
-        // Browsers that share a driver go together or not at all.
-        let mut groups: BTreeMap<Fingerprint, (Chain, Vec<&Browser>)> = BTreeMap::new();
-        for browser in automated() {
-            let chain = Chain::above(&context.view, &browser.process);
-            let top = chain.links.last().filter(|_| chain.holder == Ok(None)).unwrap_or(&browser.process);
-            groups.entry(top.fingerprint()).or_insert((chain, Vec::new())).1.push(browser);
-        }
+        let lone = survey.known(stacks::without_a_browser(context)).unwrap_or_default();
         let mut by_root: HashMap<FileId, (Root, Vec<Launch>)> = HashMap::new();
-        for launch in groups.values().map(|(chain, group)| describe(context, chain, group, &running)) {
+        for launch in chain(stacks::of_browsers(context, &running), lone) {
             match launch.parts.folders.first().and_then(Folder::entry).map(|profile| profile.root().clone()) {
                 Some(root) => by_root.entry(root.meta.id).or_insert((root, Vec::new())).1.push(launch),
                 None => survey.launches.push(launch),
             }
         }
-        let theirs = automated().filter_map(|browser| browser.environment.path("TMPDIR"));
-        for path in context.settings.places.temp_roots().into_iter().chain(theirs).collect::<BTreeSet<PathBuf>>() {
-            let read: Vec<FileId> = by_root.keys().copied().collect();
-            survey.visit(NAME, Place::Folder(path), move |context, path, survey| {
-                let root = survey.root(&context.view, path, Trust::Temp).ok().flatten();
-                root.filter(|root| !read.contains(&root.meta.id))
-                    .inspect(|root| folders::read(context, root, Vec::new(), survey));
-            });
+        let automated = running.iter().filter(|browser| engines::is_debuggable(&browser.argv));
+        let theirs = automated.filter_map(|browser| browser.environment.path("TMPDIR"));
+        for path in chain(context.settings.places.temp_roots(), theirs).collect::<BTreeSet<PathBuf>>() {
+            visit_root(source, path, by_root.keys().copied().collect(), survey);
         }
         for (root, launches) in by_root.into_values() {
             let place = Place::Folder(root.path.clone());
-            survey.visit(NAME, place, move |context, _, survey| folders::read(context, &root, launches, survey));
+            survey.visit(source, place, move |context, _, survey| folders::read(context, &root, launches, survey));
         }
     });
 }
 
-fn describe(context: &Context, chain: &Chain, group: &[&Browser], running: &[Browser]) -> Launch {
-    const TOO_RECENT: &str = "it was started, driven or connected to too recently";
-    let first = group[0];
-    let tool = first.tool.as_deref().unwrap_or("an unknown tool");
-    let cause = Cause::Stray.because(match chain.links.first() {
-        Some(Stat { name, pid, .. }) => {
-            format!("{tool} started it, and its driver {name} (pid {pid}) is an orphan with no client")
+/// And those of the snaps in it, which only root can enter. The roots that are `read` anyway are left out.
+fn visit_root(source: &'static str, path: PathBuf, read: Vec<FileId>, survey: &mut Survey) {
+    survey.visit(source, Place::Folder(path), move |context, path: &Path, survey| {
+        let Ok(Some(root)) = survey.root(&context.view, path, Trust::Temp) else { return };
+        let snaps = path.join(tools::SNAPS_IN_TEMP);
+        let is_roots = context.view.host.uid == 0 && matches!(context.view.root(&snaps, Trust::Private), Ok(Some(_)));
+        for snap in is_roots.then(|| context.view.names(&snaps).ok()?).flatten().unwrap_or_default() {
+            visit_root(source, snaps.join(snap).join("tmp"), read.clone(), survey);
         }
-        None => format!("{tool} started it, and what drove it is gone"),
+        if !read.contains(&root.meta.id) {
+            folders::read(context, &root, Vec::new(), survey);
+        }
     });
-    let browsers: Vec<Fingerprint> = group.iter().map(|browser| browser.process.fingerprint()).collect();
-    let links = chain.links.iter().filter(|_| chain.holder == Ok(None)).map(Stat::fingerprint);
-    let parts = Parts {
-        companions: links.chain(browsers[1..].iter().copied()).collect(),
-        folders: group.iter().filter_map(|browser| browser.profile.clone()).collect(),
-        ..Parts::of(browsers[0])
-    };
-    let under_its_driver = chain.links.last().into_iter().flat_map(|top| browsers::under(running, top, &context.view));
-    let terms = Terms {
-        owners: chain.holder.iter().flatten().map(|holder| Owner::exactly(holder.fingerprint())).collect(),
-        doubt: chain.holder.clone().err().or_else(|| group.iter().copied().chain(under_its_driver).find_map(misfit)),
-        ..Terms::of(cause).after(context.settings.min_age, Gauge::Browsers(browsers), TOO_RECENT)
-    };
-    // By its folder where it has one of its own, so that it keeps its id once its processes are gone.
-    let by_process = || PathBuf::from(format!("{}-{}", first.process.pid, first.process.start.0));
-    let key = first.profile.as_ref().filter(|profile| profile.is_disposable()).map_or_else(by_process, Folder::path);
-    let label = Label { pid: Some(first.process.pid), ..Label::new(NAME, Evidence::Guess, Kind::Browser, &key) };
-    Launch { label, terms, parts }
-}
-
-fn misfit(browser: &Browser) -> Option<Finding<Doubt>> {
-    if !engines::is_headless(&browser.argv) {
-        return Some(Doubt::Visible.because("it has a window"));
-    }
-    let is_known = browser.tool.is_some() && engines::is_debuggable(&browser.argv);
-    (!is_known).then(|| Doubt::PartialMatch.because("what drove it is gone, but its profile is no known tool's"))
 }

@@ -48,7 +48,7 @@ pub fn makers(view: &View, side: &Temp<'_>) -> Fact<Vec<Stat>> {
     let born = view.birth(&side.entry)?.time.map(|born| view.moment_of(born));
     let is_older = |process: &Stat| born.is_none_or(|born| process.start <= born.plus(CLOCK_MARGIN / 10));
     let is_younger = |process: &Stat| born.is_none_or(|born| process.start.plus(CLOCK_MARGIN / 10) >= born);
-    if side.shape.purpose != Purpose::Artifacts {
+    if side.shape.purpose == Purpose::EngineTemp {
         let could_make_it = |name: &str| engines::is_browser_name(name) || tools::is_driver(name, &Argv::default());
         return Ok(view.named(could_make_it)?.into_iter().filter(is_older).collect());
     }
@@ -59,11 +59,13 @@ pub fn makers(view: &View, side: &Temp<'_>) -> Fact<Vec<Stat>> {
     let launched = browsers.into_iter().filter(|browser| is_younger(browser) && is_automated(browser));
     let parents = launched.filter_map(|browser| view.ancestors(&browser).next()).filter(|parent| !parent.pid.is_init());
     let (tree, programs) = (view.tree()?, view.programs()?);
+    let is_its_runtime =
+        if side.shape.purpose == Purpose::Downloads { tools::is_python } else { tools::is_script_runtime };
     // A script may give its process any title.
     let is_a_runtime = |process: &&Stat| {
         let program =
             programs.binary_search_by_key(&process.pid, |(pid, _)| *pid).map_or("", |index| &programs[index].1);
-        [&process.name, program].into_iter().any(tools::is_script_runtime) && view.is_this_users(process.pid)
+        [&process.name, program].into_iter().any(is_its_runtime) && view.is_this_users(process.pid)
     };
     let has_a_browser =
         |runtime: &&Stat| tree.children(runtime.pid).any(is_younger) || view.connections(runtime.pid) != Ok(Vec::new());
