@@ -37,6 +37,7 @@ pub fn config_and_ledger(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes).into_owned();
     let _ = crate::config::ConfigText { name: "fuzz".to_owned(), text }.parse();
     let _ = crate::state::store::parse(bytes);
+    let _ = crate::sources::witnessed::sighting::Sightings::parse(bytes);
 }
 
 pub fn outside_text(bytes: &[u8]) {

@@ -208,6 +208,11 @@ pub fn is_cli_daemon(name: &str, argv: &Argv) -> bool {
     is_script_runtime(name) && argv.words().take(2).any(is_daemon)
 }
 
+/// A script that starts a display for one command.
+pub fn is_display_runner(name: &str) -> bool {
+    name == "xvfb-run"
+}
+
 /// It may send a screen on with no socket of its own that shows.
 pub fn is_streamer(name: &str) -> bool {
     ["vnc", "xpra", "ffmpeg", "gst-launch"].iter().any(|part| name.contains(part))

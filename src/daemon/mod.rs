@@ -3,7 +3,9 @@
 mod agenda;
 mod control;
 mod round;
+mod starts;
 pub mod supervisor;
+mod witness;
 pub mod worker;
 mod worker_thread;
 
@@ -14,16 +16,18 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::config::Settings;
+use crate::config::{Policy, Settings};
 use crate::os::fs::{Lock, Root};
 use crate::os::watch::Watcher;
 use crate::os::{account, host};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics::{self, Digest};
+use crate::sources::witnessed;
 use agenda::Agenda;
 use control::{Control, Instruction};
 use round::{Carryover, Round};
+use witness::Witness;
 
 pub const LOCK: &str = "daemon.lock";
 
@@ -85,6 +89,7 @@ impl Daemon {
         let mut agenda = Agenda::new(Instant::now());
         let mut carryover = Carryover::default();
         let mut running: Option<Running> = None;
+        let mut witness = self.witness(None);
         loop {
             if running.is_none() && agenda.begin_if_due(Instant::now()) {
                 control.sweep_began = Some(Instant::now());
@@ -94,12 +99,13 @@ impl Daemon {
             tokio::select! {
                 instruction = control.next() => match instruction {
                     Instruction::Stop => return,
-                    Instruction::Sweep => agenda.at(Instant::now()),
-                    Instruction::Reload => {
-                        self.reread(control);
+                    Instruction::Sweep | Instruction::Reload => {
+                        (instruction == Instruction::Reload).then(|| self.reread(control));
+                        witness = self.witness(witness);
                         agenda.at(Instant::now());
                     }
                 },
+                Some(()) = async { witness.as_ref()?.wants_a_sweep().await; Some(()) } => agenda.at(Instant::now()),
                 Some(finished) = async { Some(running.as_mut()?.await) } => {
                     (running, control.sweep_began) = (None, None);
                     let Ok((round, remembered)) = finished else {
@@ -109,7 +115,8 @@ impl Daemon {
                     carryover = remembered;
                     agenda.swept(Instant::now(), Duration::from_millis(round.digest.ms), round.look_again);
                     agenda.hear(Instant::now(), round.missed);
-                    let idle = watcher.filter(|_| !round.watches_processes && agenda.due.is_none());
+                    let is_waiting = round.watches_processes || witness.as_ref().is_some_and(Witness::is_watching);
+                    let idle = watcher.filter(|_| !is_waiting && agenda.due.is_none());
                     if !publish(self, round.digest, idle.map(Arc::as_ref)) {
                         return;
                     }
@@ -125,6 +132,15 @@ impl Daemon {
                 Some(()) = async { tokio::time::sleep_until(due?.into()).await; Some(()) } => {}
             }
         }
+    }
+
+    /// The one that the settings call for, which looks at every process.
+    fn witness(&self, mut running: Option<Witness>) -> Option<Witness> {
+        if self.settings.policy(witnessed::NAME) == Policy::Off {
+            return None;
+        }
+        running.iter_mut().for_each(|witness| witness.look_at_all(&self.settings));
+        running.or_else(|| Witness::start(&self.settings, &self.journal))
     }
 
     /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.

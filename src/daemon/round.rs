@@ -11,6 +11,7 @@ use crate::os::process::{self, Fingerprint};
 use crate::os::watch::{News, Watcher};
 use crate::report::events::{self, Kind};
 use crate::report::metrics::Digest;
+use crate::sources::witnessed;
 use crate::sweep::{self, Case, Outcome};
 
 /// A slow provider must not hold up the next owner's orphan.
@@ -88,6 +89,9 @@ impl Carryover {
                 waits.extend((recheck.0 <= RECHECKS).then_some(recheck.1));
                 rechecks.insert(id.clone(), recheck);
             }
+            // A folder that may have been either of two launches' is free once both are gone.
+            let may_free_more = case.outcome == Outcome::Reaped && case.launch.label.source == witnessed::NAME;
+            waits.extend(may_free_more.then(|| now + FIRST_RECHECK));
             waits.extend(case.ruling().ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
         }
         (self.retries, self.rechecks) = (retries, rechecks);
@@ -98,6 +102,10 @@ impl Carryover {
 /// The processes whose exit could turn this keep or refusal into a reap.
 fn blockers(case: &Case, missed: &mut News) -> Vec<Fingerprint> {
     let (launch, facts) = (&case.launch, &case.facts);
+    // The witness starts that sweep, once it has stored how the owner ended.
+    if launch.label.source == witnessed::NAME && case.finding().reason == Reason::OwnerAlive {
+        return Vec::new();
+    }
     let outsiders = facts.clients.iter().chain(&facts.users).flatten().filter_map(|outsider| outsider.process);
     let refused =
         launch.label.pid.filter(|_| matches!(case.finding().reason, Reason::NoFingerprint | Reason::ArgvMismatch));

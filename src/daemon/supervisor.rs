@@ -1,6 +1,6 @@
 //! Root's part of `reaper daemon --all-users`: it keeps the schedule, and a thread for each user. It reads no user's files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +8,9 @@ use tokio::sync::mpsc;
 
 use super::Daemon;
 use super::control::{self, Instruction};
-use super::worker_thread::{POKE_RESTART, POKE_SWEEP, WorkerHandle, WorkerSetup};
+use super::starts::Starts;
+use super::worker_thread::{POKE_RESTART, POKE_SWEEP, POKE_WAKE, WorkerHandle, WorkerSetup};
+use crate::os::process::{self, Fingerprint};
 use crate::os::{account, patience};
 use crate::report::metrics::Digest;
 
@@ -24,6 +26,7 @@ impl Daemon {
             let mut workers: Vec<WorkerHandle> = Vec::new();
             let mut digests: BTreeMap<String, Digest> = BTreeMap::new();
             poke_all(&mut workers, &setup, POKE_SWEEP);
+            let mut starters = users_with_a_start();
             loop {
                 tokio::select! {
                     instruction = control.next() => match instruction {
@@ -35,6 +38,9 @@ impl Daemon {
                             poke_all(&mut workers, &setup, POKE_RESTART);
                         }
                     },
+                    Some(user) = starters.recv() => {
+                        workers.iter_mut().filter(|it| it.account.uid == user).for_each(|it| it.poke(POKE_WAKE));
+                    }
                     Some(first) = swept.recv() => {
                         digests.extend(std::iter::once(first).chain(std::iter::from_fn(|| swept.try_recv().ok()).take(64)));
                         digests.retain(|user, _| workers.iter().any(|worker| worker.account.name == *user));
@@ -45,6 +51,26 @@ impl Daemon {
             }
         })
     }
+}
+
+/// Gives the user of each browser, driver or display that starts, whose worker has to witness it.
+fn users_with_a_start() -> mpsc::Receiver<u32> {
+    let (sender, receiver) = mpsc::channel(64);
+    let (mut starts, mut last) = (Starts::new(), VecDeque::<Fingerprint>::new());
+    let _ = std::thread::Builder::new().spawn(move || {
+        while !sender.is_closed() {
+            std::thread::sleep(starts.pause());
+            for started in starts.take().into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
+                // Each new tab gives its browser again.
+                if !last.contains(&started) {
+                    last.truncate(255);
+                    last.push_front(started);
+                    process::user(started.pid).into_iter().for_each(|user| _ = sender.blocking_send(user));
+                }
+            }
+        }
+    });
+    receiver
 }
 
 /// Pokes every user's thread, and starts one for each new user.

@@ -18,6 +18,8 @@ use crate::report::metrics::Digest;
 
 pub const POKE_SWEEP: u8 = b's';
 pub const POKE_RESTART: u8 = b'r';
+/// A worker that is running notices by itself.
+pub const POKE_WAKE: u8 = b'w';
 
 /// The least time between two starts of a worker, and between two of its messages.
 const PACE: Duration = Duration::from_millis(100);
@@ -78,7 +80,12 @@ impl WorkerHandle {
 impl WorkerThread {
     fn serve(mut self, mut pokes: UnixStream) {
         let mut worker = self.replace(None);
+        // The running worker may have been about to leave.
+        let mut is_wanted = false;
         loop {
+            if worker.is_none() && std::mem::take(&mut is_wanted) {
+                worker = self.replace(None);
+            }
             let inbox = worker.as_ref().map(|worker| worker.inbox.as_fd());
             let stderr = worker.as_ref().and_then(|worker| worker.process.stderr.as_ref()).map(AsFd::as_fd);
             let queue = self.parked.as_ref().filter(|_| worker.is_none()).map(|(queue, _)| queue.as_fd());
@@ -87,9 +94,11 @@ impl WorkerThread {
             if is_poked && !matches!(pokes.read(&mut waiting), Ok(1..)) {
                 return;
             }
+            is_wanted |= worker.is_some() && waiting.contains(&POKE_WAKE);
             worker = match worker {
                 Some(_) if waiting.contains(&POKE_RESTART) => self.replace(worker),
-                Some(worker) if is_poked => self.poke(worker),
+                Some(worker) if waiting.contains(&POKE_SWEEP) => self.poke(worker),
+                Some(worker) if is_poked => Some(worker),
                 Some(worker) if has_message => self.take_message(worker),
                 Some(worker) => self.relay(worker),
                 None if is_poked || self.has_news() => self.replace(None),

@@ -62,15 +62,14 @@ fn public_word(word: &OsStr, before: Option<&OsStr>, programs: &HashSet<String>)
 
 fn public_content(bytes: &[u8]) -> Vec<u8> {
     fn keep_known(value: &mut Value, key: &str) {
-        const KNOWN: [&str; 8] =
-            ["ns", "user_data_dir", "home_key", "path", "home", "tmpdir", "namespace", "socket_folders"];
+        const KNOWN: &str = "ns user_data_dir home_key path home tmpdir namespace socket_folders part hold exit rivals";
         match value {
             Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| keep_known(value, key)),
             Value::Array(items) => items.iter_mut().for_each(|item| keep_known(item, key)),
             Value::String(session) if key == "remotes" => {
                 *session = format!("{}:x", session.split(':').next().unwrap_or_default())
             }
-            Value::String(other) if !KNOWN.contains(&key) => *other = "?".to_owned(),
+            Value::String(other) if !KNOWN.split(' ').any(|known| known == key) => *other = "?".to_owned(),
             _ => {}
         }
     }

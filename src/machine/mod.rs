@@ -19,6 +19,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub use crate::os::argv::Argv;
+pub use crate::os::exits::Exit;
 pub use crate::os::fs::{Entry, FileId, Kind, Meta, Rejection, Root, Trust};
 pub use crate::os::host::Scope;
 pub use crate::os::net::{TcpSocket, TcpState, Traffic};
@@ -105,6 +106,11 @@ impl View {
             (Ok(scope), Some((_, boot))) if boot != scope.boot => Origin::OtherBoot,
             _ => Origin::OtherNamespace,
         }
+    }
+
+    /// The PID namespace and the boot. Processes that were noted in another are other processes here.
+    pub fn scope_label(&self) -> Option<String> {
+        self.host.scope.as_ref().ok().map(|scope| scope.label().unwrap_or_else(|| scope.boot.clone()))
     }
 
     /// Zero for a time that lies in the future.

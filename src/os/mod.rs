@@ -2,8 +2,10 @@
 
 pub mod account;
 pub mod argv;
+pub mod births;
 pub mod child;
 pub mod column;
+pub mod exits;
 pub mod fs;
 pub mod host;
 pub mod mailbox;

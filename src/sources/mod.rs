@@ -10,10 +10,11 @@ mod record_file;
 pub mod strays;
 mod survey;
 pub mod tracked;
+pub mod witnessed;
 
 use std::sync::Arc;
 
-pub use record_file::{Fields, Unloadable};
+pub use record_file::{Fields, Unloadable, parse_versioned};
 pub use survey::{Context, Survey};
 
 use crate::config::Policy;
@@ -23,7 +24,8 @@ type Source = fn(&Context, &mut Survey);
 
 const RECORDS: [(&str, Source); 2] = [(tracked::NAME, tracked::survey), (hermes::NAME, hermes::survey)];
 /// Each with the sources that it serves.
-const OTHERS: [(&[&str], Source); 3] = [
+const OTHERS: [(&[&str], Source); 4] = [
+    (&[witnessed::NAME], witnessed::survey),
     (&[agent_browser::NAME], agent_browser::survey),
     (&[browser_harness::NAME], browser_harness::survey),
     (&[strays::NAME, strays::LEFTOVERS], strays::survey),

@@ -113,6 +113,20 @@ pub enum Unloadable {
     Unusable(String),
 }
 
+/// One of `reaper`'s own files. The version is read alone, because it says how to read the rest.
+pub fn parse_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unloadable> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let source = text::decode(bytes).ok_or_else(|| Unloadable::Damaged("it is not text".to_owned()))?;
+    let damaged = |error: serde_json::Error| Unloadable::Damaged(format!("{:.200}", error.to_string()));
+    match serde_json::from_str::<Header>(&source).map_err(damaged)?.version {
+        version if version == known => serde_json::from_str(&source).map_err(damaged),
+        other => Err(Unloadable::Unusable(format!("it has version {other}, and this reaper reads version {known}"))),
+    }
+}
+
 impl Fields {
     pub fn parse(bytes: &[u8]) -> Result<Self, Unloadable> {
         if bytes.len() as u64 > LARGEST {

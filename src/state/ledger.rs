@@ -109,13 +109,8 @@ pub fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// The PID namespace and the boot. Processes that were noted in another are other processes here.
-fn scope(view: &View) -> Option<String> {
-    view.host.scope.as_ref().ok().map(|scope| scope.label().unwrap_or_else(|| scope.boot.clone()))
-}
-
 fn here(view: &View, noted_in: &Option<String>, processes: &[Fingerprint]) -> Vec<Fingerprint> {
-    if noted_in.is_some() && *noted_in == scope(view) { processes.to_vec() } else { Vec::new() }
+    if noted_in.is_some() && *noted_in == view.scope_label() { processes.to_vec() } else { Vec::new() }
 }
 
 impl Teardown {
@@ -145,8 +140,9 @@ impl Ledger {
                 .contains(id)
                 .then(|| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
         };
-        let is_its =
-            |seen: &&Activity| launch.parts.named_processes().next() == Some(seen.process) && seen.scope == scope(view);
+        let is_its = |seen: &&Activity| {
+            launch.parts.named_processes().next() == Some(seen.process) && seen.scope == view.scope_label()
+        };
         let seen = self.activity.get(id).filter(|seen| is_its(seen) && seen.counter.is_some());
         History {
             hold,
@@ -166,7 +162,7 @@ impl Ledger {
         }
         let entry = self.entry(launch);
         entry.untracked = entry.failures + 1 >= max_failures;
-        entry.scope = scope(view);
+        entry.scope = view.scope_label();
         entry.processes = condemned.family().members.iter().map(Stat::fingerprint).collect();
         entry.socket_folders =
             condemned.socket_folders.iter().filter_map(|path| path.to_str()).map(str::to_owned).collect();
@@ -207,7 +203,7 @@ impl Ledger {
             self.note(view, decision);
         }
         let is_alive = |process: &Fingerprint| view.find(*process) != Ok(None);
-        self.activity.retain(|_, activity| activity.scope == scope(view) && is_alive(&activity.process));
+        self.activity.retain(|_, activity| activity.scope == view.scope_label() && is_alive(&activity.process));
         self.owners.retain(|id, seen| {
             seen.processes.iter().any(is_alive) && (ids.contains(id.as_str()) || may_exist(view, &seen.record))
         });
@@ -229,14 +225,16 @@ impl Ledger {
             && idle.counter.is_some()
         {
             let since = view.host.ticks.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
-            self.activity
-                .insert(label.id.clone(), Activity { process, scope: scope(view), counter: idle.counter, since });
+            self.activity.insert(
+                label.id.clone(),
+                Activity { process, scope: view.scope_label(), counter: idle.counter, since },
+            );
         }
         let processes: Vec<Fingerprint> = facts.live_owners().map(Stat::fingerprint).collect();
         if let Some(record) =
             label.record.as_ref().filter(|_| label.evidence == Evidence::Record && !processes.is_empty())
         {
-            let owners = Owners { record: record.to_string_lossy().into(), scope: scope(view), processes };
+            let owners = Owners { record: record.to_string_lossy().into(), scope: view.scope_label(), processes };
             self.owners.insert(label.id.clone(), owners);
         }
     }

@@ -4,14 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::ledger::Ledger;
 use crate::launch::{Problem, Reason};
 use crate::os::fs::{self, Lock, Rejection, Root, Trust};
 use crate::os::patience;
-use crate::sources::Unloadable;
-use crate::text;
+use crate::sources::{Unloadable, parse_versioned};
 
 const VERSION: u32 = 1;
 const FILE: &str = "ledger.json";
@@ -28,14 +27,6 @@ pub struct Store {
     path: PathBuf,
     lock: Option<Lock>,
     saved: Ledger,
-}
-
-/// The version is read alone, because it says how to read the rest.
-#[derive(Serialize, Deserialize)]
-struct Header<'a> {
-    version: u32,
-    #[serde(flatten, skip_deserializing)]
-    ledger: Option<&'a Ledger>,
 }
 
 impl Store {
@@ -65,8 +56,8 @@ impl Store {
         if self.lock.is_none() || self.ledger == self.saved {
             return self.lock.is_some();
         }
-        let content = serde_json::to_vec(&Header { version: VERSION, ledger: Some(&self.ledger) });
-        match content.map_err(io::Error::from).and_then(|content| write_in_time(&self.path, content, 0o600)) {
+        let content = with_version(VERSION, &self.ledger);
+        match content.and_then(|content| write_in_time(&self.path, content, 0o600)) {
             Ok(()) => self.saved = self.ledger.clone(),
             Err(error) => self.warn(format!("the ledger could not be written, so failures are not counted: {error}")),
         }
@@ -87,15 +78,9 @@ impl Store {
 
     fn load(&mut self, root: &Root, may_repair: bool) {
         if may_repair {
-            // Only the lock's holder writes, so any draft is a crashed sweep's.
-            let drafts = root.dir().and_then(|dir| dir.names_where(|name| name.starts_with(".ledger.json.")));
-            drafts.iter().flatten().filter_map(|name| root.entry(name).ok()?).for_each(|draft| drop(draft.unlink()));
+            remove_drafts(root, FILE);
         }
-        let loaded = match root.record(FILE, LARGEST) {
-            Ok(found) => found.map_or(Ok(Ledger::default()), |(_, bytes)| parse(&bytes)),
-            Err(Rejection::Unreadable(error)) => Err(Unloadable::Unusable(error.to_string())),
-            Err(rejection) => Err(Unloadable::Damaged(rejection.to_string())),
-        };
+        let loaded = read(root, FILE, LARGEST, parse);
         let aside = self.path.with_file_name(SET_ASIDE);
         match loaded {
             Ok(ledger) => (self.saved, self.ledger) = (ledger.clone(), ledger),
@@ -123,10 +108,35 @@ pub fn write_in_time(path: &Path, content: Vec<u8>, mode: u32) -> io::Result<()>
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Ledger, Unloadable> {
-    let source = text::decode(bytes).ok_or_else(|| Unloadable::Damaged("it is not text".to_owned()))?;
-    let damaged = |error: serde_json::Error| Unloadable::Damaged(error.to_string());
-    match serde_json::from_str::<Header>(&source).map_err(damaged)?.version {
-        VERSION => serde_json::from_str(&source).map_err(damaged),
-        other => Err(Unloadable::Unusable(format!("it has version {other}, and this reaper reads version {VERSION}"))),
+    parse_versioned(bytes, VERSION)
+}
+
+pub(super) fn with_version(version: u32, content: &impl Serialize) -> io::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        version: u32,
+        #[serde(flatten)]
+        content: T,
     }
+    Ok(serde_json::to_vec(&Versioned { version, content })?)
+}
+
+/// A file that is not there is empty.
+pub(super) fn read<T: Default>(
+    root: &Root,
+    name: &str,
+    largest: u64,
+    parse: fn(&[u8]) -> Result<T, Unloadable>,
+) -> Result<T, Unloadable> {
+    match root.record(name, largest) {
+        Ok(found) => found.map_or(Ok(T::default()), |(_, bytes)| parse(&bytes)),
+        Err(Rejection::Unreadable(error)) => Err(Unloadable::Unusable(error.to_string())),
+        Err(rejection) => Err(Unloadable::Damaged(rejection.to_string())),
+    }
+}
+
+/// For the file's only writer, to whom any draft is a crashed one's.
+pub(super) fn remove_drafts(root: &Root, file: &str) {
+    let drafts = root.dir().and_then(|dir| dir.names_where(|name| name.starts_with(&format!(".{file}."))));
+    drafts.iter().flatten().filter_map(|name| root.entry(name).ok()?).for_each(|draft| drop(draft.unlink()));
 }

@@ -1,6 +1,7 @@
 //! Linux: `/proc`, pidfds, `openat2` and socket diagnostics.
 
 pub mod diag;
+pub mod exits;
 pub mod fs;
 pub mod net;
 pub mod process;
@@ -23,6 +24,7 @@ pub fn features() -> Vec<Feature> {
     let inotify = Queue::new().and_then(|queue| queue.watch_folder("/proc".as_ref(), false)).map(drop);
     vec![
         Feature::new("pidfd", pidfd, "owners' exits are only seen on the schedule", &upgrade("5.3")),
+        exits::Statuses::feature(),
         Feature::new(
             "openat2",
             openat2.map(drop).map_err(Into::into),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -71,6 +71,43 @@ fn parse_stat(line: &[u8]) -> io::Result<Stat> {
         has_terminal: stat.tty_nr != 0,
         ignores_hang_up: stat.sigignore & (1 << (nix::libc::SIGHUP - 1)) != 0,
     })
+}
+
+/// The short name, which costs less than the rest of `stat`.
+pub fn name(pid: Pid) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read(pid, "comm", 64)?).trim_end_matches('\n').to_owned())
+}
+
+/// Threads take their ids from the same numbers as processes.
+pub fn is_a_thread(pid: Pid) -> bool {
+    read(pid, "status", 512).is_ok_and(|status| field(&status, "Tgid:") != [i64::from(pid.raw())])
+}
+
+/// Files that are read several times a second, and so stay open.
+pub struct Counters([Option<std::fs::File>; 2]);
+
+impl Counters {
+    pub fn open() -> Self {
+        Self(["/proc/loadavg", "/proc/net/snmp"].map(|path| std::fs::File::open(path).ok()))
+    }
+
+    pub fn newest_pid(&self) -> Option<Pid> {
+        Pid::parse(Self::read(self.0[0].as_ref()?, &mut [0; 128])?.rsplit(' ').next()?)
+    }
+
+    /// How many have been accepted, and how many are open.
+    pub fn connections(&self) -> Option<[u64; 2]> {
+        let mut buffer = [0; 4096];
+        let lines = Self::read(self.0[1].as_ref()?, &mut buffer)?.lines().filter(|line| line.starts_with("Tcp:"));
+        let (names, values) = lines.map(str::split_whitespace).collect_tuple()?;
+        let wanted = names.zip(values).filter(|(name, _)| ["PassiveOpens", "CurrEstab"].contains(name));
+        wanted.filter_map(|(_, value)| value.parse().ok()).collect_array()
+    }
+
+    fn read<'a>(file: &std::fs::File, buffer: &'a mut [u8]) -> Option<&'a str> {
+        let length = file.read_at(buffer, 0).ok()?;
+        str::from_utf8(&buffer[..length]).ok()
+    }
 }
 
 /// The real user id. The owner of `/proc/<pid>` would not do: it is root for a sandboxed renderer's files.

@@ -1,6 +1,7 @@
 //! macOS: `libproc`, `sysctl` and kqueues.
 
 mod descriptors;
+pub mod exits;
 pub mod fs;
 pub mod net;
 pub mod process;

@@ -181,6 +181,32 @@ fn split(block: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
     (arguments.len() == count).then(|| (arguments.concat(), variables.concat()))
 }
 
+pub fn name(pid: Pid) -> io::Result<String> {
+    Ok(stat(pid)?.ok_or(io::ErrorKind::NotFound)?.name)
+}
+
+/// Threads have no pids here.
+pub fn is_a_thread(_pid: Pid) -> bool {
+    false
+}
+
+/// The kernel shows neither of them.
+pub struct Counters;
+
+impl Counters {
+    pub fn open() -> Self {
+        Self
+    }
+
+    pub fn newest_pid(&self) -> Option<Pid> {
+        None
+    }
+
+    pub fn connections(&self) -> Option<[u64; 2]> {
+        None
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

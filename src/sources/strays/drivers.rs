@@ -26,7 +26,7 @@ pub struct Chain {
 impl Chain {
     /// An orphan owns nothing: a driver or a wrapper holds a browser only if something holds it in turn.
     pub fn above(view: &View, browser: &Stat) -> Self {
-        Self::through(view, browser, |name, argv| tools::is_driver(name, argv) || tools::is_cli_daemon(name, argv))
+        Self::through(view, browser, is_a_link)
     }
 
     /// Through wrappers, and what passes `is_link` by its name and command line.
@@ -35,6 +35,11 @@ impl Chain {
         let holder = climb(view, browser, is_link, &mut links);
         Self { links, holder }
     }
+}
+
+/// It exists only for its browsers.
+pub fn is_a_link(name: &str, argv: &Argv) -> bool {
+    tools::is_driver(name, argv) || tools::is_cli_daemon(name, argv)
 }
 
 type IsLink = fn(&str, &Argv) -> bool;

@@ -11,7 +11,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-pub use drivers::Chain;
+pub use drivers::{Chain, is_a_link};
 pub use folders::{beside, under};
 use itertools::chain;
 

@@ -83,6 +83,10 @@ impl TrackedDir {
         Self { path: entry.path(), inode: entry.meta().id.inode, born_by, generation }
     }
 
+    pub fn is_older_than(&self, view: &View, moment: Ticks) -> bool {
+        self.born_by <= seconds(view.host.time) - view.since(moment).as_secs_f64()
+    }
+
     /// A folder that cannot be opened shows no generation; its birth must then tell.
     pub fn is(&self, view: &View, entry: &Entry) -> Fact<bool> {
         let Birth { time, generation } = view.birth(entry)?;

@@ -1,0 +1,134 @@
+//! Who is connected to a browser, a driver or a display, and what that says about whose it is.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::sighting::{Hold, Part, Sighting};
+use crate::machine::{Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, peers};
+use crate::{engines, tools};
+
+/// For this long after a start, an owner may poll with connections that are too brief to be seen.
+const POLLING: Duration = Duration::from_secs(10);
+const MOST_HEIRS: usize = 256;
+
+/// One connection, for as long as the kernel shows it or its trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contact {
+    /// By its client's address.
+    Tcp(SocketAddr),
+    Local(Channel),
+}
+
+/// Notes who uses `process` now. `principal` is the job above an owner that is a driver.
+pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Option<Fingerprint>) -> Fact<()> {
+    let contacts = contacts(view, process, sighting.part)?;
+    let owner = view.find(sighting.owner.process)?;
+    let is_the_owners =
+        |end: &Option<Channel>| end.zip(owner.as_ref()).is_some_and(|(end, it)| view.has_open(it.pid, end));
+    let known = sighting.contacts.as_deref();
+    let was_known = |contact: &Contact| known.is_some_and(|known| known.contains(contact));
+    let is_past_its_start = view.since(process.start) > POLLING
+        || contacts.iter().any(|(contact, end)| was_known(contact) && (is_the_owners(end) || owner.is_none()));
+    let counts_the_unnamed = known.is_some() && sighting.hold != Hold::NotSeen && is_past_its_start;
+    let mut is_driven = contacts.iter().any(|(_, end)| is_the_owners(end));
+    let mut accounted: Vec<Contact> = Vec::new();
+    let (mut is_shared, mut heirs) = (false, Vec::<Stat>::new());
+    for (contact, end) in &contacts {
+        if !was_known(contact) && !is_the_owners(end) {
+            let holders = end.map(|end| view.holders(end)).transpose()?.unwrap_or_default();
+            is_shared |= holders.is_empty() && counts_the_unnamed;
+            // One that nobody shows may only just have closed. The next look tells.
+            if holders.is_empty() && is_open(view, process, contact)? {
+                continue;
+            }
+            for holder in holders.into_iter().filter_map(|pid| view.seen(pid)) {
+                match kinship(view, sighting, &holder, principal) {
+                    Kinship::Own => {}
+                    Kinship::Heir => heirs.push(holder),
+                    Kinship::Stranger => is_shared = true,
+                }
+            }
+        }
+        accounted.push(*contact);
+    }
+    // A browser's owner may drive it through a driver of its own; a display's, through any of its programs.
+    let is_driven_through = heirs.iter().any(|heir| sighting.part == Part::Display || tools::is_webdriver(&heir.name));
+    is_driven &= owner.is_some();
+    sighting.hold = match (sighting.hold, sighting.part) {
+        (Hold::Drives, _) => Hold::Drives,
+        _ if is_driven_through && owner.is_some() => Hold::Drives,
+        (_, Part::Browser) if is_driven => Hold::Connected,
+        _ if is_driven => Hold::Drives,
+        (Hold::Connected, _) if owner.is_some() => Hold::LetGo(view.host.ticks),
+        (hold, _) => hold,
+    };
+    // Any of them may open a window later, and may have overwritten the variable that says where.
+    if let Some(owner) = owner.filter(|_| sighting.part == Part::Display) {
+        heirs.extend(view.tree()?.children(owner.pid).filter(|child| child.pid != process.pid).cloned());
+    }
+    sighting.heirs.retain(|heir| view.find(*heir) != Ok(None));
+    sighting.heirs.extend(heirs.iter().map(Stat::fingerprint));
+    sighting.heirs.sort_unstable();
+    sighting.heirs.dedup();
+    sighting.is_shared |= is_shared || sighting.heirs.len() > MOST_HEIRS;
+    sighting.heirs.truncate(MOST_HEIRS);
+    sighting.contacts = Some(accounted);
+    Ok(())
+}
+
+enum Kinship {
+    /// A part of the launch, or the job that it is for.
+    Own,
+    Heir,
+    Stranger,
+}
+
+fn kinship(view: &View, sighting: &Sighting, holder: &Stat, principal: Option<Fingerprint>) -> Kinship {
+    let is_above = |process: Fingerprint| process == sighting.owner.process || Some(process) == principal;
+    let lineage = || std::iter::once(holder.clone()).chain(view.ancestors(holder)).map(|it| it.fingerprint());
+    if is_above(holder.fingerprint()) || lineage().any(|it| it == sighting.process) {
+        return Kinship::Own;
+    }
+    if lineage().any(|it| is_above(it) || sighting.heirs.contains(&it)) { Kinship::Heir } else { Kinship::Stranger }
+}
+
+/// Each with its client's end, unless that has closed or is on another machine.
+fn contacts(view: &View, process: &Stat, part: Part) -> Fact<Vec<(Contact, Option<Channel>)>> {
+    let pid = process.pid;
+    let mut listeners = view.tcp_sockets_of(pid)?.ok_or_else(|| closed(pid))?;
+    listeners.retain(|socket| socket.state == TcpState::Listening);
+    let is_served = |address: SocketAddr| {
+        let is_at =
+            |at: SocketAddr| at.port() == address.port() && (at.ip().is_unspecified() || at.ip() == address.ip());
+        listeners.iter().any(|listener| is_at(listener.local))
+    };
+    let sockets = if listeners.is_empty() { Default::default() } else { view.tcp_sockets(pid)? };
+    let client_of = |socket: &TcpSocket| match socket.state {
+        TcpState::Listening => None,
+        _ if is_served(socket.local) => Some(socket.remote),
+        // Whichever end closed first has the trace.
+        TcpState::Closed(_) if socket.remote.ip().is_loopback() && is_served(socket.remote) => Some(socket.local),
+        _ => None,
+    };
+    let end_at = |client: SocketAddr| {
+        let end = sockets.iter().find(|it| it.local == client && it.inode != 0 && is_served(it.remote));
+        (Contact::Tcp(client), end.map(|end| Channel::Socket(end.inode)))
+    };
+    let mut contacts: Vec<(Contact, Option<Channel>)> = sockets.iter().filter_map(client_of).map(end_at).collect();
+    let mut local: Vec<Channel> = Vec::new();
+    if let Some(pipe) = engines::debugging_pipe(&view.argv(pid)?) {
+        local.extend(view.far_end(pid, pipe)?);
+    }
+    if part == Part::Display {
+        for socket in view.unix_sockets(pid)?.iter().flatten().filter(|socket| matches!(socket.role, Role::Named(_))) {
+            local.extend(peers(pid, socket)?.into_iter().map(Channel::Socket));
+        }
+    }
+    contacts.extend(local.into_iter().map(|end| (Contact::Local(end), Some(end))));
+    Ok(contacts)
+}
+
+fn is_open(view: &View, process: &Stat, contact: &Contact) -> Fact<bool> {
+    let Contact::Tcp(client) = contact else { return Ok(true) };
+    Ok(view.tcp_sockets(process.pid)?.iter().any(|it| it.remote == *client && it.state == TcpState::Established))
+}

@@ -1,0 +1,168 @@
+//! Keeps the sightings up to date: from each view that the service takes, and each exit that it is told of.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::contacts;
+use super::sighting::{Hold, OwnFolder, Part, Sighting, Sightings, Starter};
+use crate::launch::Folder;
+use crate::machine::{CLOCK_MARGIN, Entry, Exit, Fact, Fingerprint, Pid, Stat, Ticks, View};
+use crate::sources::strays::{self, Chain};
+use crate::sources::tracked::record::TrackedDir;
+use crate::sources::{Context, browsers, displays};
+use crate::{engines, tools};
+
+const MOST: usize = 2048;
+/// The owner of a browser has connected by then, unless the machine crawls; and has made all its folders by the second.
+const UNTIL_DRIVEN: Duration = Duration::from_secs(20);
+const UNTIL_SETTLED: Duration = Duration::from_secs(2);
+/// A process closes its connections as it ends. That is not letting go.
+const LAST_STEPS: Duration = Duration::from_millis(500);
+
+impl Sightings {
+    /// Takes up those of `candidates` that a live process has started, and notes who uses each that is known.
+    pub fn look(&mut self, context: &Context, candidates: &[Pid]) {
+        let view = &context.view;
+        for process in candidates.iter().filter_map(|pid| view.seen(*pid)) {
+            if self.sightings.len() < MOST && self.of(process.fingerprint()).is_none() {
+                self.sightings.extend(first_sight(context, &process).ok().flatten());
+            }
+        }
+        for index in 0..self.sightings.len() {
+            let principal = self.of(self.sightings[index].owner.process).map(|driver| driver.owner.process);
+            let sighting = &mut self.sightings[index];
+            let Ok(Some(process)) = (if sighting.is_shared { Ok(None) } else { view.find(sighting.process) }) else {
+                continue;
+            };
+            let (held, is_first) = (sighting.hold, sighting.contacts.is_none());
+            // What cannot be seen may be anybody's use, unless it is the process's own exit.
+            if contacts::note(view, sighting, &process, principal).is_err() && held != Hold::NotSeen {
+                sighting.is_shared =
+                    view.is_exiting(process.pid) == Ok(false) && view.descriptors(process.pid) == Ok(None);
+            }
+            if is_first || held != sighting.hold || is_unsettled(sighting, view.host.ticks) {
+                note_folders(context, sighting, &process);
+            }
+        }
+    }
+
+    pub fn note_exit(&mut self, process: Fingerprint, exit: Exit, now: Ticks) {
+        // A job stops its own driver so, and may leave the browser open on purpose. How the job ends then tells.
+        let driver = self.of(process).filter(|_| matches!(exit, Exit::Quiet | Exit::TERMINATED)).cloned();
+        for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
+            if matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS) {
+                sighting.hold = Hold::Connected;
+            }
+            match &driver {
+                Some(driver) if driver.is_owned() && sighting.hold != Hold::NotSeen => {
+                    (sighting.owner, sighting.hold) = (driver.owner.clone(), Hold::Drives);
+                    sighting.heirs.extend(&driver.heirs);
+                }
+                Some(_) => sighting.owner.exit = Some(Exit::Quiet),
+                None => sighting.owner.exit = Some(exit),
+            }
+        }
+    }
+
+    /// Drops those of which nothing is left that could go. The oldest that are only files make room for the living.
+    pub fn forget_the_gone(&mut self, view: &View) {
+        let drivers: HashSet<Fingerprint> = self.sightings.iter().map(|sighting| sighting.process).collect();
+        let owners = self.owners().collect::<HashSet<Fingerprint>>();
+        let mut surplus = 0..self.sightings.len().saturating_sub(MOST / 2);
+        self.sightings.retain(|sighting| {
+            let is_alive = view.find(sighting.process) != Ok(None);
+            let may_go = sighting.is_owned() || (!sighting.is_shared && drivers.contains(&sighting.owner.process));
+            let is_there = |it: &OwnFolder| view.id_of(&it.dir.path).is_some_and(|id| id.inode == it.dir.inode);
+            let has_files = || sighting.folders.iter().any(is_there) || !super::files(view, sighting).is_empty();
+            match is_alive {
+                _ if owners.contains(&sighting.process) => true,
+                true => may_go || sighting.owner.exit.is_none(),
+                false => may_go && has_files() && surplus.next().is_none(),
+            }
+        });
+    }
+
+    /// The processes whose exit is news, apart from those that are known to be `gone`.
+    pub fn awaited(&self, gone: &HashSet<Fingerprint>) -> HashSet<Fingerprint> {
+        let running = self.sightings.iter().map(|it| it.process).filter(|process| !gone.contains(process));
+        running.chain(self.owners()).collect()
+    }
+
+    /// Those whose exit has yet to be noted.
+    fn owners(&self) -> impl Iterator<Item = Fingerprint> {
+        self.sightings.iter().filter(|it| it.owner.exit.is_none()).map(|it| it.owner.process)
+    }
+
+    /// Whether one has only just started, so that the next look should come soon.
+    pub fn is_unsettled(&self, now: Ticks) -> bool {
+        self.sightings.iter().any(|sighting| !sighting.is_shared && is_unsettled(sighting, now))
+    }
+
+    /// Whether a sweep may find something to do.
+    pub fn has_orphans(&self) -> bool {
+        self.sightings.iter().any(|sighting| sighting.is_owned() && sighting.owner.exit.is_some())
+    }
+
+    pub fn of(&self, process: Fingerprint) -> Option<&Sighting> {
+        self.sightings.iter().find(|sighting| sighting.process == process)
+    }
+}
+
+fn is_unsettled(sighting: &Sighting, now: Ticks) -> bool {
+    sighting.process.start.until(now) < if sighting.hold == Hold::NotSeen { UNTIL_DRIVEN } else { UNTIL_SETTLED }
+}
+
+fn first_sight(context: &Context, process: &Stat) -> Fact<Option<Sighting>> {
+    let (view, Some(part)) = (&context.view, Part::of(&process.name)) else { return Ok(None) };
+    let is_automated = || Ok(browsers::describe(context, process)?.is_some_and(|it| engines::is_debuggable(&it.argv)));
+    if !view.is_ours(process.pid) || (part == Part::Browser && is_automated() != Fact::Ok(true)) {
+        return Ok(None);
+    }
+    let Chain { links, holder: Ok(Some(owner)) } = Chain::through(view, process, |_, _| false) else { return Ok(None) };
+    // It stops its display as it exits. Any other shell only starts things.
+    let is_its_runner = part == Part::Display && tools::is_display_runner(&owner.name);
+    if owner.pid.is_init() || !view.is_ours(owner.pid) || (tools::is_shell(&view.argv(owner.pid)?) && !is_its_runner) {
+        return Ok(None);
+    }
+    Ok(Some(Sighting {
+        process: process.fingerprint(),
+        part,
+        wrappers: links.iter().map(Stat::fingerprint).collect(),
+        owner: Starter { process: owner.fingerprint(), name: owner.name, exit: None },
+        hold: if is_its_runner { Hold::Drives } else { Hold::NotSeen },
+        heirs: Vec::new(),
+        is_shared: false,
+        folders: Vec::new(),
+        display: None,
+        contacts: None,
+    }))
+}
+
+/// A folder is its own if a known tool made it while the owner lived. An older one was given to the owner.
+fn note_folders(context: &Context, sighting: &mut Sighting, process: &Stat) {
+    let view = &context.view;
+    let is_born_since = |entry: &Entry, start: Ticks| {
+        view.birth(entry)
+            .is_ok_and(|it| it.time.is_none_or(|born| view.moment_of(born).plus(CLOCK_MARGIN / 10) >= start))
+    };
+    let mut found: Vec<(Entry, Vec<std::path::PathBuf>)> = Vec::new();
+    if sighting.part == Part::Display {
+        sighting.display = view.display_number(process.pid);
+        found.extend(displays::folder(context, process.pid).map(|folder| (folder, Vec::new())));
+    } else if let Ok(Some(browser)) = browsers::describe(context, process) {
+        if let Some(profile) = browser.profile.as_ref().and_then(Folder::entry) {
+            found.push((profile.clone(), Vec::new()));
+            let has_a_side = sighting.folders.iter().skip(1).any(|it| it.dir.is_older_than(view, process.start));
+            let wants_a_side = tools::shape_of(&profile.path()).is_some_and(|shape| shape.beside().is_some());
+            found.extend((wants_a_side && !has_a_side).then(|| strays::beside(context, profile)).into_iter().flatten());
+        }
+        let linked = browser.profile.and_then(|profile| view.profile(&profile.way()).ok()?.socket_folder);
+        let socket_folder = linked.and_then(|path| super::temp_folder(context, &path, Some(process.pid), |_| true));
+        found.extend(socket_folder.filter(|it| is_born_since(it, process.start)).map(|it| (it, Vec::new())));
+    }
+    for (entry, rivals) in found.into_iter().filter(|(entry, _)| is_born_since(entry, sighting.owner.process.start)) {
+        if sighting.folders.iter().all(|known| known.dir.path != entry.path()) {
+            sighting.folders.push(OwnFolder { dir: TrackedDir::of(view, &entry), rivals });
+        }
+    }
+}
