@@ -22,6 +22,10 @@ pub struct Shape<'a> {
 enum Suffix {
     /// `mkdtemp(3)`, or Python's.
     Random(usize),
+    /// The same, after a prefix that people give their own profiles too: so not `personal`, `worker_1` or a date.
+    Unwordlike(usize),
+    /// A pid or a time, a hyphen, and as many random characters.
+    NumberAndRandom(usize),
     Uuid,
     Number,
     /// The user's word stands for the shape and for the contents.
@@ -69,6 +73,8 @@ const SHAPES: &[Shape<'static>] = {
         shape("ChromeDriver", ".com.google.Chrome.scoped_dir.", Random(6), EngineTemp),
         shape("Edge", "com.microsoft.Edge.", Random(6), EngineTemp),
         shape("Edge", ".com.microsoft.Edge.", Random(6), EngineTemp),
+        shape("Edge", "com.microsoft.Edge.scoped_dir.", Random(6), EngineTemp),
+        shape("Edge", ".com.microsoft.Edge.scoped_dir.", Random(6), EngineTemp),
         shape("Brave", "com.brave.Browser.", Random(6), EngineTemp),
         shape("Brave", ".com.brave.Browser.", Random(6), EngineTemp),
         shape("agent-browser", "agent-browser-chrome-", Uuid, Profile),
@@ -76,7 +82,18 @@ const SHAPES: &[Shape<'static>] = {
         shape("browser-use", "browser-use-user-data-dir-", Random(8), Profile),
         shape("browser-use", "browseruse-tmp-", Random(8), Profile),
         shape("browser-use", "browser-use-downloads-", Random(8), Downloads),
-        shape("chrome-launcher", "lighthouse.", Random(7), Profile),
+        Shape { inner: "profile", ..shape("browser-use", "browser-use-chrome-", Random(8), Profile) },
+        shape("browser-use", "browseruse-tmp-singleton-", Random(8), Profile),
+        shape("chrome-launcher", "lighthouse.", Unwordlike(7), Profile),
+        shape("Karma", "karma-", Number, Profile),
+        shape("Testem", "testem-", NumberAndRandom(6), Profile),
+        shape("web-ext", "firefox-profile", Unwordlike(6), Profile),
+        shape("web-ext", "tmp-web-ext--", NumberAndRandom(12), Profile),
+        shape("Taiko", "taiko_dev_profile-", Random(6), Profile),
+        shape("Taiko", "taiko_dev_firefox_profile-", Random(6), Profile),
+        shape("nodriver", "uc_", Unwordlike(8), Profile),
+        shape("crawl4ai", "browser-profile-", Unwordlike(8), Profile),
+        shape("headless_chrome", "rust-headless-chrome-profile", Random(6), Profile),
         shape("xvfb-run", "xvfb-run.", Random(6), Cookie),
         shape("chromedp", "chromedp-runner", Number, Profile),
     ]
@@ -109,9 +126,11 @@ impl Shape<'_> {
     pub fn fits(&self, name: &str) -> bool {
         let Some(suffix) = name.strip_prefix(self.prefix).filter(|suffix| !suffix.is_empty()) else { return false };
         match self.suffix {
-            Suffix::Random(length) => {
-                suffix.len() == length && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            }
+            Suffix::Random(length) => is_random(suffix, length),
+            Suffix::Unwordlike(length) => is_random(suffix, length) && !is_wordlike(suffix),
+            Suffix::NumberAndRandom(length) => suffix
+                .split_once('-')
+                .is_some_and(|(number, rest)| number.parse::<u128>().is_ok() && is_random(rest, length)),
             Suffix::Uuid => suffix.split('-').map(hex_digits).eq([8, 4, 4, 4, 12]) && suffix.len() == 36,
             // A random 32-bit number is rarely shorter, and a person's is.
             Suffix::Number => (5..=10).contains(&suffix.len()) && suffix.bytes().all(|byte| byte.is_ascii_digit()),
@@ -121,17 +140,18 @@ impl Shape<'_> {
 
     /// Whether a folder with these names in it holds what the tool puts there, or nothing.
     pub fn explains(&self, names: &[String]) -> bool {
-        let only = |is_known: fn(&str) -> bool| names.iter().all(|name| is_known(name));
+        let only = |is_known: &dyn Fn(&str) -> bool| names.iter().all(|name| is_known(name));
         match (self.suffix, self.purpose) {
             (Suffix::Any, _) => true,
+            _ if !self.inner.is_empty() => only(&|name| [self.inner, ".owner", "chrome.log"].contains(&name)),
             (_, Purpose::Profile) => names.is_empty() || is_profile(names),
             (_, Purpose::Downloads) => names.is_empty(),
-            (_, Purpose::Cookie) => only(|name| name.starts_with("Xauthority")),
-            (_, Purpose::Artifacts) => only(|name| {
+            (_, Purpose::Cookie) => only(&|name| name.starts_with("Xauthority")),
+            (_, Purpose::Artifacts) => only(&|name| {
                 hex_digits(name.trim_start_matches("page@")) >= 8 || ["resources", "traces"].contains(&name)
             }),
             (_, Purpose::EngineTemp) => {
-                is_profile(names) || only(|name| [engines::SOCKET, engines::COOKIE, "internal"].contains(&name))
+                is_profile(names) || only(&|name| [engines::SOCKET, engines::COOKIE, "internal"].contains(&name))
             }
         }
     }
@@ -148,6 +168,18 @@ impl Shape<'_> {
             _ => None,
         }
     }
+}
+
+fn is_random(suffix: &str, length: usize) -> bool {
+    suffix.len() == length && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Letters that can be spoken and then a number, or an id in hex.
+fn is_wordlike(suffix: &str) -> bool {
+    let word = suffix.trim_matches(|c: char| c.is_ascii_digit());
+    let is_spoken = word.split(['a', 'e', 'i', 'o', 'u', 'y', '_']).all(|consonants| consonants.len() < 5);
+    let is_lower = |c: char| c.is_ascii_lowercase() || c == '_';
+    (is_spoken && word.chars().all(is_lower)) || suffix.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
 }
 
 fn hex_digits(start: &str) -> usize {
@@ -197,10 +229,15 @@ pub fn is_webdriver(name: &str) -> bool {
 /// An MCP server is known by the script that it runs, never by an option: an agent's command line mentions MCP too.
 pub fn is_driver(name: &str, argv: &Argv) -> bool {
     let is_server = |word| MCP_SCRIPTS.iter().any(|script| Path::new(word).ends_with(script));
-    is_webdriver(name) || (is_script_runtime(name) && argv.words().take(2).any(is_server))
+    // This one gives itself a title.
+    is_webdriver(name) || name == "chrome-devtools" || (is_script_runtime(name) && argv.words().take(2).any(is_server))
 }
 
-pub const CLI_DAEMONS: [&str; 2] = ["lib/entry/cliDaemon.js", "chrome-devtools-mcp/build/src/daemon/daemon.js"];
+pub const CLI_DAEMONS: [&str; 3] = [
+    "lib/entry/cliDaemon.js",
+    "chrome-devtools-mcp/out/Default/gen/src/daemon/daemon.js",
+    "chrome-devtools-mcp/build/src/daemon/daemon.js",
+];
 
 /// The detached daemon of `playwright-cli` or of the `chrome-devtools` command.
 pub fn is_cli_daemon(name: &str, argv: &Argv) -> bool {
@@ -350,6 +387,23 @@ mod tests {
             (&format!("agent-browser-profile-{uuid}x"), "Default", false),
             ("agent-browser-profile-work", "Default", false),
             ("chromedp-runner1234567", "", true),
+            ("rust_mozprofileAb12Cd", "user.js", true),
+            ("browser-use-chrome-a1_b2c3d", "profile,.owner,chrome.log", true),
+            ("browser-use-chrome-a1_b2c3d", "profile,result.json", false),
+            ("browser-use-downloads-0a1b2c3d", "", true),
+            ("browser-use-downloads-0a1b2c3d", "invoice.pdf", false),
+            ("testem-1234567890123-Ab12Cd", "prefs.js", true),
+            ("testem-mine-Ab12Cd", "prefs.js", false),
+            ("uc_x7kq2m_z", "Default", true),
+            ("uc_profile1", "Default", false),
+            ("browser-profile-linkedin", "Default", false),
+            ("browser-profile-20261229", "Default", false),
+            ("browser-profile-1_worker", "Default", false),
+            ("browser-profile-0a1b2c3d", "Default", false),
+            ("lighthouse.reports", "", false),
+            ("lighthouse.zq8RwT1", "", true),
+            ("xvfb-run.Ab12Cd", "Xauthority", true),
+            ("xvfb-run.Ab12Cd", "Xauthority,shot.png", false),
             ("chromedp-runner2", "", false),
             ("playwright-artifacts-Ab12Cd", uuid, true),
             ("playwright-artifacts-Ab12Cd", "report.pdf", false),

@@ -14,13 +14,17 @@ mod scale;
 mod scorecard;
 #[cfg(target_os = "linux")]
 mod teardown;
+#[cfg(target_os = "linux")]
+mod witness;
 
 #[cfg(target_os = "linux")]
 fn main() {
     use support::world::{self, World};
     type Bench = fn(&World);
-    let benches: [(&str, Bench); 8] = [
+    let benches: [(&str, Bench); 10] = [
         ("teardown", teardown::one_shot_and_daemon),
+        ("stacks", witness::stacks),
+        ("storm", witness::storm),
         ("peer", teardown::beside_the_peer),
         ("scan", scale::scan),
         ("idle", scale::idle),

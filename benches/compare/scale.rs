@@ -12,7 +12,7 @@ use crate::support::process::everyone;
 use crate::support::world::{TOOLS, names_in};
 use crate::support::{Leak, Proc, World};
 
-fn fill_to(w: &World, processes: usize) {
+pub fn fill_to(w: &World, processes: usize) {
     w.sh(&format!("for _ in $(seq {}); do sleep 3600 >/dev/null 2>&1 & done", processes - everyone().len()));
     std::thread::sleep(Duration::from_secs(2));
 }
@@ -36,9 +36,14 @@ pub fn scan(w: &World) {
 }
 
 /// Nanoseconds on a core, those of threads that have exited included.
-fn cpu_time(process: Proc) -> f64 {
+pub fn cpu_time(process: Proc) -> f64 {
     let clock = nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(process.pid)).unwrap();
     Duration::from(clock.now().unwrap()).as_nanos() as f64
+}
+
+/// Resident.
+pub fn megabytes(process: Proc) -> f64 {
+    status(process, "VmRSS").trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 pub fn idle(w: &World) {
@@ -53,8 +58,7 @@ pub fn idle(w: &World) {
     std::thread::sleep(period);
     let [cpu, peer_cpu] =
         [0, 1].map(|index| (cpu_time(both[index]) - before[index]) / period.as_nanos() as f64 * 100.0);
-    let [memory, peer_memory] =
-        both.map(|process| status(process, "VmRSS").trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6);
+    let [memory, peer_memory] = both.map(megabytes);
     let measure = "idle daemon, 20 launches, 1,000 processes";
     row(
         measure,

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::os::births::Births;
-use crate::os::patience;
 use crate::os::process::{self, Pid};
+use crate::os::{host, patience};
 use crate::sources::witnessed::sighting::Part;
 use crate::{engines, tools};
 
@@ -33,9 +35,11 @@ impl Starts {
         let (earlier, born) = (std::mem::take(&mut self.recent), self.births.take());
         self.is_busy = !born.is_empty();
         let mut signs: Vec<Pid> = earlier.into_iter().filter(|pid| is_a_sign(*pid) == Some(true)).collect();
-        for (pid, is_a_sign) in born.into_iter().filter_map(|pid| Some((pid, is_a_sign(pid)?))) {
-            self.recent.push(pid);
-            signs.extend(is_a_sign.then_some(pid));
+        for (index, pid) in born.into_iter().rev().enumerate() {
+            let is_a_sign = is_a_sign(pid);
+            // A pid is given out a moment before its process shows.
+            self.recent.extend((is_a_sign.is_some() || index < host::cores()).then_some(pid));
+            signs.extend((is_a_sign == Some(true)).then_some(pid));
         }
         let started = started_by(signs);
         self.pass_over_own_threads();
@@ -60,24 +64,25 @@ fn is_a_sign(pid: Pid) -> Option<bool> {
     Some((Part::of(&name).is_some() || engines::is_sign_of_a_start(&name)) && !process::is_a_thread(pid))
 }
 
-/// A helper stands for its browser, whose own start may have looked like any script's.
+/// A helper stands for its browser, and that for its driver: their own starts may have looked like any script's.
 fn started_by(signs: Vec<Pid>) -> Vec<Pid> {
-    const DEEPEST: usize = 4;
+    const DEEPEST: usize = 6;
     let started = |sign: Pid| {
         let stat = |pid: Pid| process::living(pid).ok()?;
-        let mut lineage = std::iter::successors(stat(sign), |child| stat(child.parent?)).take(DEEPEST);
-        let with_argv = |process: process::Stat| Some((process::argv(process.pid).ok()?, process));
-        let (argv, main) = lineage.by_ref().filter_map(with_argv).find(|(argv, _)| !engines::is_helper(argv))?;
+        let lineage = std::iter::successors(stat(sign), |child| stat(child.parent?)).take(DEEPEST);
+        let mut with_argv = lineage.filter_map(|process| Some((process::argv(process.pid).ok()?, process)));
+        let (argv, main) = with_argv.find(|(argv, _)| !engines::is_helper(argv))?;
         let is_automated = engines::is_debuggable(&argv) && !tools::is_shell(&argv);
-        (Part::of(&main.name)? != Part::Browser || is_automated).then_some(main.pid)
+        let driver = || with_argv.take(2).find(|(_, above)| tools::is_webdriver(&above.name));
+        match Part::of(&main.name)? {
+            Part::Browser => is_automated.then(|| [main.pid].into_iter().chain(driver().map(|it| it.1.pid)).collect()),
+            _ => Some(vec![main.pid]),
+        }
     };
     if signs.is_empty() {
         return signs;
     }
     let keyed = signs.into_iter().map(|pid| (format!("start of {pid}"), pid)).collect();
-    let mut started: Vec<Pid> =
-        patience::map(keyed, 1, patience::READING, started).into_iter().flatten().flatten().collect();
-    started.sort_unstable();
-    started.dedup();
-    started
+    let started = patience::map(keyed, 1, patience::READING, started);
+    started.into_iter().flatten().flatten().flatten().sorted_unstable().dedup().collect()
 }

@@ -17,12 +17,12 @@ use crate::os::process::{self, Fingerprint, Pid};
 use crate::os::{host, patience};
 use crate::report::journal::Journal;
 use crate::sources::Context;
-use crate::sources::witnessed::sighting::{Hold, Part, Sightings};
+use crate::sources::witnessed::sighting::{Hold, Part, Sighting, Sightings};
 use crate::state::witnessed;
 
 /// Between two looks at the known launches, while one is starting and after that.
 const EAGER: Duration = Duration::from_millis(50);
-const CALM: Duration = Duration::from_millis(500);
+const CALM: Duration = Duration::from_millis(400);
 const TOPIC: &str = "witness";
 
 /// Dropping it ends the thread.
@@ -108,7 +108,7 @@ impl WitnessThread {
     fn serve(mut self, mut pokes: &UnixStream) {
         let mut next_tick = Instant::now();
         loop {
-            let is_eager = self.sightings.is_unsettled(process::now());
+            let is_eager = self.is_eager();
             let deadline = if is_eager { next_tick.min(self.next_look) } else { next_tick };
             let (ended, is_poked) = self.exits.wait(pokes.as_fd(), deadline);
             if is_poked && !matches!(pokes.read(&mut [0; 64]), Ok(1..)) {
@@ -116,7 +116,7 @@ impl WitnessThread {
             }
             let mut started = if is_poked { starts::all() } else { Vec::new() };
             // An orphan is waiting, and the next tick will do for what is new.
-            if ended.is_empty() {
+            if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
                 self.has_seen_births |= self.starts.is_busy;
                 next_tick = Instant::now() + self.starts.pause();
@@ -134,15 +134,22 @@ impl WitnessThread {
         process::user(pid).is_ok_and(|user| user == host::uid()) && !Fingerprint::of(pid).is_ok_and(is_known)
     }
 
+    /// Those that may still gain a user.
+    fn open(&self) -> impl Iterator<Item = &Sighting> {
+        self.sightings.sightings.iter().filter(|it| !it.is_shared && !self.gone.contains(&it.process))
+    }
+
+    fn is_eager(&self) -> bool {
+        self.open().any(|sighting| sighting.is_unsettled(process::now()))
+    }
+
     /// A launch gains a user only by a new connection, and a display's new client is as a rule a new process.
     fn is_due(&self, is_eager: bool) -> bool {
-        let all = self.sightings.sightings.iter();
-        let mut open = all.filter(|it| !it.is_shared && !self.gone.contains(&it.process)).peekable();
-        if open.peek().is_none() || Instant::now() + Duration::from_millis(2) < self.next_look {
+        if self.open().next().is_none() || Instant::now() < self.next_look {
             return false;
         }
         is_eager
-            || (self.has_seen_births && open.any(|it| it.part == Part::Display))
+            || (self.has_seen_births && self.open().any(|it| it.part == Part::Display))
             || self.connections.is_none_or(|before| Some(before) != self.starts.births.connections())
     }
 
@@ -173,7 +180,7 @@ impl WitnessThread {
                 break self.publish(&settings, !ended.is_empty(), !awaited.is_empty());
             }
         }
-        let pause = if self.sightings.is_unsettled(process::now()) { EAGER } else { CALM };
+        let pause = if self.is_eager() { EAGER } else { CALM };
         self.next_look = Instant::now() + pause.max(began.elapsed() * 10).min(CALM * 4);
     }
 

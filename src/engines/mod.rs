@@ -75,7 +75,8 @@ fn program(argv: &Argv) -> Cow<'_, str> {
 
 /// Whether a process's short name could be a browser's. It only says whose command line is worth reading.
 pub fn is_browser_name(name: &str) -> bool {
-    ENGINES.iter().any(|engine| engine.has_name(name)) && !is_crash_handler(name) && !name.contains("driver")
+    let is_a_tool = ["driver", "devtools"].iter().any(|part| name.contains(part));
+    ENGINES.iter().any(|engine| engine.has_name(name)) && !is_crash_handler(name) && !is_a_tool
 }
 
 /// Whether a process of this short name shows that a browser has started.

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
-use super::host;
 use super::platform::exits::Statuses;
 use super::platform::watch::Handle;
 use super::process::Fingerprint;
 use super::signal::Signal;
+use super::{host, mailbox};
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
@@ -76,7 +76,7 @@ impl Exits {
             let sources = handles.iter().map(|handle| handle.0.as_fd()).chain([other]).chain(self.statuses.queue());
             let mut polled: Vec<PollFd<'_>> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
             let left = deadline.saturating_duration_since(Instant::now());
-            let count = poll(&mut polled, Some(PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)));
+            let count = poll(&mut polled, Some(mailbox::timeout(left)));
             let is_ready = |index: usize| polled[index].any().unwrap_or(true);
             let is_other_ready = is_ready(processes.len());
             let fired = processes.iter().enumerate().filter(|(index, _)| is_ready(*index)).map(|(_, process)| *process);

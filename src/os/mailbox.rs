@@ -41,9 +41,12 @@ pub fn receive(socket: impl AsFd) -> Option<(Vec<u8>, Option<OwnedFd>)> {
 pub fn await_any<const N: usize>(sources: [Option<BorrowedFd<'_>>; N], time: Option<Duration>) -> [bool; N] {
     let mut polled: Vec<PollFd<'_>> =
         sources.iter().flatten().map(|&source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    // It counts whole milliseconds, and must not return early.
-    let timeout = time.map(|time| (time + Duration::from_micros(999)).try_into().unwrap_or(PollTimeout::MAX));
-    let _ = poll(&mut polled, timeout);
+    let _ = poll(&mut polled, time.map(timeout));
     let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
     sources.map(|source| source.is_some() && ready.next() == Some(true))
+}
+
+/// `poll` counts whole milliseconds, and must not return early.
+pub(super) fn timeout(time: Duration) -> PollTimeout {
+    (time + Duration::from_micros(999)).try_into().unwrap_or(PollTimeout::MAX)
 }

@@ -77,7 +77,7 @@ fn a_copied_profile_does_not_cost_the_original_its_singleton_socket() {
         let desktop = w.chromium(&original);
         let copy = w.litter();
         symlink(fs::read_link(original.join("SingletonSocket")).unwrap(), copy.dir.join("SingletonSocket")).unwrap();
-        w.sweep(&[]).assert(&["keep partial_match none", CLEARED]);
+        w.sweep(&[]).assert(&["keep recently_used none", CLEARED]);
         assert!(desktop.is_alive());
         assert_eq!(names_in(socket_folder(&original)), ["SingletonCookie", "SingletonSocket"]);
     });

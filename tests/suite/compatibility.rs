@@ -311,6 +311,7 @@ fn every_promised_reason_is_given() {
 
         stray(w, &temp_profile("a"), "listen");
         stray(w, &profile_at("/tmp/unknown-tool"), "listen");
+        write("/tmp/unknown-and-dead/Local State", "{}");
         temp_profile("b");
         let windowed = format!("--user-data-dir={}", temp_profile("c").display());
         Proc::announced_by(w.standin("chromium", "").args(["--remote-debugging-port=0", &windowed]));

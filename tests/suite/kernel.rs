@@ -1,17 +1,29 @@
 //! Kernels and sandboxes that hide or withhold something.
 
+use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::libc;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::prelude::*;
 
 /// Makes `calls` fail with `errno` for the command and its children.
-#[allow(unsafe_code)]
 pub fn without<'a>(command: &'a mut Command, calls: &[i64], errno: i32) -> &'a mut Command {
-    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    failing(command, calls.iter().map(|&call| (call, Vec::new())).collect(), errno)
+}
+
+/// As before Linux 6.15.
+pub fn without_pidfd_info(command: &mut Command) -> &mut Command {
+    let request = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::PIDFD_GET_INFO as _);
+    failing(command, [(libc::SYS_ioctl, vec![SeccompRule::new(vec![request.unwrap()]).unwrap()])].into(), libc::ENOTTY)
+}
+
+#[allow(unsafe_code)]
+fn failing(command: &mut Command, rules: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) -> &mut Command {
     let filter = SeccompFilter::new(
         rules,
         SeccompAction::Allow,

@@ -15,6 +15,7 @@ mod commands;
 mod compatibility;
 mod daemon;
 mod daemons;
+mod displays;
 mod failing;
 mod faults;
 mod folder_use;
@@ -24,6 +25,7 @@ mod idleness;
 mod journal;
 mod keep;
 mod kernel;
+mod leftovers;
 mod names;
 mod owners;
 mod process_use;
@@ -34,8 +36,11 @@ mod refuse;
 mod run;
 mod run_end;
 mod service;
+mod stacks;
 mod strays;
 mod track;
+mod witness;
+mod witness_faults;
 
 /// What nearly every test needs.
 mod prelude {

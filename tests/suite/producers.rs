@@ -147,7 +147,7 @@ fn the_artifacts_of_a_connected_playwright_stay_whatever_its_title() {
         let connect = format!("connectOverCDP('http://127.0.0.1:{}', {{", devtools_port(&profile));
         let script = "process.title = 'gateway';".to_owned() + &playwright_script("[]").replace("launch({", &connect);
         let _service = Script::start(w.tool("node").args(["-e", &script]));
-        w.sweep(&[]).assert(&["keep owner_alive none", "keep partial_match none"]);
+        w.sweep(&[]).assert(&["keep client_connected none", "keep owner_alive none"]);
     });
 }
 

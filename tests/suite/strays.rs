@@ -49,9 +49,7 @@ fn a_stray_is_reported_by_default_once_it_is_old_enough() {
 #[test]
 fn a_desktop_chromium_is_never_touched_whatever_the_policy() {
     as_plain_user(|w| {
-        root_sh("mkdir -m 1777 /tmp/.X11-unix");
-        Proc::announced_by(w.command("sh").args(["-c", "Xvfb :7 >/dev/null 2>&1 & echo $!"]));
-        eventually("X is up", || exists("/tmp/.X11-unix/X7"));
+        w.desktop();
         let on_screen = |profile: &Path| {
             w.start_chromium(w.chromium_command(profile).arg("--remote-debugging-port=0").env("DISPLAY", ":7"), profile)
         };
@@ -73,6 +71,7 @@ fn a_desktop_chromium_is_never_touched_whatever_the_policy() {
 
 #[test]
 fn what_fits_only_in_part_is_listed_and_kept() {
+    const WAITS: &str = "keep recently_used none";
     as_each_user(|w| {
         w.configure(EAGER);
         let outside_temp = private_dir(w.home.join("puppeteer_dev_chrome_profile-Mine01"));
@@ -94,7 +93,16 @@ fn what_fits_only_in_part_is_listed_and_kept() {
                     .args(browser_flags(Path::new("/tmp/puppeteer_dev_chrome_profile-Absent"))),
             );
         }
-        w.sweep(&[]).assert(&["keep client_connected none", "keep dir_in_use none", DRIVEN, PARTIAL, PARTIAL, PARTIAL]);
+        w.sweep(&[]).assert(&["keep client_connected none", "keep dir_in_use none", DRIVEN, WAITS, WAITS, WAITS]);
+        let without_leftovers = w.sweep(&["--source", "leftovers=off"]);
+        without_leftovers.assert(&[
+            "keep client_connected none",
+            "keep dir_in_use none",
+            DRIVEN,
+            PARTIAL,
+            PARTIAL,
+            PARTIAL,
+        ]);
         assert!(kept.iter().all(|browser| browser.is_alive()) && fs::read("/tmp/signals").unwrap().is_empty());
 
         w.configure(&format!("{EAGER}[[tools]]\nname = 'mine'\nprefixes = ['my-prof']"));

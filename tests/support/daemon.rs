@@ -29,6 +29,25 @@ impl World {
         Daemon::start(&mut self.reaper_command(&["daemon"]))
     }
 
+    pub fn witnessed_file(&self) -> PathBuf {
+        self.ledger().with_file_name("witnessed.json")
+    }
+
+    pub fn sightings(&self) -> Vec<Value> {
+        let stored = privileged(|| fs::read(self.witnessed_file())).ok();
+        let stored = stored.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        stored.and_then(|stored| stored["sightings"].as_array().cloned()).unwrap_or_default()
+    }
+
+    /// Waits until the service has stored that each of these processes drives something.
+    #[track_caller]
+    pub fn await_driving(&self, owners: &[Proc]) {
+        let drives = |owner: &Proc| {
+            self.sightings().iter().any(|it| it["owner"]["process"]["pid"] == owner.pid && it["hold"] != "not_seen")
+        };
+        eventually("the service has seen who drives what", || owners.iter().all(drives));
+    }
+
     pub fn sweeps(&self) -> u64 {
         let ledger = fs::read(self.ledger()).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
         ledger.map_or(0, |ledger| ledger["totals"]["sweeps"].as_u64().unwrap())

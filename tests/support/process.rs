@@ -175,9 +175,20 @@ client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))"
 
     /// A virtual display, `:7`, once it is up.
     pub fn xvfb(&self) -> Proc {
+        self.x_server("Xvfb")
+    }
+
+    /// The same, under the name of a server that has a screen.
+    pub fn desktop(&self) -> Proc {
+        root_sh(&format!("ln -s /usr/bin/Xvfb {BIN}/Xorg"));
+        self.x_server("Xorg")
+    }
+
+    fn x_server(&self, program: &str) -> Proc {
         root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
-        let server = Proc::announced_by(self.command("sh").args(["-c", "Xvfb :7 -noreset >/dev/null 2>&1 & echo $!"]));
-        eventually("X is up", || exists("/tmp/.X11-unix/X7"));
+        let script = format!("{program} :7 -noreset >/dev/null 2>&1 & echo $!");
+        let server = Proc::announced_by(self.command("sh").args(["-c", &script]));
+        eventually("X is up", || exists("/tmp/.X11-unix/X7") && server.parent() == Some(1));
         server
     }
 

@@ -28,6 +28,39 @@ driver = webdriver.Chrome(options=options, service=webdriver.ChromeService('/usr
 for _ in sys.stdin: print(driver.execute_script('return 6 * 7'), flush=True)
 ";
 
+const SELENIUM_FIREFOX: &str = "
+import sys
+from selenium import webdriver
+options = webdriver.FirefoxOptions()
+options.binary_location = '/usr/bin/firefox-esr'
+options.add_argument('-headless')
+driver = webdriver.Firefox(options=options, service=webdriver.FirefoxService('/run/tools/bin/geckodriver'))
+for _ in sys.stdin: print(driver.execute_script('return 6 * 7'), flush=True)
+";
+
+const SELENIUM_WEBKIT: &str = "
+import glob, sys
+from selenium import webdriver
+options = webdriver.WebKitGTKOptions()
+options.binary_location = glob.glob('/usr/lib/*/webkit2gtk-4.*/MiniBrowser')[0]
+options.add_argument('--automation')
+driver = webdriver.WebKitGTK(options=options, service=webdriver.WebKitGTKService('/usr/bin/WebKitWebDriver'))
+for _ in sys.stdin: print(driver.execute_script('return 6 * 7'), flush=True)
+";
+
+/// A tool, and the browser that it drives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack {
+    PuppeteerChromium,
+    PuppeteerHeadlessShell,
+    PuppeteerFirefox,
+    Playwright,
+    SeleniumChromium,
+    SeleniumFirefox,
+    PuppeteerUnderXvfbRun,
+    SeleniumWebKitUnderXvfbRun,
+}
+
 const HERMES: &str = "
 import sys
 from tools import browser_tool
@@ -66,6 +99,12 @@ impl Script {
         std::thread::spawn(move || child.wait());
         script.assert_works();
         script
+    }
+
+    /// The script, and the runner above it if it has one: all that a cancelled job loses at once.
+    pub fn owners(&self) -> Vec<Proc> {
+        let is_script = |it: &Proc| ["node -e", "python3 -c"].iter().any(|start| it.command_line().starts_with(start));
+        [self.process].into_iter().chain(self.process.children().into_iter().filter(is_script)).collect()
     }
 
     #[track_caller]
@@ -115,6 +154,28 @@ impl World {
 
     pub fn selenium(&self) -> Script {
         Script::start(self.tool("python3").args(["-c", SELENIUM]))
+    }
+
+    pub fn stack_command(&self, stack: Stack) -> Command {
+        let sandbox = if self.uid == 0 { "['--no-sandbox']" } else { "[]" };
+        let puppeteer = |options: &str| PUPPETEER.replace("ARGS", &format!("{sandbox}, {options}")) + ANSWER_IN_JS;
+        let (runner, script) = match stack {
+            Stack::PuppeteerChromium => ("node -e", puppeteer("")),
+            Stack::PuppeteerHeadlessShell => {
+                ("node -e", puppeteer("executablePath: '/usr/bin/chromium-headless-shell', headless: 'shell'"))
+            }
+            Stack::PuppeteerFirefox => {
+                ("node -e", puppeteer("executablePath: '/usr/bin/firefox-esr', browser: 'firefox', args: []"))
+            }
+            Stack::Playwright => ("node -e", playwright_script("[]")),
+            Stack::SeleniumChromium => ("python3 -c", SELENIUM.to_owned()),
+            Stack::SeleniumFirefox => ("python3 -c", SELENIUM_FIREFOX.to_owned()),
+            Stack::PuppeteerUnderXvfbRun => ("xvfb-run -a node -e", puppeteer("headless: false")),
+            Stack::SeleniumWebKitUnderXvfbRun => ("xvfb-run -a python3 -c", SELENIUM_WEBKIT.to_owned()),
+        };
+        let mut command = self.tool("env");
+        command.args(runner.split(' ')).arg(script).env("NODE_DISABLE_COMPILE_CACHE", "1").stderr(Stdio::null());
+        command
     }
 
     pub fn playwright_mcp(&self, arguments: &[&str]) -> Script {

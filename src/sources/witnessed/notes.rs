@@ -40,7 +40,7 @@ impl Sightings {
                 sighting.is_shared =
                     view.is_exiting(process.pid) == Ok(false) && view.descriptors(process.pid) == Ok(None);
             }
-            if is_first || held != sighting.hold || is_unsettled(sighting, view.host.ticks) {
+            if is_first || held != sighting.hold || sighting.is_unsettled(view.host.ticks) {
                 note_folders(context, sighting, &process);
             }
         }
@@ -93,11 +93,6 @@ impl Sightings {
         self.sightings.iter().filter(|it| it.owner.exit.is_none()).map(|it| it.owner.process)
     }
 
-    /// Whether one has only just started, so that the next look should come soon.
-    pub fn is_unsettled(&self, now: Ticks) -> bool {
-        self.sightings.iter().any(|sighting| !sighting.is_shared && is_unsettled(sighting, now))
-    }
-
     /// Whether a sweep may find something to do.
     pub fn has_orphans(&self) -> bool {
         self.sightings.iter().any(|sighting| sighting.is_owned() && sighting.owner.exit.is_some())
@@ -108,8 +103,11 @@ impl Sightings {
     }
 }
 
-fn is_unsettled(sighting: &Sighting, now: Ticks) -> bool {
-    sighting.process.start.until(now) < if sighting.hold == Hold::NotSeen { UNTIL_DRIVEN } else { UNTIL_SETTLED }
+impl Sighting {
+    /// It has only just started, so the next look should come soon.
+    pub fn is_unsettled(&self, now: Ticks) -> bool {
+        self.process.start.until(now) < if self.hold == Hold::NotSeen { UNTIL_DRIVEN } else { UNTIL_SETTLED }
+    }
 }
 
 fn first_sight(context: &Context, process: &Stat) -> Fact<Option<Sighting>> {

@@ -1,0 +1,109 @@
+//! How soon the default service ends a crashed job's stack, and what it pays for watching.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::measure::{Samples, ms, row};
+use crate::scale::{cpu_time, fill_to, megabytes};
+use crate::support::daemon::Daemon;
+use crate::support::process::{Signal, running};
+use crate::support::producers::{Script, Stack};
+use crate::support::world::names_in;
+use crate::support::{Proc, World, eventually};
+
+const ROUNDS: usize = 20;
+const STACKS: [(Stack, &str); 8] = [
+    (Stack::PuppeteerChromium, "Puppeteer, Chromium"),
+    (Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell"),
+    (Stack::PuppeteerFirefox, "Puppeteer, Firefox"),
+    (Stack::Playwright, "Playwright, Chromium"),
+    (Stack::SeleniumChromium, "Selenium, Chromium"),
+    (Stack::SeleniumFirefox, "Selenium, Firefox"),
+    (Stack::PuppeteerUnderXvfbRun, "`xvfb-run`, Puppeteer, Chromium"),
+    (Stack::SeleniumWebKitUnderXvfbRun, "`xvfb-run`, Selenium, WebKit"),
+];
+
+/// The floor: it is already running, is told every pid and the moment, and checks nothing.
+const SCRIPT: &str = r#"read -r; kill -TERM "$@""#;
+
+pub fn stacks(w: &World) {
+    STACKS.into_iter().for_each(|(stack, name)| compare(w, stack, name));
+    fill_to(w, 1_000);
+    compare(w, STACKS[0].0, &format!("{}, among 1,000 processes", STACKS[0].1));
+}
+
+fn compare(w: &World, stack: Stack, name: &str) {
+    let (mut ours, mut floor) = (Samples::default(), Samples::default());
+    for _ in 0..ROUNDS {
+        let daemon = w.daemon("");
+        let (job, processes) = settled(w, stack);
+        w.await_driving(&job.owners());
+        time(&mut ours, &job, &processes, || ());
+        eventually("its files are gone", || names_in("/tmp").iter().all(|name| name == ".X11-unix"));
+        daemon.stop();
+
+        let (job, processes) = settled(w, stack);
+        let pids = processes.iter().filter(|it| is_a_main_one(**it)).map(|it| it.pid.to_string());
+        let mut script = w.command("bash");
+        script.args(["-c", SCRIPT, "script"]).args(pids).stdin(Stdio::piped()).stderr(Stdio::null());
+        let mut script = script.spawn().unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        time(&mut floor, &job, &processes, || writeln!(script.stdin.take().unwrap()).unwrap());
+        script.wait().unwrap();
+        w.sh("find /tmp -mindepth 1 -delete");
+    }
+    let over = ours.median() - floor.median();
+    let [ours, floor] = [ours, floor].map(|it| format!("{} (worst {})", ms(it.median()), ms(it.worst())));
+    let (measure, beside) = (format!("crash to gone: {name}"), format!("the script: {floor}"));
+    row(&measure, &ours, &beside, &format!("{over:+.1} ms"), Some(("≤ +25 ms", over <= 25.0)));
+}
+
+fn settled(w: &World, stack: Stack) -> (Script, Vec<Proc>) {
+    let job = Script::start(&mut w.stack_command(stack));
+    std::thread::sleep(Duration::from_millis(1200));
+    let processes = [job.process.family(), running("crashpad_handler"), running("crashhelper")].concat();
+    (job, processes)
+}
+
+/// A browser, a driver or a display, which takes its helpers with it.
+fn is_a_main_one(process: Proc) -> bool {
+    let line = process.command_line();
+    let is_a_helper =
+        ["--type=", "-contentproc", "crash"].iter().any(|mark| line.contains(mark) && !line.contains("about:blank"));
+    !is_a_helper && !line.starts_with("/bin/sh") && !line.split(' ').next().is_some_and(|it| it.ends_with("Process"))
+}
+
+fn time(samples: &mut Samples, job: &Script, processes: &[Proc], then: impl FnOnce()) {
+    let owners = job.owners();
+    samples.time(|| {
+        owners.iter().for_each(|owner| owner.signal(Signal::SIGKILL));
+        then();
+        for process in processes {
+            while process.is_alive() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    });
+}
+
+/// Half of the new processes end at once, and half live for a second, so that their names are read twice.
+pub fn storm(w: &World) {
+    const FORKS: &str = "
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(os.getpid(), flush=True); began = time.monotonic()
+for count in range(10**9):
+    os.posix_spawn('/bin/sleep', ['sleep', str(count % 2)], {}); time.sleep(max(0, began + count / 200 - time.monotonic()))";
+    fill_to(w, 1_000);
+    let (daemon, period) = (Daemon::start(&mut w.reaper_command(&["daemon"])), Duration::from_secs(60));
+    let storm = Proc::announced_by(w.command("python3").args(["-c", FORKS]));
+    std::thread::sleep(Duration::from_secs(2));
+    let both = [daemon.process, storm];
+    let before = both.map(cpu_time);
+    std::thread::sleep(period);
+    let [cpu, floor] = [0, 1].map(|index| (cpu_time(both[index]) - before[index]) / period.as_nanos() as f64 * 100.0);
+    let (measure, memory) = ("daemon, 200 forks a second, 1,000 processes", megabytes(daemon.process));
+    row(measure, &format!("{memory:.1} MB"), "", "", Some(("≤ 10 MB", memory <= 10.0)));
+    let (beside, ratio) = (format!("the process that forks: {floor:.2}%"), format!("{:.2} ×", cpu / floor));
+    row(measure, &format!("{cpu:.2}% of a core"), &beside, &ratio, Some(("≤ 0.5%", cpu <= 0.5)));
+}
