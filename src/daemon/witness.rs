@@ -67,7 +67,7 @@ impl Witness {
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
         let ns = Context::live(settings).view.scope_label();
-        let sightings = if stored.ns == ns { stored } else { Sightings { ns, sightings: Vec::new() } };
+        let sightings = if stored.ns == ns { stored } else { Sightings::new(ns) };
         let (settings, wants_a_sweep) = (Mutex::new(Arc::clone(settings)), Notify::new());
         let shared = Arc::new(Shared { settings, wants_a_sweep, is_watching: AtomicBool::new(false) });
         let mut thread = WitnessThread {

@@ -80,6 +80,9 @@ questions! {
     });
     cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
     file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));
+    /// Whether this descriptor is `/dev/null`, open for reading and writing.
+    is_null_both_ways(pid: Pid, number: i32) -> Fact<bool> = Ok(Live.file_at(pid, number)? == Path::new("/dev/null")
+        && process::reads_and_writes(pid, number).map_err(of_process(pid))?);
     /// The files that it has open for reading.
     read_files(pid: Pid) -> Fact<Vec<PathBuf>> = process::read_files(pid).map_err(of_process(pid));
     /// The pseudo-terminals that it has open.

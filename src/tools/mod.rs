@@ -68,6 +68,11 @@ pub fn is_cli_daemon(name: &str, argv: &Argv) -> bool {
     is_script_runtime(name) && argv.words().take(2).any(is_daemon)
 }
 
+/// The process in which Playwright for Python, Java or .NET works. Its parent is the job, which may start another.
+pub fn is_a_librarys_engine(argv: &Argv) -> bool {
+    argv.words().take(3).any(|word| word == "run-driver")
+}
+
 /// A script that starts a display for one command.
 pub fn is_display_runner(name: &str) -> bool {
     name == "xvfb-run"

@@ -234,6 +234,37 @@ fn a_tracked_record_of_version_1_is_read_whole() {
 }
 
 #[test]
+fn sightings_of_version_1_are_read_whole() {
+    as_plain_user(|w| {
+        let (heir, profile) = (w.idler(""), temp_profile("Ab12Cd"));
+        let (browser, rival) = (stray(w, &profile, "listen"), profile_at("/tmp/unknown-rival"));
+        let mut stored: Value = serde_json::from_str(&project_file("tests/fixtures/witnessed-1.json")).unwrap();
+        for (pointer, value) in [
+            ("/ns", json!(namespace())),
+            ("/sightings/0/process", json!({"pid": browser.pid, "start_time": browser.start})),
+            ("/sightings/0/heirs/0", json!({"pid": heir.pid, "start_time": heir.start})),
+            ("/sightings/0/folders/0/path", json!(profile)),
+            ("/sightings/0/folders/0/inode", json!(fs::metadata(&profile).unwrap().ino())),
+            ("/sightings/0/folders/0/born_by", json!(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() + 1.0)),
+            ("/sightings/0/folders/0/rivals/0", json!(rival)),
+        ] {
+            *stored.pointer_mut(pointer).unwrap() = value;
+        }
+        private_dir(w.witnessed_file().parent().unwrap());
+        write(w.witnessed_file(), stored.to_string());
+        let only = ["--source", "all=off", "--source", "witnessed=reap"];
+        w.sweep(&only).assert(&["keep holder_alive none"]);
+        heir.kill();
+        assert!(stdout(&w.reaper(&["explain", &browser.pid.to_string()])).contains("node (pid 4240) exited with 3"));
+        w.sweep(&only).assert(&[REAPED]);
+        assert!(!browser.is_alive() && exists(&profile));
+        fs::remove_dir_all(rival).unwrap();
+        w.sweep(&only).assert(&["reap already_gone reaped"]);
+        assert!(!exists(&profile));
+    });
+}
+
+#[test]
 fn every_promised_command_and_flag_is_offered_and_has_its_page_and_completions() {
     as_plain_user(|w| {
         w.sh("reaper generate /tmp/made");

@@ -70,7 +70,8 @@ fn a_display_goes_with_a_crashed_job_only_if_that_job_alone_used_it() {
         let _daemon = w.daemon("");
         let mut job = Job::start(w);
         let [used, shared, only_started] = [7, 8, 9].map(|number| {
-            let pid = job.eval(&format!("subprocess.Popen(['Xvfb', ':{number}', '-noreset']).pid"));
+            let pid = job
+                .eval(&format!("subprocess.Popen(['Xvfb', ':{number}', '-noreset'], stdout=subprocess.DEVNULL).pid"));
             eventually("X is up", || exists(format!("/tmp/.X11-unix/X{number}")));
             Proc::of(pid.parse::<i32>().unwrap())
         });

@@ -41,6 +41,7 @@ mod strays;
 mod track;
 mod witness;
 mod witness_faults;
+mod witness_origins;
 
 /// What nearly every test needs.
 mod prelude {

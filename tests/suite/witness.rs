@@ -10,10 +10,10 @@ use crate::support::daemon::Daemon;
 const JOB: &str = "
 import os, random, signal, socket, subprocess, sys, time
 def profile(): name = '/tmp/puppeteer_dev_chrome_profile-%06d' % random.randrange(10**6); os.mkdir(name); return name
-def launch(folder, flags=['--headless'], listen='listen', stdin=subprocess.DEVNULL):
+def launch(folder, flags=['--headless'], listen='listen', stdin=subprocess.DEVNULL, **options):
     global browser, port
     browser = subprocess.Popen(['/run/bin/as/chromium', '--remote-debugging-port=0', '--user-data-dir=' + folder, *flags],
-        env={'STANDIN_HABITS': 'attached,' + listen}, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        env={'STANDIN_HABITS': 'attached,' + listen}, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **options)
     browser.stdout.readline()
     port = int(open(folder + '/DevToolsActivePort').readline())
     return '%d %d %s' % (browser.pid, port, folder)
@@ -211,6 +211,40 @@ fn a_worker_that_was_seen_using_it_keeps_it_between_its_connections() {
 }
 
 #[test]
+fn a_loop_whose_task_was_seen_using_it_keeps_it_between_tasks() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        let (mut job, browser) = Job::witnessed(w);
+        let task = format!("(exec 3<>/dev/tcp/127.0.0.1/{}; exec sleep 600); read -t 600 <> <(:)", browser.port);
+        let batch =
+            Proc::of(job.eval(&format!("subprocess.Popen(['bash', '-c', '{task}']).pid")).parse::<i32>().unwrap());
+        browser.await_note(w, |it| it["heirs"].as_array().unwrap().len() == 2);
+        batch.children()[0].kill();
+        job.crash();
+        browser.assert_spared(w).assert(&["keep holder_alive none"]);
+        batch.kill();
+        browser.await_gone();
+    });
+}
+
+#[test]
+fn a_folder_outlasts_playwrights_engine_while_the_job_above_that_lives() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        let mut command =
+            Job::command(w, &["bash", "-c", "(exec -a run-driver python3 \"${@:2}\"); exec sleep 600 >&-", "-"]);
+        let mut engine = Job::of(command.env("PYTHONHOME", "/usr"));
+        let (job, browser) = (Proc::of(engine.child.id()), engine.drive(w, "launch(profile())"));
+        engine.eval("(browser.kill(), os._exit(0))");
+        eventually("the engine has gone", || job.command_line().starts_with("sleep"));
+        browser.await_note(w, |it| it["owner"]["exit"] == "quiet");
+        w.sweep(&[]).assert(&["keep holder_alive none"]);
+        job.kill();
+        browser.await_gone();
+    });
+}
+
+#[test]
 fn a_profile_that_the_user_named_or_that_is_older_than_the_job_stays() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
@@ -275,11 +309,15 @@ fn a_job_that_crashes_in_a_terminal_leaves_nothing_there() {
 fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
-        for (stop, end, is_spared) in
-            [("terminate", "os._exit(0)", true), ("terminate", "os._exit(1)", false), ("kill", "", false)]
-        {
+        for (is_detached, stop, end, is_spared) in [
+            (false, "terminate", "os._exit(0)", true),
+            (false, "terminate", "os._exit(1)", false),
+            (false, "kill", "", false),
+            (true, "kill", "os._exit(0)", true),
+            (true, "kill", "os._exit(1)", false),
+        ] {
             let mut job = Job::start(w);
-            let (driver, browser) = with_a_driver(w, &mut job);
+            let (driver, browser) = with_a_driver(w, &mut job, is_detached);
             job.eval(&format!("driver.{stop}()"));
             eventually("the driver is gone", || !driver.is_alive());
             if !end.is_empty() {
@@ -292,14 +330,14 @@ fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
 }
 
 /// The driver is a second job, under that name, with a port of its own.
-fn with_a_driver(w: &World, job: &mut Job) -> (Proc, Browser) {
+fn with_a_driver(w: &World, job: &mut Job, is_detached: bool) -> (Proc, Browser) {
     root_sh("mkdir -p /run/bin/python; ln -sf /usr/bin/python3 /run/bin/python/chromedriver");
     job.eval("globals().update(driver=subprocess.Popen(['/run/bin/python/chromedriver', '-c', os.environ['SCRIPT']], stdin=-1, stdout=-1, text=True, bufsize=1))");
     let ask = |code: &str| format!("(print({code:?}, file=driver.stdin), driver.stdout.readline().strip())[1]");
     let port =
         job.eval(&ask("(globals().update(own=socket.create_server(('127.0.0.1', 0))), own.getsockname()[1])[1]"));
     job.eval(&format!("(globals().update(port={port}), drive())"));
-    let browser = job.launch(&ask("launch(profile())"));
+    let browser = job.launch(&ask(&format!("launch(profile(), start_new_session={})", u8::from(is_detached))));
     job.eval(&ask("drive()"));
     let driver = Proc::of(browser.process.parent().unwrap());
     w.await_driving(&[job.process, driver]);

@@ -247,9 +247,17 @@ pub fn read_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
     each_descriptor(pid, |thread, number, target| as_path(target).filter(|_| writes(thread, number) == Some(false)))
 }
 
-/// The link's own mode says how a descriptor was opened.
+pub fn reads_and_writes(pid: Pid, number: i32) -> io::Result<bool> {
+    Ok(access(live_thread(pid), number)? & 0o600 == 0o600)
+}
+
 fn writes(thread: Pid, number: i32) -> Option<bool> {
-    Some(rustix::fs::lstat(format!("/proc/{thread}/fd/{number}")).ok()?.st_mode & 0o200 != 0)
+    Some(access(thread, number).ok()? & 0o200 != 0)
+}
+
+/// The link's own mode says how a descriptor was opened.
+fn access(thread: Pid, number: i32) -> io::Result<u32> {
+    Ok(rustix::fs::lstat(format!("/proc/{thread}/fd/{number}"))?.st_mode)
 }
 
 /// Its program, its libraries and whatever else it has mapped.

@@ -11,7 +11,8 @@ use nix::libc;
 use super::to_io;
 use crate::os::process::{Channel, Descriptors, Pid};
 
-/// From `sys/fcntl.h`; `libc` lacks it.
+/// From `sys/fcntl.h`; `libc` lacks them.
+const FREAD: u32 = 1;
 const FWRITE: u32 = 2;
 
 /// `struct pipe_fdinfo`, which the crate does not export.
@@ -66,6 +67,10 @@ pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
 
 pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
     super::process::path_of(&pidfdinfo::<Vnode>(pid.raw(), number).map_err(to_io)?.path)
+}
+
+pub fn reads_and_writes(pid: Pid, number: i32) -> io::Result<bool> {
+    Ok(pidfdinfo::<Vnode>(pid.raw(), number).map_err(to_io)?.file.fi_openflags & (FREAD | FWRITE) == FREAD | FWRITE)
 }
 
 /// Whether anybody has the opposite end of this pipe open.

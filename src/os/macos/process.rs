@@ -11,7 +11,7 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 use nix::libc;
 
-pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files};
+pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files, reads_and_writes};
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;

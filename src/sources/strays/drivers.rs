@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::launch::{Doubt, Sure};
 use crate::machine::{Argv, Fact, Pid, Stat, View};
 use crate::sources::browsers;
-use crate::tools;
+use crate::{engines, tools};
 
 /// Programs that adopt orphans. The kernel does not say who is a subreaper.
 const ADOPTERS: [&str; 9] =
@@ -111,7 +111,10 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
             Some(_) => {}
         }
     }
-    Ok(closed || (parent.pid.is_init() && !is_one_of(&RUNTIMES, &parent.name)))
+    // Python may be a supervisor, which adopts browsers; but it is as often the program that a driver or display is for.
+    let is_a_server = tools::is_webdriver(&child.name) || engines::is_display(&child.name);
+    let may_be_its_own = is_one_of(&RUNTIMES, &parent.name) || (is_a_server && tools::is_python(&parent.name));
+    Ok(closed || (parent.pid.is_init() && !may_be_its_own))
 }
 
 /// Also in a longer form: `tmux: server`, `node-MainThread`, `Relay(42)`.

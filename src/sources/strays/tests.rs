@@ -41,6 +41,9 @@ fn an_orphan_is_told_from_a_child() {
         (|m| _ = m.start(1, 0, "init /usr/bin/chromium"), "held by 1"),
         (|m| _ = m.start(1, 0, "node-MainThread"), "held by 1"),
         (|m| _ = m.start(1, 0, "supervisor"), "orphan"),
+        (|m| (m.start(1, 0, "python3").user, under(m, &["chromedriver"])).1, "100 held by 1"),
+        (|m| (m.start(1, 0, "python3").user, under(m, &["chromedriver"]), m.pipe((0, 0), (100, 0))).2, "100 orphan"),
+        (|m| (m.start(1, 0, "python3").user, m.start(BROWSER, 1, "Xvfb").user, ()).2, "held by 1"),
         // Drivers and wrappers
         (|m| under(m, &["chromedriver"]), "100 orphan"),
         (|m| under(m, &["python3", "chromedriver"]), "101 held by 100"),

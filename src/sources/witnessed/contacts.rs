@@ -44,7 +44,7 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
             for holder in holders.into_iter().filter_map(|pid| view.seen(pid)) {
                 match kinship(view, sighting, &holder, principal) {
                     Kinship::Own => {}
-                    Kinship::Heir => heirs.push(holder),
+                    Kinship::Heir(line) => heirs.extend(line),
                     Kinship::Stranger => is_shared = true,
                 }
             }
@@ -79,17 +79,19 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
 enum Kinship {
     /// A part of the launch, or the job that it is for.
     Own,
-    Heir,
+    /// With those between it and the owner, which may start another such.
+    Heir(Vec<Stat>),
     Stranger,
 }
 
 fn kinship(view: &View, sighting: &Sighting, holder: &Stat, principal: Option<Fingerprint>) -> Kinship {
     let is_above = |process: Fingerprint| process == sighting.owner.process || Some(process) == principal;
-    let lineage = || std::iter::once(holder.clone()).chain(view.ancestors(holder)).map(|it| it.fingerprint());
-    if is_above(holder.fingerprint()) || lineage().any(|it| it == sighting.process) {
+    let lineage: Vec<Stat> = std::iter::once(holder.clone()).chain(view.ancestors(holder)).collect();
+    if is_above(holder.fingerprint()) || lineage.iter().any(|it| it.fingerprint() == sighting.process) {
         return Kinship::Own;
     }
-    if lineage().any(|it| is_above(it) || sighting.heirs.contains(&it)) { Kinship::Heir } else { Kinship::Stranger }
+    let kin = lineage.iter().map(Stat::fingerprint).position(|it| is_above(it) || sighting.heirs.contains(&it));
+    kin.map_or(Kinship::Stranger, |kin| Kinship::Heir(lineage[..kin.max(1)].to_vec()))
 }
 
 /// Each with its client's end, unless that has closed or is on another machine.

@@ -2,6 +2,7 @@
 
 mod contacts;
 mod notes;
+mod origin;
 pub mod sighting;
 
 use std::path::{Path, PathBuf};

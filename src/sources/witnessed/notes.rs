@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::contacts;
 use super::sighting::{Hold, OwnFolder, Part, Sighting, Sightings, Starter};
+use super::{contacts, origin};
 use crate::launch::Folder;
 use crate::machine::{CLOCK_MARGIN, Entry, Exit, Fact, Fingerprint, Pid, Stat, Ticks, View};
 use crate::sources::strays::{self, Chain};
@@ -24,8 +24,11 @@ impl Sightings {
     pub fn look(&mut self, context: &Context, candidates: &[Pid]) {
         let view = &context.view;
         for process in candidates.iter().filter_map(|pid| view.seen(*pid)) {
-            if self.sightings.len() < MOST && self.of(process.fingerprint()).is_none() {
-                self.sightings.extend(first_sight(context, &process).ok().flatten());
+            let is_known =
+                self.of(process.fingerprint()).is_some() || self.from_shells.contains(&process.fingerprint());
+            if self.sightings.len() < MOST && !is_known {
+                let sighting = self.first_sight(context, &process);
+                self.sightings.extend(sighting.ok().flatten());
             }
         }
         for index in 0..self.sightings.len() {
@@ -47,13 +50,14 @@ impl Sightings {
     }
 
     pub fn note_exit(&mut self, process: Fingerprint, exit: Exit, now: Ticks) {
-        // A job stops its own driver so, and may leave the browser open on purpose. How the job ends then tells.
-        let driver = self.of(process).filter(|_| matches!(exit, Exit::Quiet | Exit::TERMINATED)).cloned();
+        let driver = self.of(process).cloned();
         for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
+            // A job may leave the browser open on purpose when it stops its driver, or by detaching it. Its own end tells.
+            let is_left_to_the_job = sighting.is_detached || matches!(exit, Exit::Quiet | Exit::TERMINATED);
             if matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS) {
                 sighting.hold = Hold::Connected;
             }
-            match &driver {
+            match driver.as_ref().filter(|_| is_left_to_the_job) {
                 Some(driver) if driver.is_owned() && sighting.hold != Hold::NotSeen => {
                     (sighting.owner, sighting.hold) = (driver.owner.clone(), Hold::Drives);
                     sighting.heirs.extend(&driver.heirs);
@@ -62,6 +66,44 @@ impl Sightings {
                 None => sighting.owner.exit = Some(exit),
             }
         }
+    }
+
+    fn first_sight(&mut self, context: &Context, process: &Stat) -> Fact<Option<Sighting>> {
+        let (view, Some(part)) = (&context.view, Part::of(&process.name)) else { return Ok(None) };
+        let browser = if part == Part::Browser { browsers::describe(context, process)? } else { None };
+        let is_automated = browser.as_ref().is_some_and(|it| engines::is_debuggable(&it.argv));
+        if !view.is_ours(process.pid) || (part == Part::Browser && !is_automated) {
+            return Ok(None);
+        }
+        let Chain { links, holder: Ok(Some(owner)) } = Chain::through(view, process, |_, _| false) else {
+            return Ok(None);
+        };
+        let (top, owners_argv) = (links.last().unwrap_or(process), view.argv(owner.pid)?);
+        // It stops its display as it exits. Any other shell only starts things.
+        let is_its_runner = part == Part::Display && tools::is_display_runner(&owner.name);
+        if tools::is_shell(&owners_argv) && !is_its_runner {
+            self.from_shells.retain(|other| view.find(*other) != Ok(None));
+            self.from_shells.push(process.fingerprint());
+            return Ok(None);
+        }
+        let is_started = || is_its_runner || origin::shows_a_start(view, &owner, top, process, browser.as_ref());
+        if owner.pid.is_init() || !view.is_ours(owner.pid) || !is_started() {
+            return Ok(None);
+        }
+        let job = owner.parent.filter(|_| tools::is_a_librarys_engine(&owners_argv)).and_then(|job| view.seen(job));
+        Ok(Some(Sighting {
+            process: process.fingerprint(),
+            part,
+            wrappers: links.iter().map(Stat::fingerprint).collect(),
+            is_detached: origin::is_detached(top),
+            owner: Starter { process: owner.fingerprint(), name: owner.name, exit: None },
+            hold: if is_its_runner { Hold::Drives } else { Hold::NotSeen },
+            heirs: job.iter().filter(|job| !job.pid.is_init()).map(Stat::fingerprint).collect(),
+            is_shared: false,
+            folders: Vec::new(),
+            display: None,
+            contacts: None,
+        }))
     }
 
     /// Drops those of which nothing is left that could go. The oldest that are only files make room for the living.
@@ -108,32 +150,6 @@ impl Sighting {
     pub fn is_unsettled(&self, now: Ticks) -> bool {
         self.process.start.until(now) < if self.hold == Hold::NotSeen { UNTIL_DRIVEN } else { UNTIL_SETTLED }
     }
-}
-
-fn first_sight(context: &Context, process: &Stat) -> Fact<Option<Sighting>> {
-    let (view, Some(part)) = (&context.view, Part::of(&process.name)) else { return Ok(None) };
-    let is_automated = || Ok(browsers::describe(context, process)?.is_some_and(|it| engines::is_debuggable(&it.argv)));
-    if !view.is_ours(process.pid) || (part == Part::Browser && is_automated() != Fact::Ok(true)) {
-        return Ok(None);
-    }
-    let Chain { links, holder: Ok(Some(owner)) } = Chain::through(view, process, |_, _| false) else { return Ok(None) };
-    // It stops its display as it exits. Any other shell only starts things.
-    let is_its_runner = part == Part::Display && tools::is_display_runner(&owner.name);
-    if owner.pid.is_init() || !view.is_ours(owner.pid) || (tools::is_shell(&view.argv(owner.pid)?) && !is_its_runner) {
-        return Ok(None);
-    }
-    Ok(Some(Sighting {
-        process: process.fingerprint(),
-        part,
-        wrappers: links.iter().map(Stat::fingerprint).collect(),
-        owner: Starter { process: owner.fingerprint(), name: owner.name, exit: None },
-        hold: if is_its_runner { Hold::Drives } else { Hold::NotSeen },
-        heirs: Vec::new(),
-        is_shared: false,
-        folders: Vec::new(),
-        display: None,
-        contacts: None,
-    }))
 }
 
 /// A folder is its own if a known tool made it while the owner lived. An older one was given to the owner.

@@ -16,11 +16,15 @@ pub const FILE: &str = "witnessed.json";
 pub const VERSION: u32 = 1;
 pub const LARGEST: u64 = 16 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, derive_more::PartialEq, Serialize, Deserialize)]
 pub struct Sightings {
     /// The PID namespace and the boot of all the processes.
     pub ns: Option<String>,
     pub sightings: Vec<Sighting>,
+    /// Those that were seen under a shell. They stay nobody's, whatever that shell becomes.
+    #[serde(skip)]
+    #[partial_eq(skip)]
+    pub(super) from_shells: Vec<Fingerprint>,
 }
 
 #[derive(Clone, Debug, derive_more::PartialEq, Serialize, Deserialize)]
@@ -30,8 +34,10 @@ pub struct Sighting {
     /// Between it and its owner. They only wait for it.
     pub wrappers: Vec<Fingerprint>,
     pub owner: Starter,
+    /// It has a process group of its own.
+    pub is_detached: bool,
     pub hold: Hold,
-    /// The owner's descendants that were seen using it, or that may yet.
+    /// The owner's kin that were seen using it, or that may yet.
     pub heirs: Vec<Fingerprint>,
     /// Somebody else was seen using it.
     pub is_shared: bool,
@@ -81,6 +87,10 @@ pub struct OwnFolder {
 }
 
 impl Sightings {
+    pub fn new(ns: Option<String>) -> Self {
+        Self { ns, ..Self::default() }
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, Unloadable> {
         parse_versioned(bytes, VERSION)
     }
