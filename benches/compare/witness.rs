@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::measure::{Samples, ms, row};
 use crate::scale::{cpu_time, fill_to, megabytes};
@@ -75,12 +75,13 @@ fn is_a_main_one(process: Proc) -> bool {
 }
 
 fn time(samples: &mut Samples, job: &Script, processes: &[Proc], then: impl FnOnce()) {
-    let owners = job.owners();
+    let (owners, began) = (job.owners(), Instant::now());
     samples.time(|| {
         owners.iter().for_each(|owner| owner.signal(Signal::SIGKILL));
         then();
         for process in processes {
             while process.is_alive() {
+                assert!(began.elapsed() < Duration::from_secs(30), "{} stays", process.command_line());
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
