@@ -299,13 +299,19 @@ fn the_daemon_reaps_a_stray_when_its_driver_dies_and_it_is_old_enough() {
 fn a_tmp_with_200_000_entries_is_swept_under_a_memory_cap() {
     as_root(|w| {
         w.configure(EAGER);
+        let peak = || -> u64 {
+            let profile = temp_profile("a");
+            let script = "import resource, subprocess; subprocess.run(['reaper'], check=True, stdout=subprocess.DEVNULL); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+            let kilobytes = w.sh(&format!("python3 -c \"{script}\"")).trim().parse().unwrap();
+            assert!(!exists(profile));
+            kilobytes
+        };
+        let floor = peak();
         (0..200_000).for_each(|index| {
             drop(fs::File::create(format!("/tmp/unrelated-file-with-a-long-name-{index:0100}")).unwrap())
         });
-        let profile = temp_profile("a");
-        let peak = "import resource, subprocess; subprocess.run(['reaper'], check=True, stdout=subprocess.DEVNULL); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
-        let kilobytes: u64 = w.sh(&format!("python3 -c \"{peak}\"")).trim().parse().unwrap();
-        assert!(!exists(profile) && kilobytes < 24_000, "{kilobytes} kB; the names alone take 27 MB");
+        let growth = peak().saturating_sub(floor);
+        assert!(growth < 4_000, "{growth} kB more; the names alone take 27 MB");
     });
 }
 
