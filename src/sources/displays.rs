@@ -1,6 +1,7 @@
 //! Virtual displays: the files of each, and whether a person could see a window on it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -13,6 +14,8 @@ use crate::machine::{
 use crate::tools::{self, Purpose};
 
 const FIRST_PORT: u32 = 6000;
+/// A server makes its socket right after its lock.
+const LOCK_TO_SOCKET: Duration = Duration::from_millis(500);
 
 /// This user's.
 pub fn running(view: &View) -> Fact<Vec<Stat>> {
@@ -34,6 +37,8 @@ pub fn files(view: &View, display: Pid, number: u32) -> Option<Vec<Entry>> {
     let (lock, socket) = xvfb::files(number);
     let (lock, holder) = view.record(&root(xvfb::LOCKS)?, &lock, 32).ok()??;
     let socket = root(xvfb::SOCKETS).and_then(|root| view.child(&root, socket, Kind::Socket).ok()?);
+    // A server that picks its own number takes no lock, and makes the socket anew.
+    let socket = socket.filter(|socket| socket.meta().modified <= lock.meta().modified + LOCK_TO_SOCKET);
     (Pid::parse(&String::from_utf8_lossy(&holder)) == Some(display)).then(|| socket.into_iter().chain([lock]).collect())
 }
 

@@ -64,28 +64,61 @@ fn the_display_of_a_killed_xvfb_run_stays_until_its_command_has_ended() {
 }
 
 #[test]
-fn a_display_goes_with_a_crashed_job_only_if_that_job_alone_used_it() {
+fn a_display_goes_with_a_crashed_job_only_if_that_job_alone_used_it_and_knew_its_number() {
     as_plain_user(|w| {
         root_sh("mkdir -m 1777 /tmp/.X11-unix");
         let _daemon = w.daemon("");
         let mut job = Job::start(w);
-        let [used, shared, only_started] = [7, 8, 9].map(|number| {
-            let pid = job
-                .eval(&format!("subprocess.Popen(['Xvfb', ':{number}', '-noreset'], stdout=subprocess.DEVNULL).pid"));
+        let [used, shared, only_started, well_known] = [0, 1, 2, 7].map(|number| {
+            let choice = if number == 7 { "':7'" } else { "'-displayfd', '1'" };
+            let pid =
+                job.eval(&format!("subprocess.Popen(['Xvfb', {choice}, '-noreset'], stdout=subprocess.DEVNULL).pid"));
             eventually("X is up", || exists(format!("/tmp/.X11-unix/X{number}")));
             Proc::of(pid.parse::<i32>().unwrap())
         });
-        job.eval("globals().update(links=[socket.socket(socket.AF_UNIX) for _ in '78'])");
-        job.eval("[link.connect('/tmp/.X11-unix/X' + number) for link, number in zip(links, '78')]");
-        let other = w.client(&[], "/tmp/.X11-unix/X8", "");
+        job.eval("globals().update(links=[socket.socket(socket.AF_UNIX) for _ in '701'])");
+        job.eval("[link.connect('/tmp/.X11-unix/X' + number) for link, number in zip(links, '701')]");
+        let other = w.client(&[], "/tmp/.X11-unix/X1", "");
         let noted = |field: &str, value: Value| w.sightings().iter().filter(|it| it[field] == value).count();
         eventually("both uses are noted", || {
-            noted("hold", json!("drives")) == 2 && noted("is_shared", json!(true)) == 1
+            noted("hold", json!("drives")) >= 2 && noted("is_shared", json!(true)) == 1
         });
         other.kill();
         job.crash();
-        eventually("its own display is gone", || !used.is_alive() && !FILES.iter().any(exists));
+        eventually("its own display is gone", || !used.is_alive() && !exists("/tmp/.X11-unix/X0"));
         w.json(&[]);
-        assert!(shared.is_alive() && only_started.is_alive());
+        assert!(shared.is_alive() && only_started.is_alive() && well_known.is_alive());
+    });
+}
+
+#[test]
+fn a_dead_displays_lock_goes_without_the_socket_of_the_next_server_on_that_number() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        let job = Job::of(&mut Job::command(w, &["xvfb-run", "-n", "0"]));
+        eventually("the command is noted", || w.sightings().iter().any(|it| it["heirs"][0]["pid"] == job.process.pid));
+        std::thread::sleep(Duration::from_millis(600));
+        running("Xvfb :0")[0].kill();
+        let next =
+            Proc::announced_by(w.command("sh").args(["-c", "Xvfb -displayfd 1 >~/number 2>/dev/null & echo $!"]));
+        eventually("it has the number", || fs::read_to_string(w.home.join("number")).is_ok_and(|it| it == "0\n"));
+        Proc::of(job.child.id()).kill();
+        job.process.kill();
+        eventually("the lock is gone", || !exists("/tmp/.X0-lock"));
+        assert!(next.is_alive() && exists("/tmp/.X11-unix/X0"));
+    });
+}
+
+#[test]
+fn a_display_whose_live_parent_has_closed_its_input_is_no_stray() {
+    as_plain_user(|w| {
+        w.configure(EAGER);
+        root_sh("mkdir -m 1777 /tmp/.X11-unix");
+        let mut job = Job::start(w);
+        job.eval("subprocess.Popen(['Xvfb', ':7'], stdin=-1, stdout=-3, stderr=-3).stdin.close()");
+        eventually("X is up", || FILES.iter().all(exists));
+        w.sweep(&[]).assert(&["keep owner_alive none"]);
+        job.crash();
+        w.sweep(&[]).assert(&["reap stray reaped"]);
     });
 }

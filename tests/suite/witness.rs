@@ -20,6 +20,7 @@ def launch(folder, flags=['--headless'], listen='listen', stdin=subprocess.DEVNU
 def drive(): global link; link = socket.create_connection(('127.0.0.1', port))
 def fork():
     child = os.fork()
+    if not child: signal.signal(signal.SIGUSR1, lambda *_: link.close())
     if not child: time.sleep(600)
     return child
 for line in sys.stdin: print(eval(line), flush=True)
@@ -183,7 +184,10 @@ fn a_forked_heir_keeps_the_browser_for_as_long_as_it_lives() {
         let (mut job, browser) = Job::witnessed(w);
         let heir = Proc::of(job.eval("fork()").parse::<i32>().unwrap());
         job.crash();
-        browser.assert_spared(w).assert(&["keep client_connected none"]);
+        browser.assert_spared(w).assert(&["keep holder_alive none"]);
+        heir.signal(Signal::SIGUSR1);
+        eventually("it has hung up", || !w.sh("ss -tn state established").contains(&browser.port));
+        browser.assert_spared(w).assert(&["keep holder_alive none"]);
         heir.kill();
         browser.await_gone();
     });
@@ -241,6 +245,32 @@ fn a_folder_outlasts_playwrights_engine_while_the_job_above_that_lives() {
         w.sweep(&[]).assert(&["keep holder_alive none"]);
         job.kill();
         browser.await_gone();
+    });
+}
+
+#[test]
+fn artifacts_that_another_live_job_could_have_made_at_that_moment_stay_until_it_has_gone() {
+    as_plain_user(|w| {
+        let (_daemon, server) = (w.daemon(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let (artifacts, profile) = ("/tmp/playwright-artifacts-Ab12Cd", "/tmp/playwright_chromiumdev_profile-Ef34Gh");
+        let connects = format!("net.connect({}, '127.0.0.1')", server.local_addr().unwrap().port());
+        let launches = "child_process.spawn('/run/bin/as/chromium', ['--remote-debugging-port=0'], {env: {STANDIN_HABITS: 'attached'}})";
+        for (act, is_spared) in [(&*connects, true), (launches, true), ("child_process.spawn('cat')", false)] {
+            let script = format!("console.log(process.pid); process.on('SIGHUP', () => {act}); setInterval(Date, 1e3)");
+            let (other, mut job) = (Proc::announced_by(w.tool("node").args(["-e", &script])), Job::start(w));
+            let browser =
+                job.drive(w, &format!("launch((os.mkdir({artifacts:?}), os.mkdir({profile:?}), {profile:?})[2])"));
+            browser.await_note(w, |it| it["folders"][1]["path"] == artifacts);
+            other.signal(Signal::SIGHUP);
+            eventually("the other job has acted", || !other.children().is_empty() || w.sh("ss -tnp").contains("node"));
+            job.crash();
+            browser.await_gone();
+            w.json(&["--source", "strays=reap", "--min-age", "0s"]);
+            assert_eq!(exists(artifacts), is_spared, "{act}");
+            other.family().into_iter().for_each(|process| _ = process.kill());
+            w.json(&[]);
+            assert!(!exists(artifacts), "{act}");
+        }
     });
 }
 

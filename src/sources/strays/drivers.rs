@@ -95,6 +95,7 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
     if child.session != parent.session && child.session != Some(child.pid) {
         return Ok(true);
     }
+    let is_a_server = tools::is_webdriver(&child.name) || engines::is_display(&child.name);
     // The tools keep a pipe to their child's input or errors for as long as they live.
     let mut closed = false;
     for descriptor in [0, 2] {
@@ -103,8 +104,8 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
             continue;
         }
         match view.far_end(child.pid, descriptor)? {
-            // A live parent may stop reading its errors once it has seen the port.
-            None => closed |= descriptor == 0,
+            // A live parent may stop reading its errors once it has seen the port, and a server needs no input.
+            None => closed |= descriptor == 0 && !(is_a_server && child.group == parent.group),
             Some(far) if view.has_open(parent.pid, far) && (descriptor == 0 || !parent.pid.is_init()) => {
                 return Ok(false);
             }
@@ -112,7 +113,6 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
         }
     }
     // Python may be a supervisor, which adopts browsers; but it is as often the program that a driver or display is for.
-    let is_a_server = tools::is_webdriver(&child.name) || engines::is_display(&child.name);
     let may_be_its_own = is_one_of(&RUNTIMES, &parent.name) || (is_a_server && tools::is_python(&parent.name));
     Ok(closed || (parent.pid.is_init() && !may_be_its_own))
 }

@@ -1,7 +1,7 @@
 //! What is left in one temp root: profiles that no process uses, and what the tools make beside them.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -9,7 +9,7 @@ use super::NAME;
 use super::sides::{self, Temp};
 use crate::engines;
 use crate::launch::{Cause, Doubt, Evidence, Folder, Gauge, Kind, Label, Launch, Owner, Parts, Terms};
-use crate::machine::{Date, Entry, Fact, Root, Stat};
+use crate::machine::{Date, Entry, Fact, Root, Stat, View};
 use crate::sources::browsers::{self, Browser};
 use crate::sources::{Context, Survey, displays};
 use crate::tools::{self, Purpose, Shape};
@@ -22,11 +22,25 @@ struct Listing<'a> {
     socket_folders: Vec<Entry>,
 }
 
+impl Listing<'_> {
+    /// As [`sides::pair`], but with no profiles for a folder that another live process could have made.
+    fn sure_pairs(&self, view: &View) -> Vec<Vec<usize>> {
+        let pairs = sides::pair(view, &self.sides, &self.profiles);
+        let at = |indices: &[usize]| indices.iter().map(|index| &self.profiles[*index]).collect_vec();
+        let paired = at(&pairs.concat());
+        let if_sure = |(side, own): (&Temp<'_>, Vec<usize>)| {
+            if own.is_empty() || sides::is_disputed(view, side, &at(&own), &paired) { Vec::new() } else { own }
+        };
+        self.sides.iter().zip(pairs).map(if_sure).collect()
+    }
+}
+
 /// `launches` are the running browsers whose profiles are in `root`.
 pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &mut Survey) {
     survey.looked.insert(root.path.clone());
     tools::shapes(&context.settings).for_each(|shape| survey.watch(root.path.clone(), shape.prefix));
-    let Listing { profiles, sides, socket_folders } = list(context, root, survey);
+    let listing = list(context, root, survey);
+    let Listing { profiles, sides, socket_folders } = &listing;
     let running: Vec<_> =
         launches.iter().map(|launch| launch.parts.folders.iter().map(Folder::path).collect_vec()).collect();
     let mut launch_of = |profile: &Temp<'_>| {
@@ -36,7 +50,7 @@ pub fn read(context: &Context, root: &Root, mut launches: Vec<Launch>, survey: &
         })
     };
     let indices: Vec<usize> = profiles.iter().map(&mut launch_of).collect();
-    for (side, made_with) in sides.iter().zip(sides::pair(&context.view, &sides, &profiles)) {
+    for (side, made_with) in sides.iter().zip(listing.sure_pairs(&context.view)) {
         match made_with[..] {
             [profile] => launches[indices[profile]].parts.folders.push(Folder::SingleUse(side.entry.clone())),
             _ => launches.push(of_lone_side(context, side)),
@@ -72,6 +86,18 @@ pub fn beside(context: &Context, profile: &Entry) -> Vec<(Entry, Vec<PathBuf>)> 
     sides.iter().zip(sides::pair(&context.view, &sides, &profiles)).filter_map(with_rivals).collect()
 }
 
+/// Whether `folder` is one beside a profile, and could be a live job's other than the one that drives `profile`.
+pub fn is_disputed(context: &Context, folder: &Entry, profile: &Path) -> bool {
+    if tools::purpose_of(&folder.path()) != Some(Purpose::Artifacts) {
+        return false;
+    }
+    let (view, Listing { profiles, sides, .. }) = (&context.view, list(context, folder.root(), &mut Survey::default()));
+    let paired = sides::pair(view, &sides, &profiles).concat().into_iter().map(|index| &profiles[index]).collect_vec();
+    let own = profiles.iter().filter(|it| it.entry.path() == profile).collect_vec();
+    let side = sides.iter().find(|side| side.entry.path() == folder.path());
+    side.is_none_or(|side| sides::is_disputed(view, side, &own, &paired))
+}
+
 /// The temp folders, and the singleton sockets' folders, of the browsers and displays below `ancestor`.
 /// `known` are profiles of earlier ones.
 pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec<Entry>, Vec<PathBuf>)> {
@@ -81,8 +107,9 @@ pub fn under(context: &Context, ancestor: &Stat, known: &[PathBuf]) -> Fact<(Vec
     let is_own = |path: PathBuf| known.contains(&path) || own.iter().any(|profile| profile.path() == path);
     let mut temp: Vec<Entry> = own.iter().filter_map(|profile| profile.entry()).cloned().collect();
     for root in temp.iter().map(|profile| profile.root().clone()).unique().collect_vec() {
-        let Listing { profiles, sides, .. } = list(context, &root, &mut Survey::default());
-        for (side, made_with) in sides.iter().zip(sides::pair(view, &sides, &profiles)) {
+        let listing = list(context, &root, &mut Survey::default());
+        let Listing { profiles, sides, .. } = &listing;
+        for (side, made_with) in sides.iter().zip(listing.sure_pairs(view)) {
             if !made_with.is_empty() && made_with.iter().all(|&profile| is_own(profiles[profile].entry.path())) {
                 temp.push(side.entry.clone());
             }

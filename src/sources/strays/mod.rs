@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 pub use drivers::{Chain, is_a_link};
-pub use folders::{beside, under};
+pub use folders::{beside, is_disputed, under};
 use itertools::chain;
 
 use super::survey::Place;

@@ -1,6 +1,10 @@
 //! The folders that a tool makes beside a profile. Nothing shows that one is in use, so each goes by who could have made it.
 
+use std::ffi::OsStr;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
+
+use itertools::Itertools;
 
 use crate::engines;
 use crate::machine::{Argv, CLOCK_MARGIN, Entry, Fact, Stat, View};
@@ -41,6 +45,24 @@ pub fn pair(view: &View, sides: &[Temp<'_>], profiles: &[Temp<'_>]) -> Vec<Vec<u
         }
     }
     pairs
+}
+
+/// Whether a live process other than the driver of `own` could have made the folder. Playwright makes one with no profile
+/// when it connects to a browser or is given a profile, and none in its test runner: so a burst may be two halves.
+/// `own` are the profiles of the folder's burst, and `paired` those of every burst.
+pub fn is_disputed(view: &View, side: &Temp<'_>, own: &[&Temp<'_>], paired: &[&Temp<'_>]) -> bool {
+    let could_be_its_maker = |maker: &Stat| -> Fact<bool> {
+        let children: Vec<_> = view.tree()?.children(maker.pid).map(|child| view.argv(child.pid)).try_collect()?;
+        let runs_on = |argv: &Argv, profiles: &[&Temp<'_>]| {
+            let is_named = |name: &OsStr| argv.words().any(|word| Path::new(word).ends_with(name));
+            profiles.iter().any(|profile| profile.entry.path().file_name().is_some_and(is_named))
+        };
+        let has_a_lone_browser = children.iter().any(|argv| engines::is_debuggable(argv) && !runs_on(argv, paired));
+        Ok(!children.iter().any(|argv| runs_on(argv, own))
+            && (has_a_lone_browser || !view.connections(maker.pid)?.is_empty()))
+    };
+    side.shape.purpose == Purpose::Artifacts
+        && !makers(view, side).is_ok_and(|makers| makers.iter().all(|maker| could_be_its_maker(maker) == Ok(false)))
 }
 
 /// The live processes, of any namespace, that could have made the folder and could still want it.

@@ -33,7 +33,13 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     let mut is_driven = contacts.iter().any(|(_, end)| is_the_owners(end));
     let mut accounted: Vec<Contact> = Vec::new();
     let (mut is_shared, mut heirs) = (false, Vec::<Stat>::new());
+    let has_just_lost_its_owner = owner.is_none() && sighting.owner.exit.is_none();
     for (contact, end) in &contacts {
+        // Whoever still holds a connection that was the owner's has inherited it.
+        if let Some(end) = end.filter(|_| has_just_lost_its_owner && was_known(contact)) {
+            let holders = view.holders(end)?.into_iter().filter_map(|pid| view.seen(pid));
+            heirs.extend(holders.filter(|it| !matches!(kinship(view, sighting, it, principal), Kinship::Own)));
+        }
         if !was_known(contact) && !is_the_owners(end) {
             let holders = end.map(|end| view.holders(end)).transpose()?.unwrap_or_default();
             is_shared |= holders.is_empty() && counts_the_unnamed;

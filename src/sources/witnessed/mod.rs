@@ -129,8 +129,11 @@ fn files(view: &View, sighting: &Sighting) -> Vec<Entry> {
 fn own_folder(context: &Context, sighting: &Sighting, OwnFolder { dir, rivals }: &OwnFolder) -> Option<Entry> {
     let view = &context.view;
     let viewer = view.find(sighting.process).ok()?.map(|process| process.pid);
-    let is_undisputed = rivals.iter().all(|rival| view.meta(rival) == Ok(None));
-    temp_folder(context, &dir.path, viewer, |entry| is_undisputed && dir.is(view, entry) == Ok(true))
+    let has_no_rival = rivals.iter().all(|rival| view.meta(rival) == Ok(None));
+    let folder = temp_folder(context, &dir.path, viewer, |entry| has_no_rival && dir.is(view, entry) == Ok(true))?;
+    let profile = &sighting.folders.first()?.dir.path;
+    let may_go = view.find(sighting.owner.process) == Ok(None);
+    (!may_go || !strays::is_disputed(context, &folder, profile)).then_some(folder)
 }
 
 /// The folder at `path`, for `viewer` or else for us, if it has a known tool's shape and contents.

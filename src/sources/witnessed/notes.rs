@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::sighting::{Hold, OwnFolder, Part, Sighting, Sightings, Starter};
 use super::{contacts, origin};
+use crate::engines::{self, xvfb};
 use crate::launch::Folder;
 use crate::machine::{CLOCK_MARGIN, Entry, Exit, Fact, Fingerprint, Pid, Stat, Ticks, View};
 use crate::sources::strays::{self, Chain};
 use crate::sources::tracked::record::TrackedDir;
 use crate::sources::{Context, browsers, displays};
-use crate::{engines, tools};
+use crate::tools;
 
 const MOST: usize = 2048;
 /// The owner of a browser has connected by then, unless the machine crawls; and has made all its folders by the second.
@@ -84,6 +85,10 @@ impl Sightings {
         if tools::is_shell(&owners_argv) && !is_its_runner {
             self.from_shells.retain(|other| view.find(*other) != Ok(None));
             self.from_shells.push(process.fingerprint());
+            return Ok(None);
+        }
+        // Any job may count on a display whose number it knows, and nothing shows that until it connects.
+        if part == Part::Display && !is_its_runner && xvfb::number_asked_for(&view.argv(process.pid)?).is_some() {
             return Ok(None);
         }
         let is_started = || is_its_runner || origin::shows_a_start(view, &owner, top, process, browser.as_ref());
