@@ -25,6 +25,12 @@ fn under(machine: &mut MadeUp, lines: &[&str]) {
     machine.start(BROWSER, parent, "chromium");
 }
 
+fn driver_with_closed_input(machine: &mut MadeUp) {
+    machine.start(1, 0, "python3");
+    under(machine, &["chromedriver"]);
+    machine.pipe((0, 0), (100, 0));
+}
+
 #[test]
 fn an_orphan_is_told_from_a_child() {
     type Row = (fn(&mut MadeUp), &'static str);
@@ -42,7 +48,8 @@ fn an_orphan_is_told_from_a_child() {
         (|m| _ = m.start(1, 0, "node-MainThread"), "held by 1"),
         (|m| _ = m.start(1, 0, "supervisor"), "orphan"),
         (|m| (m.start(1, 0, "python3").user, under(m, &["chromedriver"])).1, "100 held by 1"),
-        (|m| (m.start(1, 0, "python3").user, under(m, &["chromedriver"]), m.pipe((0, 0), (100, 0))).2, "100 orphan"),
+        (driver_with_closed_input, "100 held by 1"),
+        (|m| (driver_with_closed_input(m), m.at(100).stat.group = Some(pid(77))).1, "100 orphan"),
         (|m| (m.start(1, 0, "python3").user, m.start(BROWSER, 1, "Xvfb").user, ()).2, "held by 1"),
         // Drivers and wrappers
         (|m| under(m, &["chromedriver"]), "100 orphan"),
