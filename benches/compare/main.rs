@@ -19,11 +19,21 @@ mod witness;
 
 #[cfg(target_os = "linux")]
 fn main() {
+    use support::producers::Stack;
     use support::world::{self, World};
+    use witness::stack;
     type Bench = fn(&World);
-    let benches: [(&str, Bench); 10] = [
+    let benches: [(&str, Bench); 18] = [
         ("teardown", teardown::one_shot_and_daemon),
-        ("stacks", witness::stacks),
+        ("stacks/puppeteer", |w| stack(w, Stack::PuppeteerChromium, "Puppeteer, Chromium")),
+        ("stacks/headless-shell", |w| stack(w, Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell")),
+        ("stacks/puppeteer-firefox", |w| stack(w, Stack::PuppeteerFirefox, "Puppeteer, Firefox")),
+        ("stacks/playwright", |w| stack(w, Stack::Playwright, "Playwright, Chromium")),
+        ("stacks/selenium", |w| stack(w, Stack::SeleniumChromium, "Selenium, Chromium")),
+        ("stacks/selenium-firefox", |w| stack(w, Stack::SeleniumFirefox, "Selenium, Firefox")),
+        ("stacks/xvfb-run", |w| stack(w, Stack::PuppeteerUnderXvfbRun, "`xvfb-run`, Puppeteer, Chromium")),
+        ("stacks/webkit", |w| stack(w, Stack::SeleniumWebKitUnderXvfbRun, "`xvfb-run`, Selenium, WebKit")),
+        ("stacks/crowded", witness::crowded),
         ("storm", witness::storm),
         ("peer", teardown::beside_the_peer),
         ("scan", scale::scan),
@@ -34,7 +44,8 @@ fn main() {
         ("scorecard", scorecard::all),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let chosen = benches.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
+    let is_wanted = |name: &str| wanted.iter().any(|wanted| std::path::Path::new(name).starts_with(wanted));
+    let chosen = benches.iter().filter(|(name, _)| wanted.is_empty() || is_wanted(name));
     if world::is_inside() {
         return chosen.for_each(|(_, bench)| bench(&World::of("root")));
     }

@@ -13,27 +13,16 @@ use crate::support::world::names_in;
 use crate::support::{Proc, World, eventually};
 
 const ROUNDS: usize = 20;
-const STACKS: [(Stack, &str); 8] = [
-    (Stack::PuppeteerChromium, "Puppeteer, Chromium"),
-    (Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell"),
-    (Stack::PuppeteerFirefox, "Puppeteer, Firefox"),
-    (Stack::Playwright, "Playwright, Chromium"),
-    (Stack::SeleniumChromium, "Selenium, Chromium"),
-    (Stack::SeleniumFirefox, "Selenium, Firefox"),
-    (Stack::PuppeteerUnderXvfbRun, "`xvfb-run`, Puppeteer, Chromium"),
-    (Stack::SeleniumWebKitUnderXvfbRun, "`xvfb-run`, Selenium, WebKit"),
-];
 
 /// The floor: it is already running, is told every pid and the moment, and checks nothing.
 const SCRIPT: &str = r#"read -r; kill -TERM "$@""#;
 
-pub fn stacks(w: &World) {
-    STACKS.into_iter().for_each(|(stack, name)| compare(w, stack, name));
+pub fn crowded(w: &World) {
     fill_to(w, 1_000);
-    compare(w, STACKS[0].0, &format!("{}, among 1,000 processes", STACKS[0].1));
+    stack(w, Stack::PuppeteerChromium, "Puppeteer, Chromium, among 1,000 processes");
 }
 
-fn compare(w: &World, stack: Stack, name: &str) {
+pub fn stack(w: &World, stack: Stack, name: &str) {
     let (mut ours, mut floor) = (Samples::default(), Samples::default());
     for _ in 0..ROUNDS {
         let daemon = w.daemon("");
