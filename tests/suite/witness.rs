@@ -339,15 +339,17 @@ fn a_job_that_crashes_in_a_terminal_leaves_nothing_there() {
 fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
-        for (is_detached, stop, end, is_spared) in [
-            (false, "terminate", "os._exit(0)", true),
-            (false, "terminate", "os._exit(1)", false),
-            (false, "kill", "", false),
-            (true, "kill", "os._exit(0)", true),
-            (true, "kill", "os._exit(1)", false),
+        for (options, stop, end, is_spared) in [
+            ("", "terminate", "os._exit(0)", true),
+            ("", "terminate", "os._exit(1)", false),
+            ("", "kill", "", false),
+            (DETACHED, "kill", "os._exit(0)", true),
+            (DETACHED, "kill", "os._exit(1)", false),
+            ("['--headless', '--remote-debugging-port=9222']", "kill", "os._exit(0)", true),
         ] {
             let mut job = Job::start(w);
-            let (driver, browser) = with_a_driver(w, &mut job, is_detached);
+            start_a_driver(&mut job);
+            let (driver, browser) = open_a_session(w, &mut job, options);
             job.eval(&format!("driver.{stop}()"));
             eventually("the driver is gone", || !driver.is_alive());
             if !end.is_empty() {
@@ -359,19 +361,113 @@ fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
     });
 }
 
-/// The driver is a second job, under that name, with a port of its own.
-fn with_a_driver(w: &World, job: &mut Job, is_detached: bool) -> (Proc, Browser) {
+#[test]
+fn a_driver_whose_job_is_not_known_may_be_stopped_without_its_browser() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        for (options, stop, is_spared) in
+            [("", Signal::SIGTERM, true), (DETACHED, Signal::SIGKILL, true), ("", Signal::SIGKILL, false)]
+        {
+            let script = format!("{} \"${{@:2}}\"; :", driver_program());
+            let mut driver = Job::of(&mut Job::command(w, &["bash", "-c", &script, "-"]));
+            let browser = driver.drive(w, &format!("launch(profile(), {options})"));
+            driver.process.signal(stop);
+            if is_spared { drop(browser.assert_spared(w)) } else { browser.await_gone() }
+        }
+    });
+}
+
+#[test]
+fn a_driver_that_its_starter_only_asked_whether_it_is_up_is_spared() {
+    as_plain_user(|w| {
+        let daemon = w.daemon("");
+        let mut job = Job::start(w);
+        let driver = start_a_driver(&mut job);
+        job.eval("globals().update(first=link)");
+        daemon.reload();
+        let own = job.drive(w, "launch(profile())");
+        job.crash();
+        own.await_gone();
+        w.json(&[]);
+        assert!(driver.is_alive());
+    });
+}
+
+const DETACHED: &str = "start_new_session=True";
+
+fn driver_program() -> &'static str {
     root_sh("mkdir -p /run/bin/python; ln -sf /usr/bin/python3 /run/bin/python/chromedriver");
-    job.eval("globals().update(driver=subprocess.Popen(['/run/bin/python/chromedriver', '-c', os.environ['SCRIPT']], stdin=-1, stdout=-1, text=True, bufsize=1))");
-    let ask = |code: &str| format!("(print({code:?}, file=driver.stdin), driver.stdout.readline().strip())[1]");
+    "/run/bin/python/chromedriver"
+}
+
+/// For a job to evaluate, so that its driver evaluates `code`.
+fn ask(code: &str) -> String {
+    format!("(print({code:?}, file=driver.stdin), driver.stdout.readline().strip())[1]")
+}
+
+/// The driver is a second job, under that name, with a port of its own. It outlasts its input.
+fn start_a_driver(job: &mut Job) -> Proc {
+    let command = format!("[{:?}, '-c', os.environ['SCRIPT'] + 'time.sleep(600)']", driver_program());
+    job.eval(&format!(
+        "globals().update(driver=subprocess.Popen({command}, stdin=-1, stdout=-1, text=True, bufsize=1))"
+    ));
     let port =
         job.eval(&ask("(globals().update(own=socket.create_server(('127.0.0.1', 0))), own.getsockname()[1])[1]"));
     job.eval(&format!("(globals().update(port={port}), drive())"));
-    let browser = job.launch(&ask(&format!("launch(profile(), start_new_session={})", u8::from(is_detached))));
+    Proc::of(job.eval("driver.pid").parse::<i32>().unwrap())
+}
+
+fn open_a_session(w: &World, job: &mut Job, options: &str) -> (Proc, Browser) {
+    let browser = job.launch(&ask(&format!("launch(profile(), {options})")));
     job.eval(&ask("drive()"));
     let driver = Proc::of(browser.process.parent().unwrap());
     w.await_driving(&[job.process, driver]);
     (driver, browser)
+}
+
+#[test]
+fn a_worker_that_was_given_the_port_keeps_it_before_it_connects() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        for has_a_driver in [false, true] {
+            let mut job = Job::start(w);
+            let browser = match has_a_driver.then(|| start_a_driver(&mut job)) {
+                Some(_) => open_a_session(w, &mut job, "").1,
+                None => job.drive(w, "launch(profile())"),
+            };
+            let [worker, other] = ["", "0"].map(|digit| {
+                let words = format!("['ws://127.0.0.1:{}{digit}/', '600']", browser.port);
+                Proc::of(
+                    job.eval(&format!("subprocess.Popen({words}, executable='sleep').pid")).parse::<i32>().unwrap(),
+                )
+            });
+            job.crash();
+            browser.await_note(w, |it| it["heirs"][0]["pid"] == worker.pid);
+            let report = w.json(&[]);
+            assert!(browser.process.is_alive(), "{report}");
+            worker.kill();
+            browser.await_gone();
+            assert!(other.is_alive());
+        }
+    });
+}
+
+#[test]
+fn a_worker_whose_brief_use_looks_like_its_owners_polling_keeps_it() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        let mut job = Job::start(w);
+        let browser = job.launch("launch(profile())");
+        std::thread::sleep(Duration::from_millis(20));
+        let worker = Proc::of(job.eval("fork()").parse::<i32>().unwrap());
+        drop(std::net::TcpStream::connect(format!("127.0.0.1:{}", browser.port)).unwrap());
+        job.eval("drive()");
+        browser.await_note(w, |it| it["hold"] == "connected");
+        job.crash();
+        browser.assert_spared(w).assert(&["keep holder_alive none"]);
+        worker.kill();
+        browser.await_gone();
+    });
 }
 
 #[test]

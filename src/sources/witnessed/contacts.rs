@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::heirs::{self, Kinship, kinship};
 use super::sighting::{Hold, Part, Sighting};
 use crate::machine::{Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, peers};
 use crate::{engines, tools};
@@ -21,7 +22,9 @@ pub enum Contact {
 
 /// Notes who uses `process` now. `principal` is the job above an owner that is a driver.
 pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Option<Fingerprint>) -> Fact<()> {
-    let contacts = contacts(view, process, sighting.part)?;
+    let mut listeners = view.tcp_sockets_of(process.pid)?.ok_or_else(|| closed(process.pid))?;
+    listeners.retain(|socket| socket.state == TcpState::Listening);
+    let contacts = contacts(view, process, sighting.part, &listeners)?;
     let owner = view.find(sighting.owner.process)?;
     let is_the_owners =
         |end: &Option<Channel>| end.zip(owner.as_ref()).is_some_and(|(end, it)| view.has_open(it.pid, end));
@@ -32,17 +35,18 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     let counts_the_unnamed = known.is_some() && sighting.hold != Hold::NotSeen && is_past_its_start;
     let mut is_driven = contacts.iter().any(|(_, end)| is_the_owners(end));
     let mut accounted: Vec<Contact> = Vec::new();
-    let (mut is_shared, mut heirs) = (false, Vec::<Stat>::new());
+    let (mut is_shared, mut has_an_unnamed_one, mut heirs) = (false, false, Vec::<Stat>::new());
+    let is_another = |it: &Stat| !matches!(kinship(view, sighting, it, principal), Kinship::Own);
     let has_just_lost_its_owner = owner.is_none() && sighting.owner.exit.is_none();
     for (contact, end) in &contacts {
         // Whoever still holds a connection that was the owner's has inherited it.
         if let Some(end) = end.filter(|_| has_just_lost_its_owner && was_known(contact)) {
             let holders = view.holders(end)?.into_iter().filter_map(|pid| view.seen(pid));
-            heirs.extend(holders.filter(|it| !matches!(kinship(view, sighting, it, principal), Kinship::Own)));
+            heirs.extend(holders.filter(is_another));
         }
         if !was_known(contact) && !is_the_owners(end) {
             let holders = end.map(|end| view.holders(end)).transpose()?.unwrap_or_default();
-            is_shared |= holders.is_empty() && counts_the_unnamed;
+            has_an_unnamed_one |= holders.is_empty();
             // One that nobody shows may only just have closed. The next look tells.
             if holders.is_empty() && is_open(view, process, contact)? {
                 continue;
@@ -60,7 +64,11 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     // A browser's owner may drive it through a driver of its own; a display's, through any of its programs.
     let is_driven_through = heirs.iter().any(|heir| sighting.part == Part::Display || tools::is_webdriver(&heir.name));
     is_driven &= owner.is_some();
-    sighting.hold = match (sighting.hold, sighting.part) {
+    // To ask whether a driver is up is not to drive it: it may have been started for other jobs.
+    if is_driven && (sighting.part, sighting.hold) == (Part::Driver, Hold::NotSeen) {
+        is_driven = view.tree()?.children(process.pid).next().is_some();
+    }
+    let hold = match (sighting.hold, sighting.part) {
         (Hold::Drives, _) => Hold::Drives,
         _ if is_driven_through && owner.is_some() => Hold::Drives,
         (_, Part::Browser) if is_driven => Hold::Connected,
@@ -69,42 +77,32 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
         (hold, _) => hold,
     };
     // Any of them may open a window later, and may have overwritten the variable that says where.
-    if let Some(owner) = owner.filter(|_| sighting.part == Part::Display) {
-        heirs.extend(view.tree()?.children(owner.pid).filter(|child| child.pid != process.pid).cloned());
+    if owner.is_some() && sighting.part == Part::Display {
+        heirs.extend(heirs::siblings(view, sighting)?);
     }
+    // What passes for the owner's polling may be a worker's use.
+    if owner.is_some() && has_an_unnamed_one && !counts_the_unnamed {
+        heirs.extend(heirs::siblings(view, sighting)?.into_iter().filter(|it| it.start > process.start));
+    }
+    let has_lost_its_job = has_just_lost_its_owner || principal.is_some_and(|job| view.find(job) == Ok(None));
+    if has_lost_its_job && !listeners.is_empty() {
+        let ports: Vec<u16> = listeners.iter().map(|socket| socket.local.port()).collect();
+        heirs.extend(heirs::told_of(view, process, &ports)?.into_iter().filter(is_another));
+    }
+    sighting.hold = hold;
     sighting.heirs.retain(|heir| view.find(*heir) != Ok(None));
     sighting.heirs.extend(heirs.iter().map(Stat::fingerprint));
     sighting.heirs.sort_unstable();
     sighting.heirs.dedup();
-    sighting.is_shared |= is_shared || sighting.heirs.len() > MOST_HEIRS;
+    sighting.is_shared |= is_shared || (has_an_unnamed_one && counts_the_unnamed) || sighting.heirs.len() > MOST_HEIRS;
     sighting.heirs.truncate(MOST_HEIRS);
     sighting.contacts = Some(accounted);
     Ok(())
 }
 
-enum Kinship {
-    /// A part of the launch, or the job that it is for.
-    Own,
-    /// With those between it and the owner, which may start another such.
-    Heir(Vec<Stat>),
-    Stranger,
-}
-
-fn kinship(view: &View, sighting: &Sighting, holder: &Stat, principal: Option<Fingerprint>) -> Kinship {
-    let is_above = |process: Fingerprint| process == sighting.owner.process || Some(process) == principal;
-    let lineage: Vec<Stat> = std::iter::once(holder.clone()).chain(view.ancestors(holder)).collect();
-    if is_above(holder.fingerprint()) || lineage.iter().any(|it| it.fingerprint() == sighting.process) {
-        return Kinship::Own;
-    }
-    let kin = lineage.iter().map(Stat::fingerprint).position(|it| is_above(it) || sighting.heirs.contains(&it));
-    kin.map_or(Kinship::Stranger, |kin| Kinship::Heir(lineage[..kin.max(1)].to_vec()))
-}
-
 /// Each with its client's end, unless that has closed or is on another machine.
-fn contacts(view: &View, process: &Stat, part: Part) -> Fact<Vec<(Contact, Option<Channel>)>> {
+fn contacts(view: &View, process: &Stat, part: Part, listeners: &[TcpSocket]) -> Fact<Vec<(Contact, Option<Channel>)>> {
     let pid = process.pid;
-    let mut listeners = view.tcp_sockets_of(pid)?.ok_or_else(|| closed(pid))?;
-    listeners.retain(|socket| socket.state == TcpState::Listening);
     let is_served = |address: SocketAddr| {
         let is_at =
             |at: SocketAddr| at.port() == address.port() && (at.ip().is_unspecified() || at.ip() == address.ip());

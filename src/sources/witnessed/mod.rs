@@ -1,6 +1,7 @@
 //! Browsers, drivers and displays that the service saw a process start and drive, and whose owner it saw crash.
 
 mod contacts;
+mod heirs;
 mod notes;
 mod origin;
 pub mod sighting;

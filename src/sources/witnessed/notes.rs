@@ -53,18 +53,19 @@ impl Sightings {
     pub fn note_exit(&mut self, process: Fingerprint, exit: Exit, now: Ticks) {
         let driver = self.of(process).cloned();
         for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
-            // A job may leave the browser open on purpose when it stops its driver, or by detaching it. Its own end tells.
-            let is_left_to_the_job = sighting.is_detached || matches!(exit, Exit::Quiet | Exit::TERMINATED);
+            // A job may leave the browser open on purpose when it stops its driver. Its own end tells, if it is known.
+            let is_left_to_the_job = Part::of(&sighting.owner.name) == Some(Part::Driver)
+                && (sighting.is_meant_to_last || matches!(exit, Exit::Quiet | Exit::TERMINATED));
             if matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS) {
                 sighting.hold = Hold::Connected;
             }
-            match driver.as_ref().filter(|_| is_left_to_the_job) {
+            match &driver {
+                _ if !is_left_to_the_job => sighting.owner.exit = Some(exit),
                 Some(driver) if driver.is_owned() && sighting.hold != Hold::NotSeen => {
                     (sighting.owner, sighting.hold) = (driver.owner.clone(), Hold::Drives);
                     sighting.heirs.extend(&driver.heirs);
                 }
-                Some(_) => sighting.owner.exit = Some(Exit::Quiet),
-                None => sighting.owner.exit = Some(exit),
+                _ => sighting.owner.exit = Some(Exit::Quiet),
             }
         }
     }
@@ -100,7 +101,8 @@ impl Sightings {
             process: process.fingerprint(),
             part,
             wrappers: links.iter().map(Stat::fingerprint).collect(),
-            is_detached: origin::is_detached(top),
+            is_meant_to_last: origin::is_detached(top)
+                || browser.is_some_and(|it| engines::fixed_port(&it.argv).is_some()),
             owner: Starter { process: owner.fingerprint(), name: owner.name, exit: None },
             hold: if is_its_runner { Hold::Drives } else { Hold::NotSeen },
             heirs: job.iter().filter(|job| !job.pid.is_init()).map(Stat::fingerprint).collect(),

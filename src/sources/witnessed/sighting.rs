@@ -34,8 +34,8 @@ pub struct Sighting {
     /// Between it and its owner. They only wait for it.
     pub wrappers: Vec<Fingerprint>,
     pub owner: Starter,
-    /// It has a process group of its own.
-    pub is_detached: bool,
+    /// It has a process group of its own or a fixed port, so its job may want it without its driver.
+    pub is_meant_to_last: bool,
     pub hold: Hold,
     /// The owner's kin that were seen using it, or that may yet.
     pub heirs: Vec<Fingerprint>,
