@@ -101,7 +101,10 @@ impl Daemon {
                     Instruction::Stop => return,
                     Instruction::Sweep | Instruction::Reload => {
                         (instruction == Instruction::Reload).then(|| self.reread(control));
-                        witness = self.witness(witness);
+                        // A worker is poked for what has started. The schedule brings a witness no news.
+                        if instruction == Instruction::Reload || self.settings.is_worker || witness.is_none() {
+                            witness = self.witness(witness);
+                        }
                         agenda.at(Instant::now());
                     }
                 },

@@ -1,6 +1,6 @@
 //! Notices each browser, driver and display that starts. Any other new process costs two reads of its name.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
@@ -13,27 +13,41 @@ use crate::{engines, tools};
 /// Between two looks, while processes are being started and while none is.
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_PAUSE: Duration = Duration::from_millis(500);
+/// Waking up is all that a still machine pays for, so there it is done less often.
+const STILL_PAUSE: Duration = Duration::from_secs(2);
+const UNTIL_STILL: Duration = Duration::from_secs(10);
 
 pub struct Starts {
     pub births: Births,
     /// A child has its parent's name until it runs its own program, so each is read again at the next look.
     recent: Vec<Pid>,
     pub is_busy: bool,
+    last_birth: Instant,
 }
 
 impl Starts {
     pub fn new() -> Self {
-        Self { births: Births::new(), recent: Vec::new(), is_busy: false }
+        Self { births: Births::new(), recent: Vec::new(), is_busy: false, last_birth: Instant::now() }
     }
 
-    pub fn pause(&self) -> Duration {
-        if self.is_busy { BUSY_PAUSE } else { IDLE_PAUSE }
+    /// A machine is not still while `has_jobs` to watch.
+    pub fn pause(&self, has_jobs: bool) -> Duration {
+        match (self.is_busy, has_jobs || self.last_birth.elapsed() < UNTIL_STILL) {
+            (true, _) => BUSY_PAUSE,
+            (false, true) => IDLE_PAUSE,
+            (false, false) => STILL_PAUSE,
+        }
     }
 
     /// Those of any user since the last call. One may be given more than once.
     pub fn take(&mut self) -> Vec<Pid> {
         let (earlier, born) = (std::mem::take(&mut self.recent), self.births.take());
         self.is_busy = !born.is_empty();
+        if self.is_busy {
+            self.last_birth = Instant::now();
+        } else if earlier.is_empty() {
+            return Vec::new();
+        }
         let mut signs: Vec<Pid> = earlier.into_iter().filter(|pid| is_a_sign(*pid) == Some(true)).collect();
         for (index, pid) in born.into_iter().rev().enumerate() {
             let is_a_sign = is_a_sign(pid);

@@ -59,7 +59,7 @@ fn users_with_a_start() -> mpsc::Receiver<u32> {
     let (mut starts, mut last) = (Starts::new(), VecDeque::<Fingerprint>::new());
     let _ = std::thread::Builder::new().spawn(move || {
         while !sender.is_closed() {
-            std::thread::sleep(starts.pause());
+            std::thread::sleep(starts.pause(false));
             for started in starts.take().into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
                 // Each new tab gives its browser again.
                 if !last.contains(&started) {

@@ -119,7 +119,7 @@ impl WitnessThread {
             if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
                 self.has_seen_births |= self.starts.is_busy;
-                next_tick = Instant::now() + self.starts.pause();
+                next_tick = Instant::now() + self.starts.pause(self.open().next().is_some());
             }
             started.retain(|pid| is_poked || self.is_new(*pid));
             if is_poked || !ended.is_empty() || !started.is_empty() || self.is_due(is_eager) {
