@@ -10,7 +10,7 @@ use super::family::Family;
 use super::identity::{Presence, presence};
 use super::ports::Server;
 use crate::launch::{Cause, Folder, Launch};
-use crate::machine::{CLOCK_MARGIN, Entry, Fact, Pid, Sight, Stat, Trust, View, Way};
+use crate::machine::{CLOCK_MARGIN, Entry, Fact, Pid, References, Sight, Stat, Trust, View, Way};
 use crate::tools;
 
 /// Who uses the folders of a launch whose own processes are gone.
@@ -27,7 +27,7 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
                 }
             }
         }
-        users.extend(referrers(view, paths.iter().unique())?);
+        users.extend(referrers(view, &*view.references()?, paths.iter().unique()));
         let held = folder.entry().map(|entry| view.held_in(entry)).transpose()?.flatten();
         users.extend(held.map(|file| Outsider::unnamed(format_args!("holds {}, or may", file.display()))));
         users.extend(locker(view, launch, folder)?);
@@ -56,7 +56,14 @@ pub fn while_running(view: &View, launch: &Launch, family: &Family, servers: &[S
         at_stake.extend(own.iter().filter(|folder| tools::purpose_of(folder).is_some()).cloned());
         at_stake.extend(artifacts(view, driver, process).unwrap_or_default());
     }
-    let mut users = referrers(view, at_stake.iter().unique())?;
+    if at_stake.is_empty() {
+        return Ok(Vec::new());
+    }
+    // A browser's own processes are most of the reading. Only the first launch gets one to itself, so there are two at most.
+    let members: Vec<Pid> = family.members.iter().map(|member| member.pid).collect();
+    let is_first = *view.once("first running family", || Ok(members.clone()))? == members;
+    let references = if is_first { view.references_besides(members)? } else { view.references()? };
+    let mut users = referrers(view, &references, at_stake.iter().unique());
     users.retain(|user| !family.has(view, user));
     Ok(users)
 }
@@ -71,7 +78,7 @@ fn artifacts(view: &View, driver: &Stat, browser: &Stat) -> Option<Vec<PathBuf>>
     Some(all.iter().map(|(_, folder)| folder).filter(may_be_its).map(Entry::path).collect())
 }
 
-fn referrers<'a>(view: &View, folders: impl Iterator<Item = &'a PathBuf>) -> Fact<Vec<Outsider>> {
+fn referrers<'a>(view: &View, references: &References, folders: impl Iterator<Item = &'a PathBuf>) -> Vec<Outsider> {
     let does = |way: Way| match way {
         Way::WorkingDirectory => "has its working directory in the folder",
         Way::Descriptor | Way::Mapping => "runs or has open a file in the folder",
@@ -81,9 +88,9 @@ fn referrers<'a>(view: &View, folders: impl Iterator<Item = &'a PathBuf>) -> Fac
     for folder in folders {
         let counts = |&(pid, way): &(Pid, Way)| !exceptions::cover_reference(view, pid, way, folder);
         let named = |(pid, way): (Pid, Way)| Outsider::named(view, pid, does(way));
-        users.extend(view.references()?.within(folder).filter(counts).filter_map(named));
+        users.extend(references.within(folder).filter(counts).filter_map(named));
     }
-    Ok(users)
+    users
 }
 
 /// Whoever a browser's lock in the folder names. The host and the pid in a foreign one mean nothing here.

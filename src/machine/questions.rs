@@ -46,6 +46,7 @@ pub struct Live;
 
 /// One answer for each process that gives one.
 type Column<T> = Fact<Arc<Vec<(Pid, T)>>>;
+pub type Pids = Vec<Pid>;
 type Checked<T> = Result<Option<T>, Rejection>;
 
 questions! {
@@ -159,7 +160,9 @@ questions! {
     profile(folder: &Path) -> Fact<Profile> = files::profile(folder);
     /// Something in the folder that is open, is locked or has a socket bound to it, whoever holds it.
     held_in(folder: &Entry) -> Fact<Option<PathBuf>> = files::held_in(folder);
-    references() -> Fact<Arc<References>> = references::read().map(Arc::new);
+    references() -> Fact<Arc<References>> = references::read(Vec::new()).map(Arc::new);
+    /// It may leave out those of the `skipped` processes.
+    references_besides(skipped: Pids) -> Fact<Arc<References>> = references::read(skipped).map(Arc::new);
     mounts() -> Fact<Arc<Mounts>> = Mounts::read().map(Arc::new);
 }
 

@@ -11,7 +11,7 @@ use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
 use crate::os::argv::Argv;
-use crate::os::column::column;
+use crate::os::column::column_besides;
 use crate::os::fs::{Meta, real_path};
 use crate::os::process::{self, Pid};
 use crate::os::{Fact, Unknown, patience};
@@ -46,15 +46,19 @@ impl References {
 }
 
 /// Each way is a column of its own, so that one that is hidden or stuck does not hide a process from the others.
-pub(super) fn read() -> Fact<References> {
+pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
     probe()?;
     let all = |paths: Vec<PathBuf>, way: Way| Some(paths.into_iter().map(|path| (path, way)).collect::<BTreeSet<_>>());
     let folders = |files: Vec<PathBuf>| files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
     let columns = [
-        column("working directory", move |pid| Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory)))?,
-        column("open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
-        column("mapped files", move |pid| Ok(all(folders(process::mapped_files(pid)?), Way::Mapping)))?,
-        column("arguments", |pid| Ok(Some(arguments(pid, &process::argv(pid)?))))?,
+        column_besides(&skipped, "working directory", move |pid| {
+            Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory))
+        })?,
+        column_besides(&skipped, "open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
+        column_besides(&skipped, "mapped files", move |pid| {
+            Ok(all(folders(process::mapped_files(pid)?), Way::Mapping))
+        })?,
+        column_besides(&skipped, "arguments", |pid| Ok(Some(arguments(pid, &process::argv(pid)?))))?,
     ];
     let mut references = References::default();
     for (pid, paths) in columns.into_iter().flatten() {

@@ -379,6 +379,10 @@ impl Machine for MadeUp {
         let mut held = self.files.iter().filter(|(_, file)| file.held).map(|(path, _)| path.clone());
         self.see("held_in").map(|()| held.find(|path| path.starts_with(folder.path())))
     }
+    fn references_besides(&self, _: Vec<Pid>) -> Fact<Arc<References>> {
+        self.references()
+    }
+
     fn references(&self) -> Fact<Arc<References>> {
         let mut references = References::default();
         for process in self.processes.values() {

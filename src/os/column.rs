@@ -16,7 +16,16 @@ pub fn column<R: Send + 'static>(
     what: &'static str,
     read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
 ) -> Fact<Vec<(Pid, R)>> {
-    let pids = process::pids().map_err(|error| Unknown::reading("the list of processes", error))?;
+    column_besides(&[], what, read)
+}
+
+pub fn column_besides<R: Send + 'static>(
+    skipped: &[Pid],
+    what: &'static str,
+    read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
+) -> Fact<Vec<(Pid, R)>> {
+    let mut pids = process::pids().map_err(|error| Unknown::reading("the list of processes", error))?;
+    pids.retain(|pid| !skipped.contains(pid));
     let keyed = pids.into_iter().sorted_unstable().map(|pid| (format!("{what} of {pid}"), pid)).collect();
     let row =
         move |pid: Pid| Ok(visible(format_args!("each process's {what}"), read(pid))?.flatten().map(|it| (pid, it)));

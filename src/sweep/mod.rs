@@ -15,13 +15,14 @@ use crate::config::Settings;
 use crate::decide::{Condemned, Decider, Locks};
 use crate::launch::Launch;
 use crate::machine::View;
-use crate::sources::{self, Context, Survey};
+use crate::sources::{self, Context, Survey, witnessed};
 use crate::state::{LastSweep, Ledger, Store, unix_time};
 
 /// How long a sweep with work waits for another's teardown, beyond the grace.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
 /// How long a sweep without work waits to write the ledger.
 const WAIT_TO_WRITE: Duration = Duration::from_millis(100);
+const NO_WAIT: Duration = Duration::from_millis(5);
 
 /// Stops before anything is changed.
 pub fn dry_run(context: &Arc<Context>) -> Sweep {
@@ -59,13 +60,20 @@ pub fn run(settings: &Arc<Settings>, postponed: &HashSet<String>, releases: &Rel
         }
         return remember(sweep, Store::lock(&state_dir, WAIT_TO_WRITE), &first.view, began);
     }
+    let locking = Instant::now();
     let mut store = Store::lock(&state_dir, settings.grace + WAIT_FOR_OTHERS);
     let (_held_until_the_end, locks) =
         if store.busy { (Vec::new(), Locks::Denied) } else { act::lock_producers(&suspects) };
-    drop((begun, first));
-
-    let second = Context::live(settings);
-    let mut sweep = decide(&second, sources::begin_survey(&second), &store.ledger, postponed, locks);
+    // No producer's lock guards what was witnessed, so a second reading would add nothing unless there was a wait.
+    let is_current = suspects.iter().all(|it| it.label.source == witnessed::NAME) && locking.elapsed() < NO_WAIT;
+    let (second, begun) = if is_current {
+        (first, begun)
+    } else {
+        drop((begun, first));
+        let second = Context::live(settings);
+        (Arc::clone(&second), sources::begin_survey(&second))
+    };
+    let mut sweep = decide(&second, begun, &store.ledger, postponed, locks);
     let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
     condemned.iter().for_each(|one| store.ledger.begin(&second.view, one, settings.max_failures));
     store.save();

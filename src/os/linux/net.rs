@@ -56,7 +56,7 @@ pub fn is_on_our_network(pid: Pid) -> bool {
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     let told = is_on_our_network(pid).then(|| super::diag::tcp_sockets(&STATES)).and_then(Result::ok);
     // An empty answer would mean that nobody is connected, so `/proc` has to confirm it.
-    if let Some(sockets) = told.filter(|all| !all.is_empty()) {
+    if let Some(sockets) = told.filter(|all| !all.is_empty() || counts_no_tcp_socket()) {
         return Ok(sockets);
     }
     let process = open(live_thread(pid))?;
@@ -72,6 +72,15 @@ pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
         Some(TcpSocket { local, remote, state, inode: entry.inode, user: entry.uid })
     });
     Ok(sockets.collect())
+}
+
+/// Of our own network. Unlike the tables, these counts cost no walk.
+fn counts_no_tcp_socket() -> bool {
+    let has_line = |file: &str, start: &str| {
+        std::fs::read_to_string(file)
+            .is_ok_and(|counts| counts.lines().any(|line| format!("{line} ").starts_with(start)))
+    };
+    has_line("/proc/net/sockstat", "TCP: inuse 0 orphan 0 tw 0 ") && has_line("/proc/net/sockstat6", "TCP6: inuse 0 ")
 }
 
 /// The Unix sockets that `pid` has open. One that the kernel will not describe has no known peers.
