@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::heirs::{self, Kinship, kinship};
 use super::sighting::{Hold, Part, Sighting};
-use crate::machine::{Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, peers};
+use crate::machine::{
+    Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, listening_ports, peers,
+};
 use crate::{engines, tools};
 
 /// For this long after a start, an owner may poll with connections that are too brief to be seen.
@@ -86,8 +88,7 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     }
     let has_lost_its_job = has_just_lost_its_owner || principal.is_some_and(|job| view.find(job) == Ok(None));
     if has_lost_its_job && !listeners.is_empty() {
-        let ports: Vec<u16> = listeners.iter().map(|socket| socket.local.port()).collect();
-        heirs.extend(heirs::told_of(view, process, &ports)?.into_iter().filter(is_another));
+        heirs.extend(heirs::told_of(view, process, &listening_ports(&listeners))?.into_iter().filter(is_another));
     }
     sighting.hold = hold;
     sighting.heirs.retain(|heir| view.find(*heir) != Ok(None));

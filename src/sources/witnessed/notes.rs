@@ -54,18 +54,17 @@ impl Sightings {
         let driver = self.of(process).cloned();
         for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
             // A job may leave the browser open on purpose when it stops its driver. Its own end tells, if it is known.
-            let is_left_to_the_job = Part::of(&sighting.owner.name) == Some(Part::Driver)
+            let is_left_to_the_job = tools::is_webdriver(&sighting.owner.name)
                 && (sighting.is_meant_to_last || matches!(exit, Exit::Quiet | Exit::TERMINATED));
             if matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS) {
                 sighting.hold = Hold::Connected;
             }
             match &driver {
-                _ if !is_left_to_the_job => sighting.owner.exit = Some(exit),
-                Some(driver) if driver.is_owned() && sighting.hold != Hold::NotSeen => {
+                Some(driver) if is_left_to_the_job && driver.is_owned() && sighting.hold != Hold::NotSeen => {
                     (sighting.owner, sighting.hold) = (driver.owner.clone(), Hold::Drives);
                     sighting.heirs.extend(&driver.heirs);
                 }
-                _ => sighting.owner.exit = Some(Exit::Quiet),
+                _ => sighting.owner.exit = Some(if is_left_to_the_job { Exit::Quiet } else { exit }),
             }
         }
     }
