@@ -135,3 +135,20 @@ fn a_launch_is_seen_in_a_storm_of_forks_which_starts_no_sweep_and_leaves_nothing
         assert!(status(daemon.process, "Threads").parse::<u32>().unwrap() < 10);
     });
 }
+
+#[test]
+fn an_exit_at_which_the_launch_could_not_be_read_is_no_crash() {
+    as_root(|w| {
+        let daemon = w.daemon("");
+        let (mut job, browser) = Job::witnessed(w);
+        job.eval("subprocess.Popen(['ws://127.0.0.1:%d/' % port, '600'], executable='sleep')");
+        let limit = |files: u32| w.sh(&format!("prlimit --pid {} --nofile={files}:", daemon.process.pid));
+        // The witness has to wait with more descriptors than this, so not none.
+        limit(8);
+        job.crash();
+        eventually("the service has met the limit", || daemon.log().contains("cannot be stored"));
+        limit(1024);
+        daemon.reload();
+        browser.assert_spared(w).assert(&["keep too_young none"]);
+    });
+}

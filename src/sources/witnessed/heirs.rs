@@ -1,5 +1,7 @@
 //! Who else may want a launch once its owner has gone.
 
+use std::ffi::OsStr;
+
 use super::sighting::Sighting;
 use crate::machine::{Fact, Fingerprint, Stat, View};
 
@@ -31,10 +33,10 @@ pub fn siblings(view: &View, sighting: &Sighting) -> Fact<Vec<Stat>> {
 /// Those that were started after `process` with one of its `ports` in their arguments. They may connect at any time.
 pub fn told_of(view: &View, process: &Stat, ports: &[u16]) -> Fact<Vec<Stat>> {
     let is_a_port = |digits: &str| digits.parse().is_ok_and(|number| ports.contains(&number));
-    let names_a_port = |it: &&Stat| {
-        let argv = view.argv(it.pid).unwrap_or_default();
-        argv.words().any(|word| word.to_string_lossy().split(|it: char| !it.is_ascii_digit()).any(is_a_port))
-    };
-    let tree = view.tree()?;
-    Ok(tree.all().filter(|it| it.start >= process.start).filter(names_a_port).cloned().collect())
+    let names_a_port = |word: &OsStr| word.to_string_lossy().split(|it: char| !it.is_ascii_digit()).any(is_a_port);
+    let mut told: Vec<Stat> = Vec::new();
+    for later in view.tree()?.all().filter(|it| it.start >= process.start) {
+        told.extend(view.argv(later.pid)?.words().any(names_a_port).then(|| later.clone()));
+    }
+    Ok(told)
 }

@@ -35,14 +35,15 @@ impl Sightings {
         for index in 0..self.sightings.len() {
             let principal = self.of(self.sightings[index].owner.process).map(|driver| driver.owner.process);
             let sighting = &mut self.sightings[index];
-            let Ok(Some(process)) = (if sighting.is_shared { Ok(None) } else { view.find(sighting.process) }) else {
-                continue;
-            };
+            let found = if sighting.is_shared { Ok(None) } else { view.find(sighting.process) };
+            sighting.is_unread = found.is_err();
+            let Ok(Some(process)) = found else { continue };
             let (held, is_first) = (sighting.hold, sighting.contacts.is_none());
             // What cannot be seen may be anybody's use, unless it is the process's own exit.
-            if contacts::note(view, sighting, &process, principal).is_err() && held != Hold::NotSeen {
-                sighting.is_shared =
-                    view.is_exiting(process.pid) == Ok(false) && view.descriptors(process.pid) == Ok(None);
+            if contacts::note(view, sighting, &process, principal).is_err() {
+                sighting.is_unread = view.is_exiting(process.pid) != Ok(true);
+                let is_closed = view.descriptors(process.pid) == Ok(None);
+                sighting.is_shared = sighting.is_unread && is_closed && held != Hold::NotSeen;
             }
             if is_first || held != sighting.hold || sighting.is_unsettled(view.host.ticks) {
                 note_folders(context, sighting, &process);
@@ -60,6 +61,8 @@ impl Sightings {
                 sighting.hold = Hold::Connected;
             }
             match &driver {
+                // Only the look at its owner's end finds the heirs.
+                _ if sighting.is_unread => sighting.owner.exit = Some(Exit::Quiet),
                 Some(driver) if is_left_to_the_job && driver.is_owned() && sighting.hold != Hold::NotSeen => {
                     (sighting.owner, sighting.hold) = (driver.owner.clone(), Hold::Drives);
                     sighting.heirs.extend(&driver.heirs);
@@ -109,6 +112,7 @@ impl Sightings {
             folders: Vec::new(),
             display: None,
             contacts: None,
+            is_unread: false,
         }))
     }
 

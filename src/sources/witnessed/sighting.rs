@@ -48,6 +48,10 @@ pub struct Sighting {
     #[serde(skip)]
     #[partial_eq(skip)]
     pub(super) contacts: Option<Vec<Contact>>,
+    /// The last look at it failed.
+    #[serde(skip)]
+    #[partial_eq(skip)]
+    pub(super) is_unread: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
