@@ -15,6 +15,9 @@ pub const READING: Duration = Duration::from_secs(3);
 /// Silence is counted in checks rather than in time, so a suspend or a SIGSTOP is not a stall.
 const CHECKS: u32 = 10;
 
+/// Most work is done by one thread sooner than a second could be started.
+const ALONE: Duration = Duration::from_millis(1);
+
 /// Work that is still stuck from an earlier call, by key. It is not started again, so threads cannot pile up.
 static STUCK: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
@@ -35,7 +38,10 @@ pub fn map<T: Send + 'static, R: Send + 'static>(
     let workers = workers.min(queue.len());
     let board = Board { queue, results, busy: Vec::new() };
     let pool = Arc::new(Pool { board: Mutex::new(board), finished: Condvar::new(), work: Box::new(work) });
-    (0..workers).for_each(|_| pool.hire());
+    (0..workers.min(1)).for_each(|_| pool.hire());
+    let alone = pool.finished.wait_timeout_while(lock(&pool.board), ALONE, |board| !board.is_done());
+    let waiting = alone.unwrap_or_else(PoisonError::into_inner).0.queue.len();
+    (1..workers).take(waiting).for_each(|_| pool.hire());
 
     let mut board = lock(&pool.board);
     while !board.is_done() {
