@@ -52,7 +52,7 @@ impl Stopping {
         let (stop, named) = (&condemned.launch().parts.stop, stopping.living_named(condemned));
         match stop.request.as_ref().zip(named.first()) {
             Some((request, main)) => stopping.request = Some(unix::send_line(&request.socket, main.pid, request.line)),
-            None if stop.never_signal => {}
+            None if stop.never_signal || !condemned.drawing.is_empty() => {}
             None => named.into_iter().for_each(|member| stopping.ask(member)),
         }
         stopping
@@ -78,6 +78,9 @@ impl Stopping {
     /// Returns the look at the machine that found nothing more of the launch.
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
+        // A browser that loses its display is slow to end. The display is asked with the rest, below.
+        let half_the_grace = self.deadline - self.grace / 2;
+        condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, half_the_grace));
         if matches!(condemned.launch().label.kind, Kind::Run | Kind::Tracked) {
             self.ask_from_the_top(&[]);
         }

@@ -23,7 +23,7 @@ use crate::os::{account, host};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics::{self, Digest};
-use crate::sources::witnessed;
+use crate::sources::{Context, witnessed};
 use agenda::Agenda;
 use control::{Control, Instruction};
 use round::{Carryover, Round};
@@ -93,7 +93,8 @@ impl Daemon {
         loop {
             if running.is_none() && agenda.begin_if_due(Instant::now()) {
                 control.sweep_began = Some(Instant::now());
-                running = Some(self.clone().start_round(std::mem::take(&mut carryover), watcher.cloned()));
+                let look = witness.as_ref().and_then(Witness::take_look);
+                running = Some(self.clone().start_round(std::mem::take(&mut carryover), watcher.cloned(), look));
             }
             let due = agenda.due.filter(|_| running.is_none());
             tokio::select! {
@@ -147,9 +148,14 @@ impl Daemon {
     }
 
     /// A thread of its own, so that a signal is answered during a grace. Exiting under it is as safe as a crash.
-    fn start_round(self, mut carryover: Carryover, watcher: Option<Arc<Watcher>>) -> Running {
+    fn start_round(
+        self,
+        mut carryover: Carryover,
+        watcher: Option<Arc<Watcher>>,
+        look: Option<Arc<Context>>,
+    ) -> Running {
         let (sender, receiver) = oneshot::channel();
-        let sweep = move || drop(sender.send((carryover.sweep(&self, watcher.as_deref()), carryover)));
+        let sweep = move || drop(sender.send((carryover.sweep(&self, watcher.as_deref(), look), carryover)));
         let _ = std::thread::Builder::new().spawn(sweep);
         receiver
     }

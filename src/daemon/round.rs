@@ -1,6 +1,7 @@
 //! One of the daemon's sweeps, and what it implies: what to watch, and when to look again.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Daemon;
@@ -11,7 +12,7 @@ use crate::os::process::{self, Fingerprint};
 use crate::os::watch::{News, Watcher};
 use crate::report::events::{self, Kind};
 use crate::report::metrics::Digest;
-use crate::sources::witnessed;
+use crate::sources::{Context, witnessed};
 use crate::sweep::{self, Case, Outcome};
 
 /// A slow provider must not hold up the next owner's orphan.
@@ -43,11 +44,16 @@ pub struct Round {
 }
 
 impl Carryover {
-    pub fn sweep(&mut self, Daemon { settings, journal, verbose, .. }: &Daemon, watcher: Option<&Watcher>) -> Round {
+    pub fn sweep(
+        &mut self,
+        Daemon { settings, journal, verbose, .. }: &Daemon,
+        watcher: Option<&Watcher>,
+        look: Option<Arc<Context>>,
+    ) -> Round {
         let postponed =
             self.retries.iter().filter(|(_, (_, due))| *due > Instant::now()).map(|(id, _)| id.clone()).collect();
         let releases = self.releases.get_or_insert_with(|| Releases::waiting(CLOUD_WAIT));
-        let mut sweep = sweep::run(settings, &postponed, releases);
+        let mut sweep = sweep::run(look.unwrap_or_else(|| Context::live(settings)), &postponed, releases);
         events::of(&sweep, &self.told).into_iter().for_each(|event| journal.log(event));
         self.told = std::mem::take(&mut sweep.news);
         if *verbose {

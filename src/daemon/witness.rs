@@ -23,6 +23,7 @@ use crate::state::witnessed;
 /// Between two looks at the known launches, while one is starting and after that.
 const EAGER: Duration = Duration::from_millis(50);
 const CALM: Duration = Duration::from_millis(400);
+const JUST_NOW: Duration = Duration::from_millis(20);
 const TOPIC: &str = "witness";
 
 /// Dropping it ends the thread.
@@ -34,6 +35,8 @@ pub struct Witness {
 struct Shared {
     settings: Mutex<Arc<Settings>>,
     wants_a_sweep: Notify,
+    /// The look that led to that wish.
+    look: Mutex<Option<Arc<Context>>>,
     is_watching: AtomicBool,
 }
 
@@ -69,7 +72,8 @@ impl Witness {
         let ns = Context::live(settings).view.scope_label();
         let sightings = if stored.ns == ns { stored } else { Sightings::new(ns) };
         let (settings, wants_a_sweep) = (Mutex::new(Arc::clone(settings)), Notify::new());
-        let shared = Arc::new(Shared { settings, wants_a_sweep, is_watching: AtomicBool::new(false) });
+        let shared =
+            Arc::new(Shared { settings, wants_a_sweep, look: Mutex::default(), is_watching: AtomicBool::new(false) });
         let mut thread = WitnessThread {
             shared: Arc::clone(&shared),
             journal: journal.clone(),
@@ -98,6 +102,12 @@ impl Witness {
         self.shared.wants_a_sweep.notified().await;
     }
 
+    /// The look in which it has just seen a crash. A sweep would ask much the same.
+    pub fn take_look(&self) -> Option<Arc<Context>> {
+        let (look, settings) = (patience::lock(&self.shared.look).take()?, patience::lock(&self.shared.settings));
+        (look.view.taken.elapsed() < JUST_NOW && Arc::ptr_eq(&look.settings, &settings)).then_some(look)
+    }
+
     /// Whether it waits for any process to end.
     pub fn is_watching(&self) -> bool {
         self.shared.is_watching.load(SeqCst)
@@ -110,7 +120,10 @@ impl WitnessThread {
         loop {
             let is_eager = self.is_eager();
             let deadline = if is_eager { next_tick.min(self.next_look) } else { next_tick };
-            let (ended, is_poked) = self.exits.wait(pokes.as_fd(), deadline);
+            let (mut ended, is_poked) = self.exits.wait(pokes.as_fd(), deadline);
+            if !ended.is_empty() {
+                ended.extend(self.exits.of_the_ending(self.sightings.owners()));
+            }
             if is_poked && !matches!(pokes.read(&mut [0; 64]), Ok(1..)) {
                 return;
             }
@@ -158,6 +171,7 @@ impl WitnessThread {
         (self.connections, self.has_seen_births) = (self.starts.births.connections(), false);
         let (mut sightings, context) = (self.sightings.clone(), Context::live(&settings));
         let (exits, may_forget) = (ended.clone(), is_thorough || !ended.is_empty());
+        let mut look = Some(Arc::clone(&context));
         let looked = patience::one(TOPIC.to_owned(), patience::READING, move || {
             sightings.look(&context, &started);
             exits.into_iter().for_each(|(process, exit)| sightings.note_exit(process, exit, context.view.host.ticks));
@@ -177,14 +191,16 @@ impl WitnessThread {
             let awaited = self.sightings.awaited(&self.gone);
             unnoted = self.exits.watch(&awaited);
             if unnoted.is_empty() {
-                break self.publish(&settings, !ended.is_empty(), !awaited.is_empty());
+                break self.publish(&settings, look, !ended.is_empty(), !awaited.is_empty());
             }
+            // It shows these alive.
+            look = None;
         }
         let pause = if self.is_eager() { EAGER } else { CALM };
         self.next_look = Instant::now() + pause.max(began.elapsed() * 10).min(CALM * 4);
     }
 
-    fn publish(&mut self, settings: &Settings, has_news: bool, is_watching: bool) {
+    fn publish(&mut self, settings: &Settings, look: Option<Arc<Context>>, has_news: bool, is_watching: bool) {
         // What no owner was seen to drive is found again after a restart.
         let mut kept = self.sightings.clone();
         kept.sightings
@@ -198,6 +214,7 @@ impl WitnessThread {
         // A worker leaves after a sweep.
         let has_finished = self.shared.is_watching.swap(is_watching, SeqCst) && !is_watching && settings.is_worker;
         if has_finished || (has_news && self.sightings.has_orphans()) {
+            *patience::lock(&self.shared.look) = look;
             self.shared.wants_a_sweep.notify_one();
         }
     }

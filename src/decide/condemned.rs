@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::facts::Outsider;
+use super::facts::{Facts, Outsider};
 use super::family::{self, Family};
 use super::{Decision, clients, folder_use, left_running, ports};
-use crate::launch::Launch;
+use crate::launch::{Kind, Launch};
 use crate::machine::{Fact, Fingerprint, Stat, View};
 
 /// A launch, and what was noted about it before anything was touched.
@@ -16,6 +16,8 @@ pub struct Condemned {
     family: Family,
     /// Its own processes, and those of all that are condemned with it.
     doomed: Arc<HashSet<Fingerprint>>,
+    /// The main processes of the others that draw on it, if it is a display.
+    pub drawing: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
     pub listeners: Vec<u64>,
     /// A browser that exits cleanly removes the link to its socket folder, but not the folder.
@@ -26,14 +28,21 @@ impl Condemned {
     /// One for each decision that is planned, in their order.
     pub fn among<'a>(decisions: impl IntoIterator<Item = &'a Decision> + Clone) -> Vec<Self> {
         let doomed = Arc::new(super::doomed(decisions.clone()));
+        let planned = || decisions.clone().into_iter().filter(|decision| decision.is_planned());
+        let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
+        let drawing = |launch: &Launch, facts: &Facts| {
+            let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
+            clients.filter(|client| launch.label.kind == Kind::Display && mains.contains(client)).collect()
+        };
         let condemn = |Decision { launch, facts, .. }: &Decision| Self {
             launch: Arc::clone(launch),
             family: facts.family.clone().unwrap_or_default(),
             doomed: Arc::clone(&doomed),
+            drawing: drawing(launch, facts),
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
             socket_folders: facts.socket_folders.clone(),
         };
-        decisions.into_iter().filter(|decision| decision.is_planned()).map(condemn).collect()
+        planned().map(condemn).collect()
     }
 
     pub fn launch(&self) -> &Arc<Launch> {

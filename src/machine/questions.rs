@@ -122,6 +122,9 @@ questions! {
     traffic(socket: TcpSocket) -> Fact<Traffic> = net::tcp_traffic(&socket).map_err(of("a connection's traffic"));
     /// `None` when they are hidden.
     unix_sockets(pid: Pid) -> Fact<Option<Vec<UnixSocket>>> = visible("the Unix sockets", unix::unix_sockets_of(pid));
+    /// One of them. What the kernel does not describe has no known peers.
+    unix_socket(pid: Pid, inode: u64) -> Fact<UnixSocket> =
+        visible("a Unix socket", unix::unix_socket_of(pid, inode)).map(Option::unwrap_or_default);
     /// Those of the network that `pid` is on.
     all_unix_sockets(pid: Pid) -> Fact<Arc<[UnixSocket]>> = network_table(pid, "the Unix sockets", unix::all_unix_sockets);
     /// It connects, which moves the file's access time, and sends nothing.

@@ -47,8 +47,7 @@ impl View {
     pub fn far_end(&self, pid: Pid, number: i32) -> Fact<Option<Channel>> {
         Ok(match self.descriptor(pid, number)? {
             Some(Channel::Socket(inode)) => {
-                let socket = self.unix_sockets(pid)?.into_iter().flatten().find(|socket| socket.inode == inode);
-                peers(pid, &socket.unwrap_or_default())?.first().copied().map(Channel::Socket)
+                peers(pid, &self.unix_socket(pid, inode)?)?.first().copied().map(Channel::Socket)
             }
             Some(Channel::Pipe { id, writes }) => {
                 self.pipe_is_open(pid, number, writes)?.then_some(Channel::Pipe { id, writes: !writes })

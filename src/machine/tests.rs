@@ -342,6 +342,9 @@ impl Machine for MadeUp {
             all.iter().filter(|socket| open.values().any(|it| *it == Channel::Socket(socket.inode))).cloned().collect()
         }))
     }
+    fn unix_socket(&self, pid: Pid, inode: u64) -> Fact<UnixSocket> {
+        Ok(self.all_unix_sockets(pid)?.iter().find(|socket| socket.inode == inode).cloned().unwrap_or_default())
+    }
     fn all_unix_sockets(&self, _: Pid) -> Fact<Arc<[UnixSocket]>> {
         let shown = |socket: &UnixSocket| UnixSocket {
             peers: socket.peers.clone().filter(|_| self.see("peers").is_ok()),

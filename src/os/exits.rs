@@ -2,15 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
 use super::platform::exits::Statuses;
 use super::platform::watch::Handle;
 use super::process::Fingerprint;
-use super::signal::Signal;
+use super::signal::{self, Signal};
 use super::{host, mailbox};
 
 /// How a process ended.
@@ -87,6 +88,15 @@ impl Exits {
                 return (ended.into_iter().map(|process| (process, self.take(process))).collect(), is_other_ready);
             }
         }
+    }
+
+    /// The exits of those of `processes` that are ending already: a cancelled job loses all its own at once.
+    pub fn of_the_ending(&mut self, processes: impl Iterator<Item = Fingerprint>) -> Vec<(Fingerprint, Exit)> {
+        const PATIENCE: Duration = Duration::from_millis(50);
+        let deadline = Instant::now() + PATIENCE;
+        let ending = processes.unique().filter(|it| self.watched.contains_key(it) && Statuses::is_ending(it.pid));
+        let ended: Vec<Fingerprint> = ending.filter(|process| signal::await_exit(*process, deadline)).collect();
+        ended.into_iter().map(|process| (process, self.take(process))).collect()
     }
 
     fn take(&mut self, process: Fingerprint) -> Exit {

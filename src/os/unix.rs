@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde::{Deserialize, Serialize};
 
 use super::platform::net::peer_pid;
-pub use super::platform::net::{all_unix_sockets, is_bound, pipe_is_open, unix_sockets_of};
+pub use super::platform::net::{all_unix_sockets, is_bound, pipe_is_open, unix_socket_of, unix_sockets_of};
 use super::process::{self, Pid, Stat};
 use super::{mailbox, patience};
 

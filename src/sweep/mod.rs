@@ -40,13 +40,14 @@ pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
 
 /// A sweep that nothing follows up, so it tries every launch and waits for the providers.
 pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
-    run(settings, &HashSet::new(), &Releases::waiting(Duration::from_secs(120)))
+    run(Context::live(settings), &HashSet::new(), &Releases::waiting(Duration::from_secs(120)))
 }
 
 /// `postponed` are the ids of launches whose next attempt is not yet due.
-pub fn run(settings: &Arc<Settings>, postponed: &HashSet<String>, releases: &Releases) -> Sweep {
+pub fn run(first: Arc<Context>, postponed: &HashSet<String>, releases: &Releases) -> Sweep {
+    let settings = &Arc::clone(&first.settings);
     let (began, state_dir) = (Instant::now(), settings.places.state_dir());
-    let (ledger, first) = (Store::peek(&state_dir).ledger, Context::live(settings));
+    let ledger = Store::peek(&state_dir).ledger;
     let begun = sources::begin_survey(&first);
     let history = |launch: &Launch| ledger.history(&first.view, launch, postponed);
     let suspects =

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::ForkResult;
+use procfs::process::{Stat, StatFlags};
 use rustix::net::netlink::{CONNECTOR, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use socket2::{SockFilter, SockRef};
@@ -53,6 +54,13 @@ impl Statuses {
 
     pub fn open(pid: Pid) -> io::Result<Handle> {
         Handle::open(pid)
+    }
+
+    /// It has been killed or has begun to exit, and the kernel is still freeing its memory.
+    pub fn is_ending(pid: Pid) -> bool {
+        let is_killed = |stat: &Stat| stat.signal & (1 << (libc::SIGKILL - 1)) != 0;
+        let is_exiting = |stat: &Stat| stat.flags & StatFlags::PF_EXITING.bits() != 0;
+        open(pid).ok().and_then(|it| it.stat().ok()).is_some_and(|stat| is_killed(&stat) || is_exiting(&stat))
     }
 
     /// When it is readable, there is something to [`Self::collect`].

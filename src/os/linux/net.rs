@@ -102,6 +102,10 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
     Ok(sockets)
 }
 
+pub fn unix_socket_of(_pid: Pid, inode: u64) -> io::Result<UnixSocket> {
+    super::diag::unix_socket(inode)
+}
+
 fn may_be_unix(thread: Pid, number: i32) -> bool {
     let mut protocol = [0; 32];
     match rustix::fs::getxattr(format!("/proc/{thread}/fd/{number}"), "system.sockprotoname", &mut protocol) {

@@ -22,6 +22,11 @@ impl Statuses {
         Ok(Handle(queue))
     }
 
+    /// Not asked here, which costs a second sweep at worst.
+    pub fn is_ending(_pid: Pid) -> bool {
+        false
+    }
+
     pub fn queue(&self) -> Option<BorrowedFd<'_>> {
         None
     }

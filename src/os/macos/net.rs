@@ -83,6 +83,10 @@ pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
     Ok(descriptors::sockets(pid)?.iter().filter_map(as_unix).collect())
 }
 
+pub fn unix_socket_of(pid: Pid, inode: u64) -> io::Result<UnixSocket> {
+    Ok(unix_sockets_of(pid)?.into_iter().find(|socket| socket.inode == inode).ok_or(io::ErrorKind::NotFound)?)
+}
+
 /// Those that can be read.
 pub fn all_unix_sockets(_pid: Pid) -> io::Result<Vec<UnixSocket>> {
     Ok(readable_sockets()?.iter().filter_map(as_unix).collect())

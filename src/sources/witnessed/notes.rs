@@ -141,7 +141,7 @@ impl Sightings {
     }
 
     /// Those whose exit has yet to be noted.
-    fn owners(&self) -> impl Iterator<Item = Fingerprint> {
+    pub fn owners(&self) -> impl Iterator<Item = Fingerprint> {
         self.sightings.iter().filter(|it| it.owner.exit.is_none()).map(|it| it.owner.process)
     }
 
