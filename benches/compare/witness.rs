@@ -1,6 +1,6 @@
 //! How soon the default service ends a crashed job's stack, and what it pays for watching.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,17 @@ use crate::support::{Proc, World, eventually};
 
 const ROUNDS: usize = 20;
 
-/// The floor: it is already running, is told every pid and the moment, and checks nothing.
-const SCRIPT: &str = r#"read -r; kill -TERM "$@""#;
+/// The floor: it is already running, knows every pid, and checks nothing. It waits for the owners to end or, if it is
+/// given none, for a line that comes at the moment of the kill.
+const SCRIPT: &str = "
+import contextlib, os, select, sys
+owners, mains = ([int(pid) for pid in pids.split()] for pids in sys.argv[1:])
+events = [os.pidfd_open(pid) for pid in owners] or [0]
+print(flush=True)
+for event in events: select.select([event], [], [])
+for pid in mains:
+    with contextlib.suppress(ProcessLookupError): os.kill(pid, 15)
+sys.stdin.read()";
 
 pub fn crowded(w: &World) {
     fill_to(w, 1_000);
@@ -23,7 +32,7 @@ pub fn crowded(w: &World) {
 }
 
 pub fn stack(w: &World, stack: Stack, name: &str) {
-    let (mut ours, mut floor) = (Samples::default(), Samples::default());
+    let [mut ours, mut floor, mut forewarned] = [(); 3].map(|()| Samples::default());
     for _ in 0..ROUNDS {
         let daemon = w.daemon("");
         let (job, processes) = settled(w, stack);
@@ -31,21 +40,26 @@ pub fn stack(w: &World, stack: Stack, name: &str) {
         time(&mut ours, &job, &processes, || ());
         eventually("its files are gone", || names_in("/tmp").iter().all(|name| name == ".X11-unix"));
         daemon.stop();
-
-        let (job, processes) = settled(w, stack);
-        let pids = processes.iter().filter(|it| is_a_main_one(**it)).map(|it| it.pid.to_string());
-        let mut script = w.command("bash");
-        script.args(["-c", SCRIPT, "script"]).args(pids).stdin(Stdio::piped()).stderr(Stdio::null());
-        let mut script = script.spawn().unwrap();
-        std::thread::sleep(Duration::from_millis(20));
-        time(&mut floor, &job, &processes, || writeln!(script.stdin.take().unwrap()).unwrap());
-        script.wait().unwrap();
-        w.sh("find /tmp -mindepth 1 -delete");
+        time_the_script(w, stack, &mut floor, Script::owners);
+        time_the_script(w, stack, &mut forewarned, |_| Vec::new());
     }
     let over = ours.median() - floor.median();
     let [ours, floor] = [ours, floor].map(|it| format!("{} (worst {})", ms(it.median()), ms(it.worst())));
-    let (measure, beside) = (format!("crash to gone: {name}"), format!("the script: {floor}"));
-    row(&measure, &ours, &beside, &format!("{over:+.1} ms"), Some(("≤ +25 ms", over <= 25.0)));
+    let beside = format!("the script: {floor}; forewarned: {}", ms(forewarned.median()));
+    row(&format!("crash to gone: {name}"), &ours, &beside, &format!("{over:+.1} ms"), Some(("≤ +25 ms", over <= 25.0)));
+}
+
+fn time_the_script(w: &World, stack: Stack, samples: &mut Samples, awaited: fn(&Script) -> Vec<Proc>) {
+    let (job, processes) = settled(w, stack);
+    let mains = processes.iter().copied().filter(|it| is_a_main_one(*it)).collect();
+    let pids = [awaited(&job), mains].map(|all| all.iter().map(|it| format!("{} ", it.pid)).collect::<String>());
+    let mut script = w.command("python3");
+    let mut script =
+        script.args(["-c", SCRIPT]).args(pids).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    script.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    time(samples, &job, &processes, || writeln!(script.stdin.as_ref().unwrap()).unwrap());
+    assert!(script.wait().unwrap().success());
+    w.sh("find /tmp -mindepth 1 -delete");
 }
 
 fn settled(w: &World, stack: Stack) -> (Script, Vec<Proc>) {
