@@ -75,6 +75,20 @@ fn puppeteer_with_a_window_under_xvfb_run() {
 }
 
 #[test]
+fn a_display_is_asked_to_stop_once_its_browser_has() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("grace = '60s'");
+        let (job, processes, _) = start(w, Stack::PuppeteerUnderXvfbRun);
+        let first = |start: &str| *processes.iter().find(|it| it.command_line().starts_with(start)).unwrap();
+        let (display, browser) = (first("Xvfb"), first("/usr/lib/chromium/chromium "));
+        w.await_driving(&job.owners());
+        job.owners().iter().for_each(|owner| owner.signal(Signal::SIGKILL));
+        eventually("the display is gone", || !display.is_alive());
+        assert!(!browser.is_alive());
+    });
+}
+
+#[test]
 fn selenium_on_webkit_under_xvfb_run() {
     as_plain_user(|w| crash_beside_a_healthy_job(w, Stack::SeleniumWebKitUnderXvfbRun));
 }
