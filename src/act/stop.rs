@@ -1,6 +1,6 @@
 //! Stops a launch's processes: ask, wait, force, then collect what was born meanwhile.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -24,6 +24,8 @@ pub struct Stopping {
     members: Vec<Stat>,
     asked: HashSet<Fingerprint>,
     forced: HashSet<Fingerprint>,
+    /// Those that get SIGINT first. Once they have, when SIGTERM is due.
+    saving: HashMap<Fingerprint, Option<Instant>>,
     asked_at: Ticks,
     /// When a member was last known to be alive.
     last_seen: Ticks,
@@ -41,6 +43,7 @@ impl Stopping {
         let mut stopping = Self {
             asked: HashSet::new(),
             forced: HashSet::new(),
+            saving: condemned.saving.iter().map(|&browser| (browser, None)).collect(),
             asked_at: process::now(),
             last_seen: process::now(),
             deadline: Instant::now() + grace.max(condemned.launch().parts.stop.patience),
@@ -200,13 +203,24 @@ impl Stopping {
 
     fn ask(&mut self, member: Fingerprint) {
         if self.asked.insert(member) {
-            // A stopped process cannot act on SIGTERM.
-            send(member, &[Signal::SIGTERM, Signal::SIGCONT]);
+            let saving = self.saving.get_mut(&member).map(|due| *due = Some(Instant::now() + self.grace / 2));
+            // A stopped process cannot act on either.
+            send(member, &[saving.map_or(Signal::SIGTERM, |()| Signal::SIGINT), Signal::SIGCONT]);
+        }
+    }
+
+    /// A page can hold up an interrupted browser with a question that nobody will answer.
+    fn insist(&mut self, member: Fingerprint, deadline: Instant) {
+        let due = self.saving.get(&member).copied().flatten().filter(|due| *due < deadline);
+        if due.is_some_and(|due| !signal::await_exit(member, due)) {
+            self.saving.remove(&member);
+            send(member, &[Signal::SIGTERM]);
         }
     }
 
     fn await_exits(&mut self, processes: &[Fingerprint], deadline: Instant) -> bool {
         let waiting = not_dead(processes.iter().copied());
+        waiting.iter().for_each(|&process| self.insist(process, deadline));
         let all_died = waiting.iter().all(|&process| signal::await_exit(process, deadline));
         if !waiting.is_empty() {
             self.last_seen = process::now();

@@ -18,6 +18,8 @@ pub struct Condemned {
     doomed: Arc<HashSet<Fingerprint>>,
     /// The main processes of the others that draw on it, if it is a display.
     pub drawing: Vec<Fingerprint>,
+    /// Its browsers that are to be asked with SIGINT, so that a profile which stays loses nothing.
+    pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
     pub listeners: Vec<u64>,
     /// A browser that exits cleanly removes the link to its socket folder, but not the folder.
@@ -39,6 +41,7 @@ impl Condemned {
             family: facts.family.clone().unwrap_or_default(),
             doomed: Arc::clone(&doomed),
             drawing: drawing(launch, facts),
+            saving: facts.saving.clone(),
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
             socket_folders: facts.socket_folders.clone(),
         };

@@ -9,8 +9,9 @@ use itertools::Itertools;
 use super::family::Family;
 use super::identity::{self, Identity, Presence};
 use super::idle::{self, Idleness};
-use super::ports::{self, Port};
+use super::ports::{self, Port, Server};
 use super::{History, clients, folder_use};
+use crate::engines;
 use crate::launch::{Cause, Launch, Owner};
 use crate::machine::{Fact, Fingerprint, Pid, Stat, Unknown, View};
 
@@ -23,6 +24,8 @@ pub struct Facts {
     pub ports: Fact<Vec<Port>>,
     /// The profiles that its browsers run on, whether or not its source knows of them.
     pub profiles: Fact<Vec<PathBuf>>,
+    /// Its browsers whose profile stays, and which write that only if they are interrupted.
+    pub saving: Vec<Fingerprint>,
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
     pub clients: Fact<Vec<Outsider>>,
@@ -77,6 +80,7 @@ impl Facts {
             family: Err(unknown()),
             ports: Err(unknown()),
             profiles: Err(unknown()),
+            saving: Vec::new(),
             busy: Err(unknown()),
             clients: Err(unknown()),
             users: Err(unknown()),
@@ -104,6 +108,8 @@ impl Facts {
         self.clients = clients::of(view, launch, family, &servers);
         self.profiles =
             Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
+        self.saving =
+            servers.iter().filter(|it| has_to_save(view, launch, it)).map(|it| it.process.fingerprint()).collect();
         self.users = if self.has_only_files(launch) {
             folder_use::of(view, launch)
         } else {
@@ -128,6 +134,12 @@ impl Facts {
             .iter()
             .filter_map(|(_, presence)| if let Ok(Presence::Alive(owner)) = presence { Some(owner) } else { None })
     }
+}
+
+fn has_to_save(view: &View, launch: &Launch, Server { process, profiles, .. }: &Server<'_>) -> bool {
+    let mut going = launch.parts.folders.iter().filter(|folder| folder.is_disposable());
+    view.argv(process.pid).is_ok_and(|argv| engines::saves_on_interrupt(&process.name, &argv))
+        && !going.any(|folder| profiles.iter().any(|profile| profile.path.starts_with(folder.path())))
 }
 
 fn socket_folders(view: &View, launch: &Launch, history: &History) -> Vec<PathBuf> {

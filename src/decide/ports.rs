@@ -4,10 +4,9 @@ use std::net::IpAddr;
 
 use crate::engines;
 use crate::machine::{
-    Argv, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, closed, listening_ports, seen_by,
+    Argv, Fact, NamedFolder, Stat, TcpSocket, TcpState, Unknown, View, closed, is_a_chosen_port, listening_ports,
+    seen_by,
 };
-
-const FIRST_EPHEMERAL: u16 = 32_768;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
@@ -55,7 +54,7 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
     if let Some(sockets) = view.tcp_sockets_of(member.pid)? {
         // A relay may have closed its listener behind its one client. No connection that it made has so low a port.
         let (may_relay, served) = (!engines::is_any_browser(&member.name, argv), listening_ports(&sockets));
-        let was_accepted = |port: u16| may_relay && port < FIRST_EPHEMERAL && !served.contains(&port);
+        let was_accepted = |port: u16| may_relay && is_a_chosen_port(port) && !served.contains(&port);
         let is_served = |socket: &&TcpSocket| is_listening(socket) || was_accepted(socket.local.port());
         return Ok(sockets.iter().filter(is_served).map(Port::of).collect());
     }

@@ -36,6 +36,7 @@ pub(super) const ENGINE: Engine = Engine {
     profile_readings: |argv| argv.readings(PROFILE_OPTION),
     profile_entries: &["Default", "Local State", "First Run", LOCK, PORT_FILE],
     profile_marker: Some("Local State"),
+    saves_on_interrupt: true,
     command_threads: Some("DevTools"),
     is_public,
 };

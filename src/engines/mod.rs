@@ -44,6 +44,8 @@ struct Engine {
     profile_entries: &'static [&'static str],
     /// A file that a used profile has, and no other folder.
     profile_marker: Option<&'static str>,
+    /// SIGINT has it write its newest cookies, which SIGTERM loses.
+    saves_on_interrupt: bool,
     /// In the name of each thread that takes commands. `None` where any may.
     command_threads: Option<&'static str>,
     /// Whether a verdict may rest on this argument, so that it is no secret.
@@ -152,6 +154,11 @@ pub fn is_headless_by(argv: &Argv, environment: &Environment) -> bool {
 /// Every way to read the profile that a command line names.
 pub fn profile_readings(argv: &Argv) -> Vec<&OsStr> {
     (Engine::of(argv).profile_readings)(argv)
+}
+
+/// Whether it is a browser that has to be asked with SIGINT if its profile is to be whole.
+pub fn saves_on_interrupt(name: &str, argv: &Argv) -> bool {
+    is_browser_name(name) && Engine::of(argv).saves_on_interrupt && (is_debuggable(argv) || argv.has(PROFILE_OPTION))
 }
 
 pub fn command_threads(argv: &Argv) -> &'static str {

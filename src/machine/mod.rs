@@ -30,7 +30,7 @@ pub use crate::os::{Fact, Unknown, patience};
 pub use files::{Birth, Date, MOST_ENTRIES, NamedFolder, Profile};
 pub use mounts::{Mounts, Sight};
 pub use references::{References, Way};
-pub use sockets::{closed, listening_ports, peers};
+pub use sockets::{closed, is_a_chosen_port, listening_ports, peers};
 
 use crate::engines;
 use crate::os::{host, process};

@@ -148,6 +148,12 @@ pub fn peers(pid: Pid, socket: &UnixSocket) -> Fact<Vec<u64>> {
     socket.peers.clone().ok_or_else(unknown)
 }
 
+/// It lies below those that a kernel hands out by default, so somebody has picked it.
+pub fn is_a_chosen_port(port: u16) -> bool {
+    const FIRST_EPHEMERAL: u16 = 32_768;
+    port < FIRST_EPHEMERAL
+}
+
 pub fn listening_ports(sockets: &[TcpSocket]) -> Vec<u16> {
     sockets.iter().filter(|socket| socket.state == TcpState::Listening).map(|socket| socket.local.port()).collect()
 }

@@ -30,6 +30,7 @@ mod names;
 mod owners;
 mod process_use;
 mod producers;
+mod profiles;
 mod proof;
 mod reap;
 mod refuse;
@@ -42,6 +43,7 @@ mod track;
 mod witness;
 mod witness_faults;
 mod witness_origins;
+mod witness_reuse;
 
 /// What nearly every test needs.
 mod prelude {

@@ -393,7 +393,7 @@ fn a_driver_that_its_starter_only_asked_whether_it_is_up_is_spared() {
     });
 }
 
-const DETACHED: &str = "start_new_session=True";
+pub const DETACHED: &str = "start_new_session=True";
 
 fn driver_program() -> &'static str {
     root_sh("mkdir -p /run/bin/python; ln -sf /usr/bin/python3 /run/bin/python/chromedriver");
@@ -401,23 +401,28 @@ fn driver_program() -> &'static str {
 }
 
 /// For a job to evaluate, so that its driver evaluates `code`.
-fn ask(code: &str) -> String {
+pub fn ask(code: &str) -> String {
     format!("(print({code:?}, file=driver.stdin), driver.stdout.readline().strip())[1]")
 }
 
 /// The driver is a second job, under that name, with a port of its own. It outlasts its input.
 fn start_a_driver(job: &mut Job) -> Proc {
+    start_a_driver_at(job, 0, "")
+}
+
+pub fn start_a_driver_at(job: &mut Job, port: u16, options: &str) -> Proc {
     let command = format!("[{:?}, '-c', os.environ['SCRIPT'] + 'time.sleep(600)']", driver_program());
     job.eval(&format!(
-        "globals().update(driver=subprocess.Popen({command}, stdin=-1, stdout=-1, text=True, bufsize=1))"
+        "globals().update(driver=subprocess.Popen({command}, stdin=-1, stdout=-1, text=True, bufsize=1, {options}))"
     ));
-    let port =
-        job.eval(&ask("(globals().update(own=socket.create_server(('127.0.0.1', 0))), own.getsockname()[1])[1]"));
+    let port = job.eval(&ask(&format!(
+        "(globals().update(own=socket.create_server(('127.0.0.1', {port}))), own.getsockname()[1])[1]"
+    )));
     job.eval(&format!("(globals().update(port={port}), drive())"));
     Proc::of(job.eval("driver.pid").parse::<i32>().unwrap())
 }
 
-fn open_a_session(w: &World, job: &mut Job, options: &str) -> (Proc, Browser) {
+pub fn open_a_session(w: &World, job: &mut Job, options: &str) -> (Proc, Browser) {
     let browser = job.launch(&ask(&format!("launch(profile(), {options})")));
     job.eval(&ask("drive()"));
     let driver = Proc::of(browser.process.parent().unwrap());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::heirs::{self, Kinship, kinship};
 use super::sighting::{Hold, Part, Sighting};
 use crate::machine::{
-    Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, listening_ports, peers,
+    Channel, Fact, Fingerprint, Role, Stat, TcpSocket, TcpState, View, closed, is_a_chosen_port, listening_ports, peers,
 };
 use crate::{engines, tools};
 
@@ -35,7 +35,6 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     let is_past_its_start = view.since(process.start) > POLLING
         || contacts.iter().any(|(contact, end)| was_known(contact) && (is_the_owners(end) || owner.is_none()));
     let counts_the_unnamed = known.is_some() && sighting.hold != Hold::NotSeen && is_past_its_start;
-    let mut is_driven = contacts.iter().any(|(_, end)| is_the_owners(end));
     let mut accounted: Vec<Contact> = Vec::new();
     let (mut is_shared, mut has_an_unnamed_one, mut heirs) = (false, false, Vec::<Stat>::new());
     let is_another = |it: &Stat| !matches!(kinship(view, sighting, it, principal), Kinship::Own);
@@ -63,21 +62,15 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
         }
         accounted.push(*contact);
     }
-    // A browser's owner may drive it through a driver of its own; a display's, through any of its programs.
-    let is_driven_through = heirs.iter().any(|heir| sighting.part == Part::Display || tools::is_webdriver(&heir.name));
-    is_driven &= owner.is_some();
-    // To ask whether a driver is up is not to drive it: it may have been started for other jobs.
-    if is_driven && (sighting.part, sighting.hold) == (Part::Driver, Hold::NotSeen) {
-        is_driven = view.tree()?.children(process.pid).next().is_some();
-    }
-    let hold = match (sighting.hold, sighting.part) {
-        (Hold::Drives, _) => Hold::Drives,
-        _ if is_driven_through && owner.is_some() => Hold::Drives,
-        (_, Part::Browser) if is_driven => Hold::Connected,
-        _ if is_driven => Hold::Drives,
-        (Hold::Connected, _) if owner.is_some() => Hold::LetGo(view.host.ticks),
-        (hold, _) => hold,
-    };
+    let is_held_by =
+        |process: &Stat| contacts.iter().filter_map(|(_, end)| *end).any(|end| view.has_open(process.pid, end));
+    let is_driven = owner.as_ref().is_some_and(|owner| {
+        // A browser's owner may drive it through a driver of its own; a display's, through any of its programs.
+        let known = sighting.heirs.iter().filter_map(|heir| view.find(*heir).ok()?);
+        let mut drivers = known.chain(heirs.iter().cloned()).filter(|heir| tools::is_webdriver(&heir.name));
+        is_held_by(owner) || (sighting.part == Part::Display && !heirs.is_empty()) || drivers.any(|it| is_held_by(&it))
+    });
+    let hold = hold(view, sighting, &listeners, is_driven, owner.is_some())?;
     // Any of them may open a window later, and may have overwritten the variable that says where.
     if owner.is_some() && sighting.part == Part::Display {
         heirs.extend(heirs::siblings(view, sighting)?);
@@ -99,6 +92,24 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     sighting.heirs.truncate(MOST_HEIRS);
     sighting.contacts = Some(accounted);
     Ok(())
+}
+
+fn hold(view: &View, sighting: &Sighting, listeners: &[TcpSocket], is_driven: bool, has_an_owner: bool) -> Fact<Hold> {
+    // To ask whether a driver is up is not to drive it: it may be there for other jobs, also after its starter's session.
+    let needs_a_session = match sighting.hold {
+        _ if sighting.part != Part::Driver || sighting.owner.exit.is_some() => false,
+        Hold::Drives => sighting.is_meant_to_last || listening_ports(listeners).into_iter().any(is_a_chosen_port),
+        _ => is_driven,
+    };
+    let is_idle = needs_a_session && view.tree()?.children(sighting.process.pid).all(|child| child.zombie);
+    Ok(match (sighting.hold, sighting.part) {
+        (Hold::Drives, _) if is_idle => Hold::LetGo(view.host.ticks),
+        (Hold::Drives, _) => Hold::Drives,
+        (_, Part::Browser) if is_driven => Hold::Connected,
+        _ if is_driven && !is_idle => Hold::Drives,
+        (Hold::Connected, _) if has_an_owner => Hold::LetGo(view.host.ticks),
+        (hold, _) => hold,
+    })
 }
 
 /// Each with its client's end, unless that has closed or is on another machine.

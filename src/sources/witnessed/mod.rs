@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use pathfinding::prelude::bfs_reach;
 
+use super::browsers::{self, Browser};
 use super::survey::Place;
 use super::{Context, Survey, Unloadable, displays, strays};
 use crate::config::Policy;
@@ -54,7 +55,11 @@ fn describe(context: &Context, all: &Sightings, top: &Sighting) -> Fact<Option<L
         (Some(process), _) if Part::of(&process.name) != Some(top.part) => false,
         // Such an owner may be an orphan itself.
         (Some(_), Some(owner)) => !strays::is_a_link(&owner.name, &view.argv(owner.pid)?),
-        (Some(process), None) => top.has_lost_its_owner() || is_unreachable(view, process, top.part)?,
+        (Some(process), None) => {
+            let has_only_failed = matches!(owner.exit, Some(machine::Exit::Code(_)));
+            let has_crashed = top.has_lost_its_owner() && !(has_only_failed && has_a_warm_browser(context, &group)?);
+            has_crashed || is_unreachable(view, process, top.part)?
+        }
         (None, owner) => owner.is_none(),
     };
     if !is_listed {
@@ -97,6 +102,20 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Si
     };
     let key = PathBuf::from(format!("{}-{}", process.pid, process.start.0));
     Label { pid: Some(process.pid), ..Label::new(NAME, evidence, kind, &key) }
+}
+
+/// One whose port the job's next run knows, and whose profile that needs. Failed tests are no reason to end it.
+fn has_a_warm_browser(context: &Context, group: &[&Sighting]) -> Fact<bool> {
+    let mut found: Vec<Browser> = Vec::new();
+    for member in group.iter().filter(|member| member.part == Part::Browser) {
+        found.extend(
+            context.view.find(member.process)?.map(|it| browsers::describe(context, &it)).transpose()?.flatten(),
+        );
+    }
+    Ok(found.iter().any(|browser| {
+        engines::fixed_port(&browser.argv).is_some_and(machine::is_a_chosen_port)
+            && !browser.profile.as_ref().is_some_and(Folder::is_disposable)
+    }))
 }
 
 /// Nobody can have been handed a browser that has only its pipe, except by holding that.

@@ -57,7 +57,8 @@ impl Sightings {
             // A job may leave the browser open on purpose when it stops its driver. Its own end tells, if it is known.
             let is_left_to_the_job = tools::is_webdriver(&sighting.owner.name)
                 && (sighting.is_meant_to_last || matches!(exit, Exit::Quiet | Exit::TERMINATED));
-            if matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS) {
+            if sighting.part == Part::Browser && matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS)
+            {
                 sighting.hold = Hold::Connected;
             }
             match &driver {

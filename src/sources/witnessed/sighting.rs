@@ -34,7 +34,7 @@ pub struct Sighting {
     /// Between it and its owner. They only wait for it.
     pub wrappers: Vec<Fingerprint>,
     pub owner: Starter,
-    /// It has a process group of its own or a fixed port, so its job may want it without its driver.
+    /// It has a process group of its own or a fixed port, so it may be wanted without its driver, or without a session.
     pub is_meant_to_last: bool,
     pub hold: Hold,
     /// The owner's kin that were seen using it, or that may yet.
@@ -76,7 +76,7 @@ pub enum Hold {
     NotSeen,
     /// Over a connection that lasts for as long as it wants the browser.
     Connected,
-    /// It was seen at this moment to have closed that connection.
+    /// It was seen at this moment to have closed that connection, or to have no session on a driver that is meant to last.
     LetGo(Ticks),
     /// Over connections that come and go, or through a driver that has gone.
     Drives,

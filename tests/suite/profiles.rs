@@ -1,0 +1,70 @@
+//! A browser that is ended on a profile that stays has the chance to write it.
+
+use crate::prelude::*;
+use crate::support::producers::Script;
+
+/// Chromium writes cookies every half minute, and when it is closed.
+const LOG_IN: &str = "START.then(async browser => {
+  const page = await browser.newPage();
+  await page.goto('http://127.0.0.1:8000/');
+  for await (const _ of require('readline').createInterface({input: process.stdin})) console.log(await page.evaluate('document.cookie'));
+})";
+const SITE: &str =
+    "http.createServer((_, answer) => answer.setHeader('set-cookie', 'login=42; Max-Age=9999').end('ok'))
+  .listen(8000, '127.0.0.1', () => console.log(process.pid))";
+const PUPPETEER: &str = "require('puppeteer-core').launch({executablePath: '/usr/bin/chromium', userDataDir: PROFILE})";
+const PLAYWRIGHT: &str =
+    "require('playwright-core').chromium.launchPersistentContext(PROFILE, {executablePath: '/usr/bin/chromium'})";
+
+fn log_in(start: &str, profile: &Path) -> String {
+    LOG_IN.replace("START", start).replace("PROFILE", &format!("{profile:?}"))
+}
+
+#[track_caller]
+fn assert_saved(w: &World, profile: &Path) {
+    eventually("the browser is gone", || running(&format!("--user-data-dir={}", profile.display())).is_empty());
+    let read = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('select name from cookies'))";
+    let names = w.tool("python3").args(["-c", read]).arg(profile.join("Default/Cookies")).output().unwrap();
+    assert_eq!(stdout(&names).trim(), "('login',)", "{profile:?}");
+}
+
+#[test]
+fn the_newest_cookie_outlasts_a_crash() {
+    as_plain_user(|w| {
+        let (_daemon, _site) = (w.daemon("grace = '30s'"), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        for (round, start) in [PUPPETEER, PLAYWRIGHT].repeat(2).into_iter().enumerate() {
+            let profile = w.home.join(format!("profile-{round}"));
+            let job = Script::start(w.tool("node").args(["-e", &log_in(start, &profile)]));
+            w.await_driving(&[job.process]);
+            job.process.kill();
+            assert_saved(w, &profile);
+        }
+    });
+}
+
+#[test]
+fn the_newest_cookie_outlasts_the_end_of_a_run() {
+    as_plain_user(|w| {
+        w.configure("grace = '30s'");
+        let (_site, profile) = (Proc::announced_by(w.tool("node").args(["-e", SITE])), w.home.join("profile"));
+        let run = Script::start(w.tool("reaper").args(["run", "--", "node", "-e", &log_in(PUPPETEER, &profile)]));
+        run.process.family().into_iter().find(|it| it.command_line().starts_with("node ")).unwrap().kill();
+        assert_saved(w, &profile);
+    });
+}
+
+#[test]
+fn a_browser_that_outlasts_its_interrupt_is_asked_again_before_it_is_forced() {
+    as_plain_user(|w| {
+        let daemon = w.daemon("grace = '2s'");
+        let mut job = crate::witness::Job::start(w);
+        let deaf = "preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)";
+        let browser = job.drive(
+            w,
+            &format!("launch({:?}, listen='listen,on-term=touch /tmp/asked', {deaf})", private_dir("/tmp/mine")),
+        );
+        job.crash();
+        eventually("the browser is gone", || !browser.process.is_alive());
+        assert!(exists("/tmp/asked"), "{}", daemon.log());
+    });
+}
