@@ -63,6 +63,7 @@ impl Scene {
             family: Ok(Family { members: vec![stat(20, 2000)], ..Family::default() }),
             ports: Ok(vec![Port { number: 9222, host: None, socket: None, is_sure: true }]),
             profiles: Ok(vec!["/work/profile".into()]),
+            saving: Vec::new(),
             busy: Ok(false),
             clients: Ok(Vec::new()),
             users: Ok(Vec::new()),
