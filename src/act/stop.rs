@@ -24,7 +24,7 @@ pub struct Stopping {
     members: Vec<Stat>,
     asked: HashSet<Fingerprint>,
     forced: HashSet<Fingerprint>,
-    /// Those that get SIGINT first. Once they have, when SIGTERM is due.
+    /// Those that get SIGHUP first. Once they have, when SIGTERM is due.
     saving: HashMap<Fingerprint, Option<Instant>>,
     asked_at: Ticks,
     /// When a member was last known to be alive.
@@ -89,6 +89,11 @@ impl Stopping {
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
         let mut in_time = self.await_exits(&first, self.deadline);
+        if in_time {
+            // Its helpers do the writing, so they are not asked before it has gone.
+            not_dead(condemned.saving.iter().copied()).into_iter().for_each(|browser| self.ask(browser));
+            in_time = self.await_exits(&condemned.saving, self.deadline);
+        }
         for _ in 0..ROUNDS {
             if in_time {
                 let rest = self.living();
@@ -203,13 +208,15 @@ impl Stopping {
 
     fn ask(&mut self, member: Fingerprint) {
         if self.asked.insert(member) {
-            let saving = self.saving.get_mut(&member).map(|due| *due = Some(Instant::now() + self.grace / 2));
+            // Chromium dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
+            let saving = self.saving.get_mut(&member).filter(|_| signal::is_caught(member.pid, Signal::SIGHUP));
+            let saving = saving.map(|due| *due = Some(Instant::now() + self.grace / 2));
             // A stopped process cannot act on either.
-            send(member, &[saving.map_or(Signal::SIGTERM, |()| Signal::SIGINT), Signal::SIGCONT]);
+            send(member, &[saving.map_or(Signal::SIGTERM, |()| Signal::SIGHUP), Signal::SIGCONT]);
         }
     }
 
-    /// A page can hold up an interrupted browser with a question that nobody will answer.
+    /// A page can hold up a closing browser with a question that nobody will answer.
     fn insist(&mut self, member: Fingerprint, deadline: Instant) {
         let due = self.saving.get(&member).copied().flatten().filter(|due| *due < deadline);
         if due.is_some_and(|due| !signal::await_exit(member, due)) {

@@ -18,7 +18,7 @@ pub struct Condemned {
     doomed: Arc<HashSet<Fingerprint>>,
     /// The main processes of the others that draw on it, if it is a display.
     pub drawing: Vec<Fingerprint>,
-    /// Its browsers that are to be asked with SIGINT, so that a profile which stays loses nothing.
+    /// Its browsers that are to be asked with SIGHUP, so that a profile which stays loses nothing.
     pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
     pub listeners: Vec<u64>,

@@ -24,7 +24,7 @@ pub struct Facts {
     pub ports: Fact<Vec<Port>>,
     /// The profiles that its browsers run on, whether or not its source knows of them.
     pub profiles: Fact<Vec<PathBuf>>,
-    /// Its browsers whose profile stays, and which write that only if they are interrupted.
+    /// Its browsers whose profile stays, and which write that only on SIGHUP.
     pub saving: Vec<Fingerprint>,
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
@@ -138,7 +138,7 @@ impl Facts {
 
 fn has_to_save(view: &View, launch: &Launch, Server { process, profiles, .. }: &Server<'_>) -> bool {
     let mut going = launch.parts.folders.iter().filter(|folder| folder.is_disposable());
-    view.argv(process.pid).is_ok_and(|argv| engines::saves_on_interrupt(&process.name, &argv))
+    view.argv(process.pid).is_ok_and(|argv| engines::saves_on_hang_up(&process.name, &argv))
         && !going.any(|folder| profiles.iter().any(|profile| profile.path.starts_with(folder.path())))
 }
 

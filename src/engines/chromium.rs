@@ -36,7 +36,7 @@ pub(super) const ENGINE: Engine = Engine {
     profile_readings: |argv| argv.readings(PROFILE_OPTION),
     profile_entries: &["Default", "Local State", "First Run", LOCK, PORT_FILE],
     profile_marker: Some("Local State"),
-    saves_on_interrupt: true,
+    saves_on_hang_up: true,
     command_threads: Some("DevTools"),
     is_public,
 };

@@ -22,7 +22,7 @@ pub(super) const ENGINE: Engine = Engine {
     profile_readings,
     profile_entries: &["prefs.js", "user.js", ".parentlock"],
     profile_marker: Some("compatibility.ini"),
-    saves_on_interrupt: false,
+    saves_on_hang_up: false,
     command_threads: Some("Socket Thread"),
     is_public: |word| [HELPER, PIPE, "-marionette", "-headless", "-remote-debugging-port"].contains(&word),
 };

@@ -44,8 +44,8 @@ struct Engine {
     profile_entries: &'static [&'static str],
     /// A file that a used profile has, and no other folder.
     profile_marker: Option<&'static str>,
-    /// SIGINT has it write its newest cookies, which SIGTERM loses.
-    saves_on_interrupt: bool,
+    /// SIGHUP has it write its newest cookies, which SIGTERM loses.
+    saves_on_hang_up: bool,
     /// In the name of each thread that takes commands. `None` where any may.
     command_threads: Option<&'static str>,
     /// Whether a verdict may rest on this argument, so that it is no secret.
@@ -156,9 +156,9 @@ pub fn profile_readings(argv: &Argv) -> Vec<&OsStr> {
     (Engine::of(argv).profile_readings)(argv)
 }
 
-/// Whether it is a browser that has to be asked with SIGINT if its profile is to be whole.
-pub fn saves_on_interrupt(name: &str, argv: &Argv) -> bool {
-    is_browser_name(name) && Engine::of(argv).saves_on_interrupt && (is_debuggable(argv) || argv.has(PROFILE_OPTION))
+/// Whether it is a browser that has to be asked with SIGHUP if its profile is to be whole.
+pub fn saves_on_hang_up(name: &str, argv: &Argv) -> bool {
+    is_browser_name(name) && Engine::of(argv).saves_on_hang_up && (is_debuggable(argv) || argv.has(PROFILE_OPTION))
 }
 
 pub fn command_threads(argv: &Argv) -> &'static str {

@@ -16,7 +16,7 @@ pub(super) const ENGINE: Engine = Engine {
     profile_readings: |argv| argv.readings("--user-data-dir"),
     profile_entries: &["cookies.db", "hsts-storage.sqlite"],
     profile_marker: None,
-    saves_on_interrupt: false,
+    saves_on_hang_up: false,
     command_threads: None,
     is_public: |_| false,
 };

@@ -59,6 +59,11 @@ pub fn is_off_limits(candidate: Fingerprint) -> bool {
         || ANCESTORS.as_ref().is_none_or(|ancestors| ancestors.contains(&candidate))
 }
 
+/// Whether it is known to have a handler for `signal` now.
+pub fn is_caught(pid: Pid, signal: Signal) -> bool {
+    process::caught_signals(pid).is_ok_and(|caught| (caught >> (signal as u32 - 1)) & 1 == 1)
+}
+
 /// Waits until `process` is dead or `deadline` has passed, and says whether it is dead.
 pub fn await_exit(process: Fingerprint, deadline: Instant) -> bool {
     const HEARTBEAT: Duration = Duration::from_millis(500);

@@ -54,17 +54,40 @@ fn the_newest_cookie_outlasts_the_end_of_a_run() {
 }
 
 #[test]
-fn a_browser_that_outlasts_its_interrupt_is_asked_again_before_it_is_forced() {
+fn a_browser_that_is_already_closing_gets_to_finish() {
     as_plain_user(|w| {
-        let daemon = w.daemon("grace = '2s'");
-        let mut job = crate::witness::Job::start(w);
-        let deaf = "preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)";
-        let browser = job.drive(
-            w,
-            &format!("launch({:?}, listen='listen,on-term=touch /tmp/asked', {deaf})", private_dir("/tmp/mine")),
-        );
+        let (_daemon, _site) = (w.daemon("grace = '30s'"), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        for signal in [Signal::SIGINT, Signal::SIGHUP] {
+            let profile = w.home.join(signal.as_str());
+            let job = Script::start(w.tool("node").args(["-e", &log_in(PUPPETEER, &profile)]));
+            w.await_driving(&[job.process]);
+            job.process.children()[0].signal(signal);
+            job.process.kill();
+            assert_saved(w, &profile);
+        }
+    });
+}
+
+#[test]
+fn the_newest_cookie_outlasts_a_sweep_with_no_service() {
+    as_plain_user(|w| {
+        w.configure("grace = '30s'\nmin_age = '0s'\nidle_after = '0s'\nsources.all = 'reap'");
+        let (_site, profile) = (Proc::announced_by(w.tool("node").args(["-e", SITE])), w.home.join("profile"));
+        Script::start(w.tool("node").args(["-e", &log_in(PUPPETEER, &profile)])).process.kill();
+        eventually("it is reaped", || w.json(&[]).all().iter().any(|said| said.ends_with(" reaped")));
+        assert_saved(w, &profile);
+    });
+}
+
+#[test]
+fn a_browser_that_does_not_close_is_asked_again_before_it_is_forced() {
+    as_plain_user(|w| {
+        let (_daemon, mut job) = (w.daemon("grace = '2s'"), crate::witness::Job::start(w));
+        let habits = "listen,decoy=/tmp/signals,on-term=echo terminated >>/tmp/signals";
+        let browser = job.drive(w, &format!("launch({:?}, listen='{habits}')", private_dir("/tmp/mine")));
         job.crash();
         eventually("the browser is gone", || !browser.process.is_alive());
-        assert!(exists("/tmp/asked"), "{}", daemon.log());
+        // SIGHUP and SIGCONT.
+        assert_eq!(fs::read_to_string("/tmp/signals").unwrap(), "signal\nsignal\nterminated\n");
     });
 }

@@ -44,22 +44,23 @@ fn a_driver_that_others_can_find_stays_unless_it_has_a_session() {
 }
 
 #[test]
-fn a_failure_spares_a_browser_on_a_chosen_port_and_a_profile_that_stays() {
+fn a_failure_spares_a_browser_that_is_kept_on_a_chosen_port() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
-        for (port, is_own, has_a_driver, end, is_spared) in [
-            (9222, true, false, "os._exit(1)", true),
-            (9223, true, true, "os._exit(1)", true),
-            (9224, true, false, "os.abort()", false),
-            (9225, false, false, "os._exit(1)", false),
-            (40_000, true, false, "os._exit(1)", false),
+        for (port, is_own, options, has_a_driver, end, is_spared) in [
+            (9222, true, "", false, "os._exit(1)", true),
+            (9223, true, "", true, "os._exit(1)", true),
+            (9224, true, "", false, "os.abort()", false),
+            (9225, false, "", false, "os._exit(1)", false),
+            (9226, false, DETACHED, true, "os._exit(1)", true),
+            (40_000, true, "", false, "os._exit(1)", false),
         ] {
             let mut job = Job::start(w);
             let own = || private_dir(w.home.join(port.to_string())).display().to_string();
             let profile = if is_own { own() } else { job.eval("profile()") };
             write(format!("{profile}/DevToolsActivePort"), port.to_string());
             let flags = format!("['--headless', '--remote-debugging-port={port}']");
-            let launch = format!("(launch('{profile}', {flags}, 'listen=127.0.0.1:{port}'), drive())[0]");
+            let launch = format!("(launch('{profile}', {flags}, 'listen=127.0.0.1:{port}', {options}), drive())[0]");
             let driver = has_a_driver.then(|| start_a_driver_at(&mut job, 0, ""));
             let browser = job.launch(&if has_a_driver { ask(&launch) } else { launch });
             w.await_driving(&Vec::from_iter(driver.into_iter().chain([job.process])));

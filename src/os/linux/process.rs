@@ -116,6 +116,11 @@ pub fn user(pid: Pid) -> io::Result<u32> {
     uids.first().map(|&uid| uid as u32).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
+/// Those that it has a handler for. The lowest bit is signal 1.
+pub fn caught_signals(pid: Pid) -> io::Result<u64> {
+    Ok(Process::new(pid.raw()).and_then(|process| process.stat()).map_err(to_io)?.sigcatch)
+}
+
 /// The pid by which a process in a container knows itself. `None` for one of our own namespace.
 pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
     let pids = field(&read(pid, "status", LONGEST_BLOCK)?, "NSpid:");

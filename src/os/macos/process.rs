@@ -87,6 +87,11 @@ pub fn user(pid: Pid) -> io::Result<u32> {
     Ok(record(pid)?.kp_eproc.e_pcred.p_ruid)
 }
 
+/// Those that it has a handler for. The lowest bit is signal 1.
+pub fn caught_signals(pid: Pid) -> io::Result<u64> {
+    Ok(record(pid)?.kp_proc.p_sigcatch.into())
+}
+
 /// There is only one PID namespace.
 pub fn inner_pid(_pid: Pid) -> io::Result<Option<Pid>> {
     Ok(None)

@@ -104,7 +104,7 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Si
     Label { pid: Some(process.pid), ..Label::new(NAME, evidence, kind, &key) }
 }
 
-/// One whose port the job's next run knows, and whose profile that needs. Failed tests are no reason to end it.
+/// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests are no reason to end it.
 fn has_a_warm_browser(context: &Context, group: &[&Sighting]) -> Fact<bool> {
     let mut found: Vec<Browser> = Vec::new();
     for member in group.iter().filter(|member| member.part == Part::Browser) {
@@ -114,7 +114,7 @@ fn has_a_warm_browser(context: &Context, group: &[&Sighting]) -> Fact<bool> {
     }
     Ok(found.iter().any(|browser| {
         engines::fixed_port(&browser.argv).is_some_and(machine::is_a_chosen_port)
-            && !browser.profile.as_ref().is_some_and(Folder::is_disposable)
+            && (origin::is_detached(&browser.process) || !browser.profile.as_ref().is_some_and(Folder::is_disposable))
     }))
 }
 
