@@ -208,7 +208,7 @@ impl Stopping {
 
     fn ask(&mut self, member: Fingerprint) {
         if self.asked.insert(member) {
-            // Chromium dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
+            // It dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
             let saving = self.saving.get_mut(&member).filter(|_| signal::is_caught(member.pid, Signal::SIGHUP));
             let saving = saving.map(|due| *due = Some(Instant::now() + self.grace / 2));
             // A stopped process cannot act on either.
