@@ -13,7 +13,7 @@ use crate::machine::View;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
 use crate::os::signal::{self, Signal, Verified};
 use crate::os::{Fact, Unknown, unix};
-use crate::tools;
+use crate::{engines, tools};
 
 /// How long SIGKILL may take. A process in uninterruptible sleep outlasts it.
 const KILL_WAIT: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub struct Stopping {
     members: Vec<Stat>,
     asked: HashSet<Fingerprint>,
     forced: HashSet<Fingerprint>,
-    /// Those that get SIGHUP first. Once they have, when SIGTERM is due.
+    /// Those that are asked with SIGHUP. Once they have been, when they will have saved without closing.
     saving: HashMap<Fingerprint, Option<Instant>>,
     asked_at: Ticks,
     /// When a member was last known to be alive.
@@ -82,6 +82,11 @@ impl Stopping {
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
         // A browser that loses its display is slow to end. The display is asked with the rest, below.
+        if condemned.shows_a_saving_browser {
+            let saved = Instant::now() + engines::TIME_TO_SAVE;
+            condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, saved));
+            self.deadline = Instant::now() + self.grace;
+        }
         let half_the_grace = self.deadline - self.grace / 2;
         condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, half_the_grace));
         if matches!(condemned.launch().label.kind, Kind::Run | Kind::Tracked) {
@@ -147,6 +152,7 @@ impl Stopping {
             if let Some(client) = condemned.new_client(&view, &self.members, &self.asked)? {
                 return Err(Unknown(client));
             }
+            self.let_save();
             match not_dead(self.asked.iter().copied()) {
                 stubborn if !stubborn.is_empty() => _ = self.kill(&stubborn),
                 _ if is_drained => break,
@@ -184,6 +190,7 @@ impl Stopping {
 
     /// Freezes the family until it has stopped growing, then kills it. Says whether all of it died.
     fn force(&mut self, condemned: &Condemned) -> bool {
+        self.let_save();
         for _ in 0..ROUNDS {
             self.living().into_iter().for_each(|member| send(member, &[Signal::SIGSTOP]));
             self.last_seen = process::now();
@@ -210,24 +217,19 @@ impl Stopping {
         if self.asked.insert(member) {
             // It dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
             let saving = self.saving.get_mut(&member).filter(|_| signal::is_caught(member.pid, Signal::SIGHUP));
-            let saving = saving.map(|due| *due = Some(Instant::now() + self.grace / 2));
+            let saving = saving.map(|due| *due = Some(Instant::now() + engines::TIME_TO_SAVE));
             // A stopped process cannot act on either.
             send(member, &[saving.map_or(Signal::SIGTERM, |()| Signal::SIGHUP), Signal::SIGCONT]);
         }
     }
 
-    /// A page can hold up a closing browser with a question that nobody will answer.
-    fn insist(&mut self, member: Fingerprint, deadline: Instant) {
-        let due = self.saving.get(&member).copied().flatten().filter(|due| *due < deadline);
-        if due.is_some_and(|due| !signal::await_exit(member, due)) {
-            self.saving.remove(&member);
-            send(member, &[Signal::SIGTERM]);
-        }
+    /// A page can hold up a closing browser with a question that nobody will answer. No signal but SIGKILL ends it then.
+    fn let_save(&self) {
+        self.saving.iter().for_each(|(&browser, saved)| _ = saved.map(|saved| signal::await_exit(browser, saved)));
     }
 
     fn await_exits(&mut self, processes: &[Fingerprint], deadline: Instant) -> bool {
         let waiting = not_dead(processes.iter().copied());
-        waiting.iter().for_each(|&process| self.insist(process, deadline));
         let all_died = waiting.iter().all(|&process| signal::await_exit(process, deadline));
         if !waiting.is_empty() {
             self.last_seen = process::now();

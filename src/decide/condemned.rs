@@ -18,6 +18,8 @@ pub struct Condemned {
     doomed: Arc<HashSet<Fingerprint>>,
     /// The main processes of the others that draw on it, if it is a display.
     pub drawing: Vec<Fingerprint>,
+    /// One of those may take long over saving its profile.
+    pub shows_a_saving_browser: bool,
     /// Its browsers that are to be asked with SIGHUP, so that a profile which stays loses nothing.
     pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
@@ -32,15 +34,18 @@ impl Condemned {
         let doomed = Arc::new(super::doomed(decisions.clone()));
         let planned = || decisions.clone().into_iter().filter(|decision| decision.is_planned());
         let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
-        let drawing = |launch: &Launch, facts: &Facts| {
+        let saving: HashSet<Fingerprint> = planned().flat_map(|it| it.facts.saving.clone()).collect();
+        let drawing = |launch: &Launch, facts: &Facts| -> Vec<Fingerprint> {
             let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
-            clients.filter(|client| launch.label.kind == Kind::Display && mains.contains(client)).collect()
+            let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
+            clients.filter(|client| launch.label.kind == Kind::Display && is_a_main(client)).collect()
         };
         let condemn = |Decision { launch, facts, .. }: &Decision| Self {
             launch: Arc::clone(launch),
             family: facts.family.clone().unwrap_or_default(),
             doomed: Arc::clone(&doomed),
             drawing: drawing(launch, facts),
+            shows_a_saving_browser: drawing(launch, facts).iter().any(|client| saving.contains(client)),
             saving: facts.saving.clone(),
             listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
             socket_folders: facts.socket_folders.clone(),

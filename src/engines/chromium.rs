@@ -1,6 +1,7 @@
 //! Chromium and its forks: the roles of its processes, its command line, and what it leaves in a profile.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::{DEBUGGING_PORT, Engine};
 use crate::os::argv::Argv;
@@ -20,6 +21,9 @@ pub const SOCKET: &str = "SingletonSocket";
 pub const COOKIE: &str = "SingletonCookie";
 /// It is among the last to be made as a browser starts.
 pub const READY_FILE: &str = "Default/shared_proto_db/LOCK";
+
+/// It writes new cookies every 30 s, also while a page or a download keeps it from closing.
+pub const TIME_TO_SAVE: Duration = Duration::from_secs(35);
 
 pub const NAME: &str = "Chromium";
 pub const PROGRAMS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];

@@ -80,14 +80,17 @@ fn the_newest_cookie_outlasts_a_sweep_with_no_service() {
 }
 
 #[test]
-fn a_browser_that_does_not_close_is_asked_again_before_it_is_forced() {
+fn the_newest_cookie_outlasts_a_page_that_will_not_close() {
     as_plain_user(|w| {
-        let (_daemon, mut job) = (w.daemon("grace = '2s'"), crate::witness::Job::start(w));
-        let habits = "listen,decoy=/tmp/signals,on-term=echo terminated >>/tmp/signals";
-        let browser = job.drive(w, &format!("launch({:?}, listen='{habits}')", private_dir("/tmp/mine")));
-        job.crash();
-        eventually("the browser is gone", || !browser.process.is_alive());
-        // SIGHUP and SIGCONT.
-        assert_eq!(fs::read_to_string("/tmp/signals").unwrap(), "signal\nsignal\nterminated\n");
+        let (_daemon, _site) = (w.daemon(""), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        let profile = w.home.join("profile");
+        let objects = "await page.evaluate('onbeforeunload = event => event.preventDefault()'); await page.click('body'); for await";
+        let script =
+            log_in(&PUPPETEER.replace("PROFILE", "PROFILE, headless: false"), &profile).replace("for await", objects);
+        let job = Script::start(w.tool("xvfb-run").args(["-a", "node", "-e", &script]));
+        w.await_driving(&job.owners());
+        job.owners().iter().for_each(|owner| owner.signal(Signal::SIGKILL));
+        assert_saved(w, &profile);
+        eventually("the display is gone", || running("Xvfb").is_empty());
     });
 }

@@ -59,8 +59,8 @@ fn a_failure_spares_a_browser_that_is_kept_on_a_chosen_port() {
             let own = || private_dir(w.home.join(port.to_string())).display().to_string();
             let profile = if is_own { own() } else { job.eval("profile()") };
             write(format!("{profile}/DevToolsActivePort"), port.to_string());
-            let flags = format!("['--headless', '--remote-debugging-port={port}']");
-            let launch = format!("(launch('{profile}', {flags}, 'listen=127.0.0.1:{port}', {options}), drive())[0]");
+            // As with Marionette, the command line does not give the port.
+            let launch = format!("(launch('{profile}', listen='listen=127.0.0.1:{port}', {options}), drive())[0]");
             let driver = has_a_driver.then(|| start_a_driver_at(&mut job, 0, ""));
             let browser = job.launch(&if has_a_driver { ask(&launch) } else { launch });
             w.await_driving(&Vec::from_iter(driver.into_iter().chain([job.process])));

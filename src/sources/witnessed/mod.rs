@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use pathfinding::prelude::bfs_reach;
 
-use super::browsers::{self, Browser};
 use super::survey::Place;
-use super::{Context, Survey, Unloadable, displays, strays};
+use super::{Context, Survey, Unloadable, browsers, displays, strays};
 use crate::config::Policy;
 use crate::launch::{Cause, Doubt, Evidence, Finding, Folder, Kind, Label, Launch, Owner, Parts, Role, Terms};
 use crate::machine::{self, Entry, Fact, Pid, Stat, Trust, Unknown, View, seen_by};
@@ -106,16 +105,24 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Si
 
 /// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests are no reason to end it.
 fn has_a_warm_browser(context: &Context, group: &[&Sighting]) -> Fact<bool> {
-    let mut found: Vec<Browser> = Vec::new();
+    let view = &context.view;
     for member in group.iter().filter(|member| member.part == Part::Browser) {
-        found.extend(
-            context.view.find(member.process)?.map(|it| browsers::describe(context, &it)).transpose()?.flatten(),
-        );
+        let Some(process) = view.find(member.process)? else { continue };
+        let profile = browsers::describe(context, &process)?.and_then(|browser| browser.profile);
+        let is_detached = member
+            .wrappers
+            .iter()
+            .filter_map(|it| view.find(*it).ok()?)
+            .chain([process.clone()])
+            .any(|it| origin::is_detached(&it));
+        if is_detached || !profile.as_ref().is_some_and(Folder::is_disposable) {
+            let sockets = view.tcp_sockets_of(process.pid)?.ok_or_else(|| machine::closed(process.pid))?;
+            if machine::listening_ports(&sockets).into_iter().any(machine::is_a_chosen_port) {
+                return Ok(true);
+            }
+        }
     }
-    Ok(found.iter().any(|browser| {
-        engines::fixed_port(&browser.argv).is_some_and(machine::is_a_chosen_port)
-            && (origin::is_detached(&browser.process) || !browser.profile.as_ref().is_some_and(Folder::is_disposable))
-    }))
+    Ok(false)
 }
 
 /// Nobody can have been handed a browser that has only its pipe, except by holding that.
