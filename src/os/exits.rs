@@ -28,7 +28,10 @@ pub enum Exit {
 }
 
 impl Exit {
-    pub const TERMINATED: Self = Self::Signal(Signal::SIGTERM as u8);
+    /// By Ctrl-C, a closed terminal or a plain `kill`. The rest of its process group may catch the same signal and go on.
+    pub fn was_asked_for(self) -> bool {
+        [Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM].into_iter().any(|signal| self == Self::Signal(signal as u8))
+    }
 
     fn of(wait_status: i32) -> Self {
         match wait_status & 0x7f {

@@ -9,6 +9,7 @@ use crate::support::daemon::Daemon;
 /// A job that runs each line that it is given. `launch` starts a stand-in, and `drive` connects to it.
 const JOB: &str = "
 import os, random, signal, socket, subprocess, sys, time
+for asked in signal.SIGINT, signal.SIGHUP: signal.signal(asked, signal.SIG_DFL)
 def profile(): name = '/tmp/puppeteer_dev_chrome_profile-%06d' % random.randrange(10**6); os.mkdir(name); return name
 def launch(folder, flags=['--headless'], listen='listen', stdin=subprocess.DEVNULL, **options):
     global browser, port
@@ -340,17 +341,20 @@ fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
         for (options, stop, end, is_spared) in [
-            ("", "terminate", "os._exit(0)", true),
-            ("", "terminate", "os._exit(1)", false),
-            ("", "kill", "", false),
-            (DETACHED, "kill", "os._exit(0)", true),
-            (DETACHED, "kill", "os._exit(1)", false),
-            ("['--headless', '--remote-debugging-port=9222']", "kill", "os._exit(0)", true),
+            ("", Signal::SIGTERM, "os._exit(0)", true),
+            ("", Signal::SIGTERM, "os._exit(1)", false),
+            ("", Signal::SIGINT, "os._exit(0)", true),
+            ("", Signal::SIGINT, "os._exit(1)", false),
+            ("", Signal::SIGHUP, "os._exit(0)", true),
+            ("", Signal::SIGKILL, "", false),
+            (DETACHED, Signal::SIGKILL, "os._exit(0)", true),
+            (DETACHED, Signal::SIGKILL, "os._exit(1)", false),
+            ("['--headless', '--remote-debugging-port=9222']", Signal::SIGKILL, "os._exit(0)", true),
         ] {
             let mut job = Job::start(w);
             start_a_driver(&mut job);
             let (driver, browser) = open_a_session(w, &mut job, options);
-            job.eval(&format!("driver.{stop}()"));
+            driver.signal(stop);
             eventually("the driver is gone", || !driver.is_alive());
             if !end.is_empty() {
                 browser.await_note(w, |it| it["owner"]["process"]["pid"] == job.process.pid);
@@ -358,6 +362,23 @@ fn a_driver_that_its_job_stops_leaves_the_verdict_to_how_that_job_ends() {
             }
             if is_spared { drop(browser.assert_spared(w)) } else { browser.await_gone() }
         }
+    });
+}
+
+#[test]
+fn a_job_that_outlives_a_ctrl_c_keeps_its_browsers_profile_until_it_ends() {
+    as_plain_user(|w| {
+        let _daemon = w.daemon("");
+        let mut job = Job::start(w);
+        start_a_driver(&mut job);
+        let (driver, browser) = open_a_session(w, &mut job, "");
+        driver.signal(Signal::SIGINT);
+        browser.process.kill();
+        browser.await_note(w, |it| it["owner"]["process"]["pid"] == job.process.pid);
+        let report = w.json(&[]);
+        assert!(exists(&browser.profile), "{report}");
+        job.end("os._exit(0)");
+        browser.await_gone();
     });
 }
 

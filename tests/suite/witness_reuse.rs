@@ -44,7 +44,7 @@ fn a_driver_that_others_can_find_stays_unless_it_has_a_session() {
 }
 
 #[test]
-fn a_failure_spares_a_browser_that_is_kept_on_a_chosen_port() {
+fn a_failure_or_a_request_to_stop_spares_a_browser_that_is_kept_on_a_chosen_port() {
     as_plain_user(|w| {
         let _daemon = w.daemon("");
         for (port, is_own, options, has_a_driver, end, is_spared) in [
@@ -53,6 +53,10 @@ fn a_failure_spares_a_browser_that_is_kept_on_a_chosen_port() {
             (9224, true, "", false, "os.abort()", false),
             (9225, false, "", false, "os._exit(1)", false),
             (9226, false, DETACHED, true, "os._exit(1)", true),
+            (9227, true, DETACHED, true, "signal.raise_signal(signal.SIGINT)", true),
+            (9228, true, "", false, "signal.raise_signal(signal.SIGTERM)", true),
+            (9229, false, DETACHED, false, "signal.raise_signal(signal.SIGHUP)", true),
+            (9230, false, "", false, "signal.raise_signal(signal.SIGINT)", false),
             (40_000, true, "", false, "os._exit(1)", false),
         ] {
             let mut job = Job::start(w);
@@ -68,7 +72,7 @@ fn a_failure_spares_a_browser_that_is_kept_on_a_chosen_port() {
             if is_spared {
                 driver.iter().for_each(|&process| {
                     Browser { process, port: String::new(), profile: "/tmp".into() }
-                        .await_note(w, |it| it["owner"]["exit"]["code"] == 1);
+                        .await_note(w, |it| it["owner"]["exit"].is_object());
                 });
                 w.json(&[]);
                 assert!(browser.process.is_alive() && driver.is_none_or(|it| it.is_alive()), "{port}");

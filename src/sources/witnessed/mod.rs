@@ -55,8 +55,8 @@ fn describe(context: &Context, all: &Sightings, top: &Sighting) -> Fact<Option<L
         // Such an owner may be an orphan itself.
         (Some(_), Some(owner)) => !strays::is_a_link(&owner.name, &view.argv(owner.pid)?),
         (Some(process), None) => {
-            let has_only_failed = matches!(owner.exit, Some(machine::Exit::Code(_)));
-            let has_crashed = top.has_lost_its_owner() && !(has_only_failed && has_a_warm_browser(context, &group)?);
+            let is_routine = owner.exit.is_some_and(|it| matches!(it, machine::Exit::Code(_)) || it.was_asked_for());
+            let has_crashed = top.has_lost_its_owner() && !(is_routine && has_a_warm_browser(context, &group)?);
             has_crashed || is_unreachable(view, process, top.part)?
         }
         (None, owner) => owner.is_none(),
@@ -103,7 +103,7 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Si
     Label { pid: Some(process.pid), ..Label::new(NAME, evidence, kind, &key) }
 }
 
-/// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests are no reason to end it.
+/// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests or Ctrl-C do not end it.
 fn has_a_warm_browser(context: &Context, group: &[&Sighting]) -> Fact<bool> {
     let view = &context.view;
     for member in group.iter().filter(|member| member.part == Part::Browser) {

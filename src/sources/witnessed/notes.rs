@@ -56,7 +56,7 @@ impl Sightings {
         for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
             // A job may leave the browser open on purpose when it stops its driver. Its own end tells, if it is known.
             let is_left_to_the_job = tools::is_webdriver(&sighting.owner.name)
-                && (sighting.is_meant_to_last || matches!(exit, Exit::Quiet | Exit::TERMINATED));
+                && (sighting.is_meant_to_last || exit == Exit::Quiet || exit.was_asked_for());
             if sighting.part == Part::Browser && matches!(sighting.hold, Hold::LetGo(at) if at.until(now) < LAST_STEPS)
             {
                 sighting.hold = Hold::Connected;
