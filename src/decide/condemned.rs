@@ -20,7 +20,7 @@ pub struct Condemned {
     pub drawing: Vec<Fingerprint>,
     /// One of those may take long over saving its profile.
     pub shows_a_saving_browser: bool,
-    /// Its browsers that are to be asked with SIGHUP, so that a profile which stays loses nothing.
+    /// Its browsers that are to be asked with SIGHUP, so that they write a profile which stays.
     pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
     pub listeners: Vec<u64>,

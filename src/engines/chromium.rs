@@ -22,8 +22,8 @@ pub const COOKIE: &str = "SingletonCookie";
 /// It is among the last to be made as a browser starts.
 pub const READY_FILE: &str = "Default/shared_proto_db/LOCK";
 
-/// It writes new cookies every 30 s, also while a page or a download keeps it from closing.
-pub const TIME_TO_SAVE: Duration = Duration::from_secs(35);
+/// It writes new cookies every 30 s and `localStorage` once a minute, also while a page or a download keeps it from closing.
+pub const TIME_TO_SAVE: Duration = Duration::from_secs(65);
 
 pub const NAME: &str = "Chromium";
 pub const PROGRAMS: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];

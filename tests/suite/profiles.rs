@@ -80,16 +80,31 @@ fn the_newest_cookie_outlasts_a_sweep_with_no_service() {
 }
 
 #[test]
-fn the_newest_cookie_outlasts_a_page_that_will_not_close() {
+fn the_newest_cookie_and_stored_value_outlast_a_page_that_will_not_close() {
     as_plain_user(|w| {
         let (_daemon, _site) = (w.daemon(""), Proc::announced_by(w.tool("node").args(["-e", SITE])));
         let profile = w.home.join("profile");
-        let objects = "await page.evaluate('onbeforeunload = event => event.preventDefault()'); await page.click('body'); for await";
+        // The first value is written after five seconds, and the second a minute after the first was set.
+        let objects =
+            "await page.evaluate('localStorage.token = `first`; onbeforeunload = event => event.preventDefault()');
+          await page.click('body');
+          await timers.promises.setTimeout(10000);
+          await page.evaluate('localStorage.token = `renewed`');
+          for await";
         let script =
             log_in(&PUPPETEER.replace("PROFILE", "PROFILE, headless: false"), &profile).replace("for await", objects);
         let job = Script::start(w.tool("xvfb-run").args(["-a", "node", "-e", &script]));
         w.await_driving(&job.owners());
         job.owners().iter().for_each(|owner| owner.signal(Signal::SIGKILL));
+        eventually("the second value is written", || {
+            std::thread::sleep(Duration::from_millis(200));
+            w.tool("grep")
+                .args(["-rqs", "renewed"])
+                .arg(profile.join("Default/Local Storage"))
+                .status()
+                .unwrap()
+                .success()
+        });
         assert_saved(w, &profile);
         eventually("the display is gone", || running("Xvfb").is_empty());
     });
