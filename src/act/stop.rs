@@ -215,11 +215,16 @@ impl Stopping {
 
     fn ask(&mut self, member: Fingerprint) {
         if self.asked.insert(member) {
-            // It dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
-            let saving = self.saving.get_mut(&member).filter(|_| signal::is_caught(member.pid, Signal::SIGHUP));
-            let saving = saving.map(|due| *due = Some(Instant::now() + engines::TIME_TO_SAVE));
+            // A saving browser dies of any signal that it gets twice, and after Ctrl-C it has had SIGINT.
+            let request = match self.saving.get_mut(&member) {
+                Some(due) if signal::is_caught(member.pid, Signal::SIGHUP) => {
+                    *due = Some(Instant::now() + engines::TIME_TO_SAVE);
+                    Signal::SIGHUP
+                }
+                _ => Signal::SIGTERM,
+            };
             // A stopped process cannot act on either.
-            send(member, &[saving.map_or(Signal::SIGTERM, |()| Signal::SIGHUP), Signal::SIGCONT]);
+            send(member, &[request, Signal::SIGCONT]);
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::facts::{Facts, Outsider};
+use super::facts::Outsider;
 use super::family::{self, Family};
 use super::{Decision, clients, folder_use, left_running, ports};
 use crate::launch::{Kind, Launch};
@@ -35,20 +35,21 @@ impl Condemned {
         let planned = || decisions.clone().into_iter().filter(|decision| decision.is_planned());
         let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
         let saving: HashSet<Fingerprint> = planned().flat_map(|it| it.facts.saving.clone()).collect();
-        let drawing = |launch: &Launch, facts: &Facts| -> Vec<Fingerprint> {
+        let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
+        let condemn = |Decision { launch, facts, .. }: &Decision| {
             let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
-            let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
-            clients.filter(|client| launch.label.kind == Kind::Display && is_a_main(client)).collect()
-        };
-        let condemn = |Decision { launch, facts, .. }: &Decision| Self {
-            launch: Arc::clone(launch),
-            family: facts.family.clone().unwrap_or_default(),
-            doomed: Arc::clone(&doomed),
-            drawing: drawing(launch, facts),
-            shows_a_saving_browser: drawing(launch, facts).iter().any(|client| saving.contains(client)),
-            saving: facts.saving.clone(),
-            listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
-            socket_folders: facts.socket_folders.clone(),
+            let drawing: Vec<Fingerprint> =
+                clients.filter(|client| launch.label.kind == Kind::Display && is_a_main(client)).collect();
+            Self {
+                launch: Arc::clone(launch),
+                family: facts.family.clone().unwrap_or_default(),
+                doomed: Arc::clone(&doomed),
+                shows_a_saving_browser: drawing.iter().any(|client| saving.contains(client)),
+                drawing,
+                saving: facts.saving.clone(),
+                listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
+                socket_folders: facts.socket_folders.clone(),
+            }
         };
         planned().map(condemn).collect()
     }

@@ -16,6 +16,10 @@ const PUPPETEER: &str = "require('puppeteer-core').launch({executablePath: '/usr
 const PLAYWRIGHT: &str =
     "require('playwright-core').chromium.launchPersistentContext(PROFILE, {executablePath: '/usr/bin/chromium'})";
 
+fn site(w: &World) -> Proc {
+    Proc::announced_by(w.tool("node").args(["-e", SITE]))
+}
+
 fn log_in(start: &str, profile: &Path) -> String {
     LOG_IN.replace("START", start).replace("PROFILE", &format!("{profile:?}"))
 }
@@ -31,7 +35,7 @@ fn assert_saved(w: &World, profile: &Path) {
 #[test]
 fn the_newest_cookie_outlasts_a_crash() {
     as_plain_user(|w| {
-        let (_daemon, _site) = (w.daemon("grace = '30s'"), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        let (_daemon, _site) = (w.daemon("grace = '30s'"), site(w));
         for (round, start) in [PUPPETEER, PLAYWRIGHT].repeat(2).into_iter().enumerate() {
             let profile = w.home.join(format!("profile-{round}"));
             let job = Script::start(w.tool("node").args(["-e", &log_in(start, &profile)]));
@@ -46,7 +50,7 @@ fn the_newest_cookie_outlasts_a_crash() {
 fn the_newest_cookie_outlasts_the_end_of_a_run() {
     as_plain_user(|w| {
         w.configure("grace = '30s'");
-        let (_site, profile) = (Proc::announced_by(w.tool("node").args(["-e", SITE])), w.home.join("profile"));
+        let (_site, profile) = (site(w), w.home.join("profile"));
         let run = Script::start(w.tool("reaper").args(["run", "--", "node", "-e", &log_in(PUPPETEER, &profile)]));
         run.process.family().into_iter().find(|it| it.command_line().starts_with("node ")).unwrap().kill();
         assert_saved(w, &profile);
@@ -56,7 +60,7 @@ fn the_newest_cookie_outlasts_the_end_of_a_run() {
 #[test]
 fn a_browser_that_is_already_closing_gets_to_finish() {
     as_plain_user(|w| {
-        let (_daemon, _site) = (w.daemon("grace = '30s'"), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        let (_daemon, _site) = (w.daemon("grace = '30s'"), site(w));
         for signal in [Signal::SIGINT, Signal::SIGHUP] {
             let profile = w.home.join(signal.as_str());
             let job = Script::start(w.tool("node").args(["-e", &log_in(PUPPETEER, &profile)]));
@@ -72,7 +76,7 @@ fn a_browser_that_is_already_closing_gets_to_finish() {
 fn the_newest_cookie_outlasts_a_sweep_with_no_service() {
     as_plain_user(|w| {
         w.configure("grace = '30s'\nmin_age = '0s'\nidle_after = '0s'\nsources.all = 'reap'");
-        let (_site, profile) = (Proc::announced_by(w.tool("node").args(["-e", SITE])), w.home.join("profile"));
+        let (_site, profile) = (site(w), w.home.join("profile"));
         Script::start(w.tool("node").args(["-e", &log_in(PUPPETEER, &profile)])).process.kill();
         eventually("it is reaped", || w.json(&[]).all().iter().any(|said| said.ends_with(" reaped")));
         assert_saved(w, &profile);
@@ -82,7 +86,7 @@ fn the_newest_cookie_outlasts_a_sweep_with_no_service() {
 #[test]
 fn the_newest_cookie_and_stored_value_outlast_a_page_that_will_not_close() {
     as_plain_user(|w| {
-        let (_daemon, _site) = (w.daemon(""), Proc::announced_by(w.tool("node").args(["-e", SITE])));
+        let (_daemon, _site) = (w.daemon(""), site(w));
         let profile = w.home.join("profile");
         // The first value is written after five seconds, and the second a minute after the first was set.
         let objects =

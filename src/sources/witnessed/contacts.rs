@@ -28,8 +28,8 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
     listeners.retain(|socket| socket.state == TcpState::Listening);
     let contacts = contacts(view, process, sighting.part, &listeners)?;
     let owner = view.find(sighting.owner.process)?;
-    let is_the_owners =
-        |end: &Option<Channel>| end.zip(owner.as_ref()).is_some_and(|(end, it)| view.has_open(it.pid, end));
+    let holds = |holder: &Stat, end: &Option<Channel>| end.is_some_and(|end| view.has_open(holder.pid, end));
+    let is_the_owners = |end: &Option<Channel>| owner.as_ref().is_some_and(|owner| holds(owner, end));
     let known = sighting.contacts.as_deref();
     let was_known = |contact: &Contact| known.is_some_and(|known| known.contains(contact));
     let is_past_its_start = view.since(process.start) > POLLING
@@ -62,8 +62,7 @@ pub fn note(view: &View, sighting: &mut Sighting, process: &Stat, principal: Opt
         }
         accounted.push(*contact);
     }
-    let is_held_by =
-        |process: &Stat| contacts.iter().filter_map(|(_, end)| *end).any(|end| view.has_open(process.pid, end));
+    let is_held_by = |holder: &Stat| contacts.iter().any(|(_, end)| holds(holder, end));
     let is_driven = owner.as_ref().is_some_and(|owner| {
         // A browser's owner may drive it through a driver of its own; a display's, through any of its programs.
         let known = sighting.heirs.iter().filter_map(|heir| view.find(*heir).ok()?);
