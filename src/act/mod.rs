@@ -7,7 +7,7 @@ mod remove;
 mod size;
 mod stop;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -21,7 +21,7 @@ use crate::config::Settings;
 use crate::decide::Condemned;
 use crate::launch::{Kind, Launch};
 use crate::machine::View;
-use crate::os::{fs, host, patience};
+use crate::os::{fs, host, patience, signal};
 use prove::{FRESH, Views};
 use stop::Stopping;
 
@@ -41,6 +41,8 @@ pub struct Proof {
     pub left_behind: Vec<String>,
     /// Cloud sessions that their provider has confirmed closed.
     pub released: usize,
+    /// The TCP ports that it listened on, and no longer does.
+    pub ports: Vec<u16>,
     #[serde(skip)]
     pub freed: Size,
     #[serde(skip)]
@@ -62,12 +64,14 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     let began = Instant::now();
     let launches: Vec<Arc<Launch>> = condemned.iter().map(|one| Arc::clone(one.launch())).collect();
     let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
-    let views = Views(Arc::clone(settings), Mutex::default());
+    let views = Views::new(settings);
     let ask = |(one, objection): (Condemned, Option<String>)| {
-        let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, settings.grace)), Err);
+        let grace = settings.grace - one.launch().parts.stop.time_to_exit.min(settings.grace / 2);
+        let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, view.host.ticks, grace)), Err);
         one.launch().parts.remotes.iter().filter(|_| stopping.is_ok()).for_each(|remote| releases.begin(remote));
         (one.launch().label.id.clone(), (one, stopping))
     };
+    condemned.iter().for_each(|one| let_exit(one, began));
     let asked = check_again(condemned, view).into_iter().map(ask).collect();
     let proofs = patience::map(asked, workers(living), STALL, move |(one, stopping)| match stopping {
         Ok(stopping) => finish(&one, stopping, &views, began),
@@ -88,6 +92,13 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     proofs
 }
 
+fn let_exit(condemned: &Condemned, began: Instant) {
+    let time = condemned.launch().parts.stop.time_to_exit;
+    for member in condemned.family().members.iter().filter(|_| !time.is_zero()) {
+        signal::await_exit(member.fingerprint(), began + time);
+    }
+}
+
 /// A slow sweep may have let a client connect since the verdict. Identity is checked at each signal, a folder's use
 /// before its removal.
 fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
@@ -106,6 +117,7 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
     let before = if is_served { Size::of_folders(launch, fs::MEASURED_IN_PASSING) } else { Size::default() };
     let mut proof = stopping.finish(condemned, views);
     if proof.left_behind.is_empty() {
+        proof.ports.clone_from(&condemned.ports);
         remove::folders(condemned, views, &mut proof);
     }
     if proof.left_behind.is_empty() && before.disk > proof.freed.disk {

@@ -14,14 +14,30 @@ use crate::sources::Context;
 pub const FRESH: Duration = Duration::from_millis(250);
 
 /// Hands out looks at the machine, so that launches that end together share one.
-pub struct Views(pub Arc<Settings>, pub Mutex<Option<Arc<Context>>>);
+pub struct Views {
+    settings: Arc<Settings>,
+    latest: Mutex<Option<Arc<Context>>>,
+    listing: Mutex<()>,
+}
 
 impl Views {
+    pub fn new(settings: &Arc<Settings>) -> Self {
+        Self { settings: Arc::clone(settings), latest: Mutex::default(), listing: Mutex::default() }
+    }
+
     /// One that began no earlier than `moment`.
     pub fn since(&self, moment: Instant) -> Arc<Context> {
-        let mut latest = patience::lock(&self.1);
+        let mut latest = patience::lock(&self.latest);
         latest.take_if(|look| look.view.taken < moment);
-        Arc::clone(latest.get_or_insert_with(|| Context::live(&self.0)))
+        Arc::clone(latest.get_or_insert_with(|| Context::live(&self.settings)))
+    }
+
+    /// A new one. Its processes are listed before the next may begin, so all who come meanwhile share that next one.
+    pub fn of_processes(&self) -> Arc<View> {
+        let (moment, _turn) = (Instant::now(), patience::lock(&self.listing));
+        let view = Arc::clone(&self.since(moment).view);
+        let _ = view.tree();
+        view
     }
 }
 

@@ -26,7 +26,8 @@ pub struct Stopping {
     forced: HashSet<Fingerprint>,
     /// Those that are asked with SIGHUP. Once they have been, when they will have saved without closing.
     saving: HashMap<Fingerprint, Option<Instant>>,
-    asked_at: Ticks,
+    /// What was born before this was judged.
+    judged_at: Ticks,
     /// When a member was last known to be alive.
     last_seen: Ticks,
     deadline: Instant,
@@ -38,13 +39,13 @@ pub struct Stopping {
 
 impl Stopping {
     /// Asks the main process alone, if there is one: a browser ends its own helpers, and takes their death for a crash.
-    pub fn begin(condemned: &Condemned, grace: Duration) -> Self {
+    pub fn begin(condemned: &Condemned, judged_at: Ticks, grace: Duration) -> Self {
         let members = condemned.family().members.clone();
         let mut stopping = Self {
             asked: HashSet::new(),
             forced: HashSet::new(),
             saving: condemned.saving.iter().map(|&browser| (browser, None)).collect(),
-            asked_at: process::now(),
+            judged_at,
             last_seen: process::now(),
             deadline: Instant::now() + grace.max(condemned.launch().parts.stop.patience),
             request: None,
@@ -89,7 +90,8 @@ impl Stopping {
         }
         let half_the_grace = self.deadline - self.grace / 2;
         condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, half_the_grace));
-        if matches!(condemned.launch().label.kind, Kind::Run | Kind::Tracked) {
+        let kind = condemned.launch().label.kind;
+        if matches!(kind, Kind::Run | Kind::Tracked) || kind.is_any_program() {
             self.ask_from_the_top(&[]);
         }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
@@ -105,13 +107,13 @@ impl Stopping {
                 rest.iter().for_each(|&member| self.ask(member));
                 in_time = self.await_exits(&rest, self.deadline);
             }
-            let all_died = in_time || self.force(condemned);
-            let view = views.since(Instant::now()).view.clone();
+            let all_died = in_time || self.force(condemned, views);
+            let view = views.of_processes();
             if !all_died || self.adopt_newcomers(condemned, &view)? == 0 {
                 return Ok(view);
             }
         }
-        self.force(condemned);
+        self.force(condemned, views);
         Err(Unknown("it keeps starting new processes".to_owned()))
     }
 
@@ -189,12 +191,12 @@ impl Stopping {
     }
 
     /// Freezes the family until it has stopped growing, then kills it. Says whether all of it died.
-    fn force(&mut self, condemned: &Condemned) -> bool {
+    fn force(&mut self, condemned: &Condemned, views: &Views) -> bool {
         self.let_save();
         for _ in 0..ROUNDS {
             self.living().into_iter().for_each(|member| send(member, &[Signal::SIGSTOP]));
             self.last_seen = process::now();
-            if !matches!(self.adopt_newcomers(condemned, &View::live()), Ok(1..)) {
+            if !matches!(self.adopt_newcomers(condemned, &views.of_processes()), Ok(1..)) {
                 break;
             }
         }
@@ -208,7 +210,7 @@ impl Stopping {
     }
 
     fn adopt_newcomers(&mut self, condemned: &Condemned, view: &View) -> Fact<usize> {
-        let newcomers = condemned.newcomers(view, &self.members, self.asked_at..=self.last_seen)?;
+        let newcomers = condemned.newcomers(view, &self.members, self.judged_at..=self.last_seen)?;
         self.members.extend_from_slice(&newcomers);
         Ok(newcomers.len())
     }

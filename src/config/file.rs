@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::Schedule;
-use super::values::{ConfigPath, Policy, SourceName, Span, Tool};
+use super::values::{AgentRow, ConfigPath, Policy, SourceName, Span, Tool};
 use crate::os::fs::{Kind, read_bounded};
 use crate::text;
 
@@ -29,6 +29,7 @@ pub struct Fragment {
     pub sources: BTreeMap<SourceName, Policy>,
     pub protect: ProtectFragment,
     pub tools: Vec<Tool>,
+    pub agents: Vec<AgentRow>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use file::{ConfigText, Fragment};
 pub use places::Places;
 pub use schedule::Schedule;
-pub use values::{ConfigPath, Policy, SourceName, Span, Tool};
+pub use values::{AgentRow, ConfigPath, Policy, SourceName, Span, Tool};
 
 use crate::os::fs::{Dir, real_path};
 use crate::os::patience;
@@ -44,6 +44,8 @@ pub struct Settings {
     pub sources: BTreeMap<SourceName, Policy>,
     pub protect: Protect,
     pub tools: Vec<Tool>,
+    #[serde(default)]
+    pub agents: Vec<AgentRow>,
     pub places: Places,
     /// This is one user's part of `--all-users`.
     pub is_worker: bool,
@@ -103,7 +105,7 @@ impl Settings {
         self.sources.iter().find(|(name, _)| name.0 == source).map_or(Policy::Off, |(_, policy)| *policy)
     }
 
-    /// Later values replace earlier ones, except that protections and tools add up.
+    /// Later values replace earlier ones, except that protections, tools and agents add up.
     fn under(mut self, top: Fragment) -> Self {
         let expand = |path: ConfigPath| path.expand(&self.places.home);
         self.schedule = top.schedule.unwrap_or(self.schedule);
@@ -114,6 +116,7 @@ impl Settings {
         self.idle_after = top.idle_after.map_or(self.idle_after, |span| span.0);
         self.metrics_file = top.metrics_file.map(expand).or(self.metrics_file);
         self.tools.extend(top.tools);
+        self.agents.extend(top.agents);
         self.protect.ports.extend(top.protect.ports.into_iter().map(u16::from));
         for path in top.protect.paths.into_iter().map(expand) {
             self.protect.paths.extend([path.clone()].into_iter().chain(patience::at(&path, real_path)));

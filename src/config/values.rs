@@ -25,7 +25,7 @@ pub struct SourceName(pub &'static str);
 
 impl SourceName {
     /// The keys of `[sources]`. Those that rest on a record or on what was seen act by default; those that infer only report.
-    pub const DEFAULTS: [(Self, Policy); 7] = [
+    pub const DEFAULTS: [(Self, Policy); 8] = [
         (Self("hermes"), Policy::Reap),
         (Self("tracked"), Policy::Reap),
         (Self("agent-browser"), Policy::Report),
@@ -33,11 +33,12 @@ impl SourceName {
         (Self::STRAYS, Policy::Report),
         (Self("witnessed"), Policy::Reap),
         (Self("leftovers"), Policy::Report),
+        (Self("agents"), Policy::Reap),
     ];
     const ALL: Self = Self("all");
     const STRAYS: Self = Self("strays");
     /// Those that a config may be older than.
-    const LATER: [&str; 2] = ["witnessed", "leftovers"];
+    const LATER: [&str; 3] = ["witnessed", "leftovers", "agents"];
 
     /// Each source's policy: its own if it was `chosen`, else that of `all`, else its default. A set-up that holds
     /// guesses back, or names homes, holds the later sources back too.
@@ -118,4 +119,30 @@ fn narrow_prefix<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error
         return Err(D::Error::custom("a prefix is the start of a folder's name: 6 characters or more, without / or *"));
     }
     Ok(prefix)
+}
+
+/// A coding agent that the table lacks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentRow {
+    pub name: String,
+    pub marker: Variable,
+    pub command_marker: Option<Variable>,
+    pub pid_variable: Option<Variable>,
+    pub program: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, derive_more::Deref)]
+pub struct Variable(#[serde(deserialize_with = "own_variable")] String);
+
+fn own_variable<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    const EVERYBODYS: &str = "PATH HOME USER LOGNAME SHELL SHLVL TERM LANG PWD TMPDIR DISPLAY TMUX CI _";
+    let name = String::deserialize(input)?;
+    if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
+        return Err(D::Error::custom("expected a variable's name, without a value: letters, digits and _"));
+    }
+    if EVERYBODYS.split(' ').any(|common| common == name) {
+        return Err(D::Error::custom(format!("any process may have {name}; name a variable that only the agent sets")));
+    }
+    Ok(name)
 }

@@ -5,6 +5,7 @@ mod control;
 mod round;
 mod starts;
 pub mod supervisor;
+mod survivors;
 mod witness;
 pub mod worker;
 mod worker_thread;
@@ -23,7 +24,7 @@ use crate::os::{account, host};
 use crate::report::events::Kind;
 use crate::report::journal::Journal;
 use crate::report::metrics::{self, Digest};
-use crate::sources::{Context, witnessed};
+use crate::sources::{Context, agents, witnessed};
 use agenda::Agenda;
 use control::{Control, Instruction};
 use round::{Carryover, Round};
@@ -140,7 +141,7 @@ impl Daemon {
 
     /// The one that the settings call for, which looks at every process.
     fn witness(&self, mut running: Option<Witness>) -> Option<Witness> {
-        if self.settings.policy(witnessed::NAME) == Policy::Off {
+        if self.settings.policy(witnessed::NAME) == Policy::Off && self.settings.policy(agents::NAME) == Policy::Off {
             return None;
         }
         running.iter_mut().for_each(|witness| witness.look_at_all(&self.settings));

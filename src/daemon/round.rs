@@ -22,6 +22,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 const FIRST_RECHECK: Duration = Duration::from_millis(100);
 /// After this many rechecks of a launch that stays blocked (about seven minutes), the schedule takes over.
 const RECHECKS: u32 = 12;
+/// The kernel forgets a closed connection after a minute, so a server that is waited out is looked at more often.
+const BETWEEN_VISITS: Duration = Duration::from_secs(55);
 
 /// What one round leaves for the next.
 #[derive(Default)]
@@ -87,7 +89,10 @@ impl Carryover {
             if case.outcome == Outcome::Failed || reason == Reason::RetryLater {
                 waits.extend(retries.get(id).map(|(_, due)| *due));
             }
-            if matches!(reason, Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse) {
+            if matches!(
+                reason,
+                Reason::Busy | Reason::Unknown | Reason::ClientConnected | Reason::DirInUse | Reason::Working
+            ) {
                 let recheck = match self.rechecks.get(id).copied().unwrap_or((0, now)) {
                     (count, due) if due <= now => (count + 1, now + FIRST_RECHECK * 2_u32.pow(count.min(RECHECKS))),
                     pending => pending,
@@ -98,7 +103,10 @@ impl Carryover {
             // A folder that may have been either of two launches' is free once both are gone.
             let may_free_more = case.outcome == Outcome::Reaped && case.launch.label.source == witnessed::NAME;
             waits.extend(may_free_more.then(|| now + FIRST_RECHECK));
-            waits.extend(case.ruling().ripe_in.map(|left| now + left.max(Duration::from_secs(1))));
+            let is_a_server =
+                case.launch.label.kind.is_any_program() && case.facts.ports.as_ref().is_ok_and(|it| !it.is_empty());
+            let longest = if is_a_server { BETWEEN_VISITS } else { Duration::MAX };
+            waits.extend(case.ruling().ripe_in.map(|left| now + left.clamp(Duration::from_secs(1), longest)));
         }
         (self.retries, self.rechecks) = (retries, rechecks);
         waits.into_iter().min()

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::survivors::Survivors;
 use crate::os::births::Births;
 use crate::os::process::{self, Pid};
 use crate::os::{host, patience};
@@ -23,11 +24,18 @@ pub struct Starts {
     recent: Vec<Pid>,
     pub is_busy: bool,
     last_birth: Instant,
+    pub survivors: Survivors,
 }
 
 impl Starts {
     pub fn new() -> Self {
-        Self { births: Births::new(), recent: Vec::new(), is_busy: false, last_birth: Instant::now() }
+        Self {
+            births: Births::new(),
+            recent: Vec::new(),
+            is_busy: false,
+            last_birth: Instant::now(),
+            survivors: Survivors::new(),
+        }
     }
 
     /// A machine is not still while `has_jobs` to watch.
@@ -48,6 +56,7 @@ impl Starts {
         } else if earlier.is_empty() {
             return Vec::new();
         }
+        self.survivors.note(&earlier);
         let mut signs: Vec<Pid> = earlier.into_iter().filter(|pid| is_a_sign(*pid) == Some(true)).collect();
         for (index, pid) in born.into_iter().rev().enumerate() {
             let is_a_sign = is_a_sign(pid);

@@ -10,9 +10,11 @@ use super::Daemon;
 use super::control::{self, Instruction};
 use super::starts::Starts;
 use super::worker_thread::{POKE_RESTART, POKE_SWEEP, POKE_WAKE, WorkerHandle, WorkerSetup};
-use crate::os::process::{self, Fingerprint};
+use crate::config::Settings;
+use crate::os::process::{self, Fingerprint, Pid};
 use crate::os::{account, patience};
 use crate::report::metrics::Digest;
+use crate::tools;
 
 pub const LOCK: &str = "all-users.lock";
 
@@ -26,7 +28,7 @@ impl Daemon {
             let mut workers: Vec<WorkerHandle> = Vec::new();
             let mut digests: BTreeMap<String, Digest> = BTreeMap::new();
             poke_all(&mut workers, &setup, POKE_SWEEP);
-            let mut starters = users_with_a_start();
+            let mut starters = users_with_a_start(Arc::clone(&setup.settings));
             loop {
                 tokio::select! {
                     instruction = control.next() => match instruction {
@@ -53,14 +55,18 @@ impl Daemon {
     }
 }
 
-/// Gives the user of each browser, driver or display that starts, whose worker has to witness it.
-fn users_with_a_start() -> mpsc::Receiver<u32> {
+/// Gives the user of each browser, driver or display that starts, and of what may be an agent with a new child. That
+/// user's worker has to witness it.
+fn users_with_a_start(settings: Arc<Mutex<Arc<Settings>>>) -> mpsc::Receiver<u32> {
     let (sender, receiver) = mpsc::channel(64);
     let (mut starts, mut last) = (Starts::new(), VecDeque::<Fingerprint>::new());
     let _ = std::thread::Builder::new().spawn(move || {
         while !sender.is_closed() {
             std::thread::sleep(starts.pause(false));
-            for started in starts.take().into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
+            let (mut started, settings) = (starts.take(), Arc::clone(&patience::lock(&settings)));
+            started
+                .extend(starts.survivors.take().into_iter().filter_map(|child| possible_agent_above(child, &settings)));
+            for started in started.into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
                 // Each new tab gives its browser again.
                 if !last.contains(&started) {
                     last.truncate(255);
@@ -71,6 +77,12 @@ fn users_with_a_start() -> mpsc::Receiver<u32> {
         }
     });
     receiver
+}
+
+/// By its name alone: root reads no user's environment.
+fn possible_agent_above(child: Pid, settings: &Settings) -> Option<Pid> {
+    let parent = process::living(process::living(child).ok()??.parent?).ok()??;
+    tools::agents(settings).iter().any(|agent| agent.may_be_named(&parent.name)).then_some(parent.pid)
 }
 
 /// Pokes every user's thread, and starts one for each new user.

@@ -1,4 +1,4 @@
-//! A thread that watches jobs while they live: which browser each drives, and how each ends.
+//! A thread that watches jobs while they live: which browser each drives, what each agent runs, and how each ends.
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use super::starts::{self, Starts};
-use crate::config::Settings;
+use super::survivors;
+use crate::config::{Policy, Settings};
 use crate::os::exits::{Exit, Exits};
 use crate::os::process::{self, Fingerprint, Pid};
 use crate::os::{host, patience};
 use crate::report::journal::Journal;
-use crate::sources::Context;
 use crate::sources::witnessed::sighting::{Hold, Part, Sighting, Sightings};
+use crate::sources::{self, Context, agents};
 use crate::state::witnessed;
 
 /// Between two looks at the known launches, while one is starting and after that.
@@ -86,7 +87,7 @@ impl Witness {
             connections: None,
             has_seen_births: false,
         };
-        thread.look(starts::all(), Vec::new(), true);
+        thread.look(starts::all(), survivors::all(), Vec::new(), true);
         std::thread::Builder::new().spawn(move || thread.serve(&far))?;
         Ok(Self { shared, pokes: near })
     }
@@ -127,16 +128,19 @@ impl WitnessThread {
             if is_poked && !matches!(pokes.read(&mut [0; 64]), Ok(1..)) {
                 return;
             }
-            let mut started = if is_poked { starts::all() } else { Vec::new() };
+            let (mut started, mut lasting) =
+                if is_poked { (starts::all(), survivors::all()) } else { Default::default() };
             // An orphan is waiting, and the next tick will do for what is new.
             if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
+                lasting.extend(self.starts.survivors.take());
                 self.has_seen_births |= self.starts.is_busy;
                 next_tick = Instant::now() + self.starts.pause(self.open().next().is_some());
             }
             started.retain(|pid| is_poked || self.is_new(*pid));
-            if is_poked || !ended.is_empty() || !started.is_empty() || self.is_due(is_eager) {
-                self.look(started, ended, is_poked);
+            lasting.retain(|pid| self.is_new(*pid));
+            if is_poked || !ended.is_empty() || !started.is_empty() || !lasting.is_empty() || self.is_due(is_eager) {
+                self.look(started, lasting, ended, is_poked);
                 self.starts.pass_over_own_threads();
             }
         }
@@ -166,20 +170,26 @@ impl WitnessThread {
             || self.connections.is_none_or(|before| Some(before) != self.starts.births.connections())
     }
 
-    fn look(&mut self, started: Vec<Pid>, mut ended: Vec<(Fingerprint, Exit)>, is_thorough: bool) {
+    /// `started` may be browsers, drivers or displays, and `lasting` an agent's children.
+    fn look(&mut self, started: Vec<Pid>, lasting: Vec<Pid>, mut ended: Vec<(Fingerprint, Exit)>, is_thorough: bool) {
         let (began, settings) = (Instant::now(), Arc::clone(&patience::lock(&self.shared.settings)));
         (self.connections, self.has_seen_births) = (self.starts.births.connections(), false);
         let (mut sightings, context) = (self.sightings.clone(), Context::live(&settings));
         let (exits, may_forget) = (ended.clone(), is_thorough || !ended.is_empty());
         let mut look = Some(Arc::clone(&context));
         let looked = patience::one(TOPIC.to_owned(), patience::READING, move || {
-            sightings.look(&context, &started);
+            let is_on = |source: &str| context.settings.policy(source) != Policy::Off;
+            sightings.look(&context, if is_on(sources::witnessed::NAME) { &started } else { &[] });
+            let came_too_late = is_on(agents::NAME) && agents::notes::look(&context, &mut sightings.agents, &lasting);
             exits.into_iter().for_each(|(process, exit)| sightings.note_exit(process, exit, context.view.host.ticks));
             may_forget.then(|| sightings.forget_the_gone(&context.view));
-            sightings
+            (sightings, came_too_late && !is_thorough)
         });
+        if looked.as_ref().is_some_and(|(_, has_orphans)| *has_orphans) {
+            self.shared.wants_a_sweep.notify_one();
+        }
         // With no look, somebody may have begun to use a launch unseen: so no exit counts as a crash.
-        let mut unnoted = match looked.map(|sightings| self.sightings = sightings) {
+        let mut unnoted = match looked.map(|(sightings, _)| self.sightings = sightings) {
             Some(()) => Vec::new(),
             None => ended.iter().map(|(process, _)| (*process, Exit::Quiet)).collect(),
         };

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::facts::Outsider;
 use super::family::{self, Family};
 use super::{Decision, clients, folder_use, left_running, ports};
@@ -24,6 +26,8 @@ pub struct Condemned {
     pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
     pub listeners: Vec<u64>,
+    /// Their ports, in order.
+    pub ports: Vec<u16>,
     /// A browser that exits cleanly removes the link to its socket folder, but not the folder.
     pub socket_folders: Vec<PathBuf>,
 }
@@ -48,6 +52,15 @@ impl Condemned {
                 drawing,
                 saving: facts.saving.clone(),
                 listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
+                ports: facts
+                    .ports
+                    .iter()
+                    .flatten()
+                    .filter(|it| it.is_listened_on)
+                    .map(|it| it.number)
+                    .sorted()
+                    .dedup()
+                    .collect(),
                 socket_folders: facts.socket_folders.clone(),
             }
         };

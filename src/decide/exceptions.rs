@@ -32,8 +32,12 @@ pub fn cover_clients(launch: &Launch, has_a_browser: impl FnOnce() -> bool) -> b
 
 /// What was seen to be driven over a connection has its input and its terminal only from its owner.
 /// witness::a_job_that_crashes_in_a_terminal_leaves_nothing_there
-pub fn cover_input_and_terminal(launch: &Launch) -> bool {
-    matches!(launch.label.evidence, Evidence::Sighting | Evidence::Remark)
+///
+/// An agent's server has the terminal only for being in its agent's session.
+/// agents::an_agent_that_is_killed_in_a_terminal_that_stays_open_loses_its_server
+pub fn cover_input_and_terminal(Launch { label, .. }: &Launch) -> bool {
+    let was_witnessed = matches!(label.evidence, Evidence::Sighting | Evidence::Remark) && !label.kind.is_any_program();
+    was_witnessed || label.kind == Kind::Server
 }
 
 /// A browser's own socket only takes a window over from a second start.

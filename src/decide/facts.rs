@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::family::Family;
+use super::family::{self, Family};
 use super::identity::{self, Identity, Presence};
 use super::idle::{self, Idleness};
 use super::ports::{self, Port, Server};
-use super::{History, clients, folder_use};
+use super::{History, clients, folder_use, work};
 use crate::engines;
-use crate::launch::{Cause, Launch, Owner};
+use crate::launch::{Cause, Kind, Launch, Owner};
 use crate::machine::{Fact, Fingerprint, Pid, Stat, Unknown, View};
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,12 @@ pub struct Facts {
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
     pub clients: Fact<Vec<Outsider>>,
+    /// Whom it may be waiting for.
+    pub counterparts: Fact<Vec<Outsider>>,
+    /// One of its processes that has asked to be kept.
+    pub kept_on_purpose: Option<Stat>,
+    /// Where its processes work, if nothing else says which paths are its.
+    pub working_folders: Vec<PathBuf>,
     /// Who uses its folders. Teardown asks again before it deletes.
     pub users: Fact<Vec<Outsider>>,
     pub idle: Fact<Idleness>,
@@ -83,6 +89,9 @@ impl Facts {
             saving: Vec::new(),
             busy: Err(unknown()),
             clients: Err(unknown()),
+            counterparts: Ok(Vec::new()),
+            kept_on_purpose: None,
+            working_folders: Vec::new(),
             users: Err(unknown()),
             idle: Err(unknown()),
             socket_folders: Vec::new(),
@@ -106,6 +115,12 @@ impl Facts {
         };
         let ports: Vec<Port> = servers.iter().flat_map(|server| &server.ports).copied().collect();
         self.clients = clients::of(view, launch, family, &servers);
+        self.counterparts = work::counterparts(view, launch, family, &servers);
+        // A run's command ends with the run.
+        let may_ask = |member: &&Stat| launch.label.kind != Kind::Run && family::asks_to_be_kept(view, member);
+        self.kept_on_purpose = family.members.iter().find(may_ask).cloned();
+        let workers = family.members.iter().filter(|_| launch.label.kind.is_any_program());
+        self.working_folders = workers.filter_map(|member| view.cwd(member.pid).ok()).collect();
         self.profiles =
             Ok(servers.iter().flat_map(|server| &server.profiles).map(|profile| profile.path.clone()).collect());
         self.saving =
@@ -115,7 +130,7 @@ impl Facts {
         } else {
             folder_use::while_running(view, launch, family, &servers)
         };
-        self.idle = idle::of(view, launch, &ports, history.seen);
+        self.idle = idle::of(view, launch, &family.members, &ports, history.seen);
         Self { ports: Ok(ports), ..self }
     }
 

@@ -9,6 +9,7 @@ use super::{Draining, draining, identity, left_running};
 use crate::engines;
 use crate::launch::{Command, Launch, Lineage, Main};
 use crate::machine::{Channel, Fact, Fingerprint, NamedFolder, Pid, Stat, View};
+use crate::tools;
 
 #[derive(Clone, Debug, Default)]
 pub struct Family {
@@ -174,6 +175,10 @@ pub(super) fn runs_on(view: &View, pid: Pid, profile: &NamedFolder) -> bool {
 
 pub(super) fn is_a_browser(view: &View, pid: Pid) -> bool {
     view.seen(pid).is_some_and(|process| engines::is_any_browser(&process.name, &view.argv(pid).unwrap_or_default()))
+}
+
+pub(super) fn asks_to_be_kept(view: &View, process: &Stat) -> bool {
+    view.environment(process.pid).is_ok_and(|its| tools::asks_to_be_kept(&its))
 }
 
 pub(super) fn is_helper(view: &View, pid: Pid) -> bool {

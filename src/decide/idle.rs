@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 
 use super::ports::Port;
+use super::work;
 use crate::launch::{DaemonGauge, Gauge, Launch};
-use crate::machine::{Fact, Fingerprint, TcpSocket, TcpState, View};
+use crate::machine::{Fact, Fingerprint, Stat, TcpSocket, TcpState, View};
 
 /// For how long the kernel remembers a closed connection.
 const TRACE: Duration = Duration::from_secs(60);
@@ -21,20 +22,22 @@ pub struct Idleness {
 }
 
 #[derive(Default)]
-struct Reading {
+pub(super) struct Reading {
     /// The time since the last use is at least this, by the kernel's own dates.
-    still_for: Duration,
-    counter: Option<u64>,
+    pub still_for: Duration,
+    pub counter: Option<u64>,
     /// A weaker bound, which gives way to a counter once a sweep has seen one.
-    at_first_look: Duration,
+    pub at_first_look: Duration,
+    /// It is known to have been used this recently, whatever the counter says.
+    pub used: Option<Duration>,
 }
 
 /// Time in which nobody looked counts only if the reading has not moved since it was `seen`.
-pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Idleness>) -> Fact<Idleness> {
+pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: Option<Idleness>) -> Fact<Idleness> {
     let Some(wait) = launch.terms.wait.as_ref().filter(|wait| !wait.period.is_zero()) else {
         return Ok(Idleness::default());
     };
-    let Reading { still_for, counter, at_first_look } = match &wait.gauge {
+    let Reading { still_for, counter, at_first_look, used } = match &wait.gauge {
         Gauge::Since(date) => Reading { still_for: view.age(*date), ..Reading::default() },
         Gauge::Folders(date, kind) => {
             let enough = view.host.time.checked_sub(wait.period).unwrap_or(SystemTime::UNIX_EPOCH);
@@ -43,18 +46,19 @@ pub fn of(view: &View, launch: &Launch, ports: &[Port], seen: Option<Idleness>) 
         }
         Gauge::Browsers(browsers) => of_browsers(view, browsers, ports)?,
         Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,
+        Gauge::Work(gauge) => work::read(view, gauge, wait.period, members, ports)?,
     };
     let unseen = match seen {
         Some(seen) if seen.counter == counter => seen.unused_for,
         Some(_) => Duration::ZERO,
         None => at_first_look,
     };
-    let age = launch.parts.named_processes().map(|process| view.since(process.start)).min();
+    let age = launch.parts.named_processes().map(|process| view.since(process.start)).chain(used).min();
     Ok(Idleness { unused_for: still_for.max(unseen).min(age.unwrap_or(Duration::MAX)), counter })
 }
 
 /// Every command wakes the thread that takes it, whether it comes over a port or, from a driver, over a pipe.
-fn of_browsers(view: &View, browsers: &[Fingerprint], ports: &[Port]) -> Fact<Reading> {
+pub(super) fn of_browsers(view: &View, browsers: &[Fingerprint], ports: &[Port]) -> Fact<Reading> {
     let (mut still_for, mut counter) = (Duration::MAX, 0_u64);
     for browser in browsers {
         let activity = match view.activity(browser.pid) {
@@ -97,15 +101,20 @@ fn of_daemon(view: &View, daemon: &DaemonGauge, ports: &[Port]) -> Fact<Reading>
     for browser in browsers {
         counter = counter.wrapping_add(view.activity(browser.pid)?.bytes_read);
     }
+    // A page's own events wake its browser too. Without a counter to compare, only the traces of jobs tell them apart.
+    let unasked_for =
+        socket.as_ref().and_then(|socket| view.unvisited_for(socket)).unwrap_or_default().max(silent_for.min(TRACE));
+    let at_first_look = last_closed(&view.tcp_sockets(*pid)?, ports).map_or(unasked_for, |ago| ago.min(unasked_for));
+    Ok(Reading { still_for: own.still_for.min(silent_for), counter: Some(counter), at_first_look, used: None })
+}
+
+/// How long ago a connection to one of these ports ended, if the kernel still remembers.
+pub(super) fn last_closed(sockets: &[TcpSocket], ports: &[Port]) -> Option<Duration> {
     let closed = |socket: &TcpSocket| match socket.state {
         TcpState::Closed(ago) if ports.iter().any(|port| port.is_at(socket.local) || port.is_at(socket.remote)) => {
             Some(ago)
         }
         _ => None,
     };
-    // A page's own events wake its browser too. Without a counter to compare, only the traces of jobs tell them apart.
-    let unasked_for =
-        socket.as_ref().and_then(|socket| view.unvisited_for(socket)).unwrap_or_default().max(silent_for.min(TRACE));
-    let at_first_look = view.tcp_sockets(*pid)?.iter().filter_map(closed).fold(unasked_for, Ord::min);
-    Ok(Reading { still_for: own.still_for.min(silent_for), counter: Some(counter), at_first_look })
+    sockets.iter().filter_map(closed).min()
 }

@@ -15,7 +15,7 @@ use crate::machine::{Fact, Fingerprint, Stat, Ticks, View};
 const SLACK: Duration = Duration::from_millis(50);
 
 impl Condemned {
-    /// What it has started since it was asked to stop. `members` are all that are known, `during` is when they lived.
+    /// What it has started since its verdict. `members` are all that are known, `during` is when they lived.
     pub fn newcomers(&self, view: &View, members: &[Stat], during: RangeInclusive<Ticks>) -> Fact<Vec<Stat>> {
         let (launch, family) = (self.launch(), self.family());
         if launch.parts.stop.alone {

@@ -30,6 +30,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
         for member in members.iter().filter(may_be_a_server) {
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
+                _ if family::asks_to_be_kept(view, member) => Ok(Some(format!("it {}", tools::ASKED_TO_KEEP))),
                 _ if may_be_anothers(view, launch, member, members) => Ok(Some(ANOTHERS_SESSION.to_owned())),
                 (is_detached, false) => outside_use(&search, member, is_detached, &spared),
             };

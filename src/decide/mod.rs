@@ -16,6 +16,7 @@ mod overlap;
 mod ports;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

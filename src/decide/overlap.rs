@@ -81,8 +81,12 @@ fn has_a_say(staying: &Decision, condemned: &Decision, doomed: &HashSet<Claim>) 
         && staying.facts.live_owners().next().is_some()
         && staying.facts.live_owners().all(is_doomed);
     match staying.launch.label.evidence.cmp(&condemned.launch.label.evidence) {
-        Ordering::Less => true,
-        Ordering::Equal => {
+        Ordering::Less
+            if staying.launch.label.evidence < Evidence::Sighting || !condemned.launch.label.kind.is_any_program() =>
+        {
+            true
+        }
+        Ordering::Less | Ordering::Equal => {
             !goes_with_its_owners
                 || named(&staying.launch).any(|claim| named(&condemned.launch).any(|own| own == claim))
         }

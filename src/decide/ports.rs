@@ -17,6 +17,8 @@ pub struct Port {
     pub socket: Option<u64>,
     /// Otherwise it may be another's whose descriptors are hidden too.
     pub is_sure: bool,
+    /// It is known to listen on it now.
+    pub is_listened_on: bool,
 }
 
 /// A member that could listen: any but a browser's helpers and crash handlers.
@@ -29,7 +31,13 @@ pub struct Server<'a> {
 impl Port {
     fn of(listener: &TcpSocket) -> Self {
         let host = Some(listener.local.ip()).filter(|host| !host.is_unspecified());
-        Self { number: listener.local.port(), host, socket: Some(listener.inode), is_sure: true }
+        Self {
+            number: listener.local.port(),
+            host,
+            socket: Some(listener.inode),
+            is_sure: true,
+            is_listened_on: listener.state == TcpState::Listening,
+        }
     }
 
     pub fn is_at(&self, address: std::net::SocketAddr) -> bool {
@@ -62,7 +70,7 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
         [seen_by(member.pid, &profile.path), profile.path.clone()].iter().find_map(|way| view.profile(way).ok()?.port)
     };
     if let Some(number) = engines::fixed_port(argv).or_else(|| profiles.iter().find_map(announced)) {
-        return Ok(vec![Port { number, host: None, socket: None, is_sure: true }]);
+        return Ok(vec![Port { number, host: None, socket: None, is_sure: true, is_listened_on: false }]);
     }
     if engines::has_debugging_port(argv) {
         return Err(Unknown(format!("{}, so its ports are unknown", closed(member.pid))));
@@ -74,5 +82,7 @@ fn ports_of(view: &View, member: &Stat, argv: &Argv, profiles: &[NamedFolder]) -
     let sockets = view.tcp_sockets(member.pid)?;
     let unheld =
         sockets.iter().filter(is_listening).filter(|socket| view.may_be_hidden(socket.inode, Some(socket.user)));
-    Ok(unheld.map(|listener| Port { socket: None, is_sure: false, ..Port::of(listener) }).collect())
+    Ok(unheld
+        .map(|listener| Port { socket: None, is_sure: false, is_listened_on: false, ..Port::of(listener) })
+        .collect())
 }

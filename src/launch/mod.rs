@@ -12,7 +12,7 @@ pub use owner::{Owner, Role, Start};
 pub use parts::{Command, Folder, Lineage, Main, Parts, Request, Stop};
 pub use reason::{Cause, Doubt, Finding, Reason, Sure, Verdict};
 
-use crate::machine::{Date, Entry, Fingerprint, Pid, Root};
+use crate::machine::{Date, Entry, Fingerprint, Pid, Root, Ticks};
 use crate::text;
 
 /// One thing that can leak.
@@ -46,8 +46,10 @@ pub enum Evidence {
     Session,
     /// What the service saw.
     Sighting,
+    /// An agent's variables, on a process of the right shape.
+    Marker,
     Guess,
-    /// A sighting that is only reported, and so gives way to a guess that may act.
+    /// It gives way to a guess: better evidence that is only reported, or an orphan of which little is known.
     Remark,
 }
 
@@ -61,6 +63,15 @@ pub enum Kind {
     Session,
     Folder,
     Lease,
+    /// An agent's stdio server.
+    Server,
+    /// One that an agent was waiting for, or ran as a task of its own.
+    Command,
+    /// What an agent's command has left running.
+    Job,
+    Agent,
+    /// Nobody's, with both ends of its stdio cut.
+    Process,
     /// Whatever a tracked record names.
     #[strum(serialize = "launch")]
     Tracked,
@@ -69,11 +80,20 @@ pub enum Kind {
     FlawedRecord,
 }
 
+impl Kind {
+    /// A tree of any programs, which no record describes.
+    pub fn is_any_program(self) -> bool {
+        matches!(self, Self::Server | Self::Command | Self::Job | Self::Agent | Self::Process)
+    }
+}
+
 /// When it is a leak.
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub cause: Finding<Cause>,
     pub doubt: Option<Finding<Doubt>>,
+    /// What its source has found, in words for `explain`.
+    pub grounds: Vec<String>,
     pub owners: Vec<Owner>,
     /// Processes other than owners whose exit would change these terms.
     pub watched: Vec<Fingerprint>,
@@ -100,6 +120,16 @@ pub enum Gauge {
     /// The threads on which these browsers take commands.
     Browsers(Vec<Fingerprint>),
     Daemon(Box<DaemonGauge>),
+    Work(WorkGauge),
+}
+
+/// All that the launch's processes read, write, compute and start.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkGauge {
+    /// Earlier rest does not count: its owner was alive.
+    pub not_before: Option<Ticks>,
+    /// Only what it stores and starts is work.
+    pub may_spin: bool,
 }
 
 /// What a daemon sends, apart from keep-alives of this size, and what its own browsers get from others.
@@ -139,7 +169,15 @@ impl Label {
 
 impl Terms {
     pub fn of(cause: Finding<Cause>) -> Self {
-        Self { cause, doubt: None, owners: Vec::new(), watched: Vec::new(), wait: None, lock: None }
+        Self {
+            cause,
+            doubt: None,
+            grounds: Vec::new(),
+            owners: Vec::new(),
+            watched: Vec::new(),
+            wait: None,
+            lock: None,
+        }
     }
 
     pub fn doubtful(doubt: Finding<Doubt>) -> Self {

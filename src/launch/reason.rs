@@ -54,13 +54,14 @@ reasons! {
     HolderAlive Keep "It becomes an orphan when its last holder has exited or dropped its lease.",
     ClientConnected Keep "It can go once the client has disconnected.",
     DirInUse Keep "It can go once nothing uses the folder.",
+    Working Keep "It can go once it no longer waits for another process.",
     Busy Keep "The next sweep tries again.",
-    Protected Keep "Take its port or path out of [protect] in the config, or run reaper from outside it.",
+    Protected Keep "Take its port or path out of [protect] in the config, start it without REAPER_KEEP, or run reaper from outside it.",
     Untracked Keep "Remove what made the teardown fail, then run `reaper retry` with its id.",
     RetryLater Keep "The daemon tries again after a delay; a one-shot sweep tries at once.",
     TooYoung Keep "It can go once it is older than min_age.",
     RecentlyUsed Keep "It can go once it has provably been unused for long enough.",
-    Visible Keep "A browser with a window is only ever closed by its user.",
+    Visible Keep "What a person may see or come back to is only ever closed by that person.",
     PartialMatch Keep "Remove it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
 
     OwnerDead Reap "A live owner or holder, a connected client or a [protect] entry would keep it.",
@@ -116,7 +117,7 @@ evidence! {
 
 impl Reason {
     pub fn shows_use(self) -> bool {
-        matches!(self, Self::OwnerAlive | Self::HolderAlive | Self::ClientConnected | Self::DirInUse)
+        matches!(self, Self::OwnerAlive | Self::HolderAlive | Self::ClientConnected | Self::DirInUse | Self::Working)
     }
 
     pub fn because(self, message: impl ToString) -> Finding {

@@ -23,7 +23,9 @@ pub use crate::os::exits::Exit;
 pub use crate::os::fs::{Entry, FileId, Kind, Meta, Rejection, Root, Trust};
 pub use crate::os::host::Scope;
 pub use crate::os::net::{TcpSocket, TcpState, Traffic};
-pub use crate::os::process::{Activity, Channel, Descriptors, Environment, Fingerprint, Pid, Stat, Ticks, seen_by};
+pub use crate::os::process::{
+    Activity, Channel, Descriptors, Environment, Fingerprint, Pid, Stat, Ticks, Work, seen_by,
+};
 pub use crate::os::unix::{Listener, Role, UnixSocket};
 pub use crate::os::watch::Watch;
 pub use crate::os::{Fact, Unknown, patience};

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::memo::Memo;
 use super::*;
 use crate::engines::xvfb;
-use crate::os::column::column;
+use crate::os::column::{column, column_of};
 use crate::os::fs::{self, Dir};
 use crate::os::{host, is_exhaustion, net, process, unix, visible};
-use crate::tools;
+use crate::tools::{self, Call};
 
 /// Makes of each line a method of [`Machine`], its body for [`Live`], and a method of [`View`] that asks only once.
 macro_rules! questions {
@@ -70,6 +70,23 @@ questions! {
     /// Only the variables in the table of tools.
     environment(pid: Pid) -> Fact<Environment> = process::environment(pid, tools::is_known_variable)
         .map_err(|error| Unknown::reading(format_args!("the environment of process {pid}"), error));
+    /// Variables that the config names. Any value but a pid may be secret, and reads as `set`.
+    numbers_in(pid: Pid, names: &[String]) -> Fact<Environment> = {
+        let mut its = process::environment(pid, |name| names.iter().any(|it| it == name)).map_err(of_process(pid))?;
+        its.0.retain(|_, value| !value.is_empty());
+        its.0.values_mut().filter(|it| it.to_str().and_then(Pid::parse).is_none()).for_each(|it| *it = "set".into());
+        Ok(its)
+    };
+    with_any_variable(pids: Pids, names: &[String]) -> Fact<Pids> = {
+        let names = names.to_vec();
+        let read = move |pid| Ok(process::environment(pid, |name| names.iter().any(|it| it == name))?.0.pop_first());
+        Ok(column_of(pids, "environment", read)?.into_iter().map(|(pid, _)| pid).collect())
+    };
+    with_piped_input(pids: Pids) -> Fact<Pids> = Ok(pids.into_iter().filter(|pid| process::has_piped_input(*pid)).collect());
+    call(pid: Pid) -> Fact<Call> = {
+        let its = process::environment(pid, |name| name == Call::VARIABLE).unwrap_or_default();
+        Ok(Call::of(&Live.argv(pid)?, its.text(Call::VARIABLE).map(Path::new)))
+    };
     /// Empty where it is hidden.
     pane_variables() -> Column<Environment> = everyone("environment", |pid| {
         let own = process::environment(pid, |name| tools::PANE_VARIABLES.contains(&name));
@@ -98,6 +115,7 @@ questions! {
     /// Of the threads on which a browser takes commands.
     activity(pid: Pid) -> Fact<Activity> =
         process::activity(pid, engines::command_threads(&Live.argv(pid)?)).map_err(of_process(pid));
+    work(pid: Pid) -> Fact<Work> = process::work(pid).map_err(of_process(pid));
     /// The profile that a browser's command line names. There are several only if none exists.
     profiles_of(pid: Pid) -> Fact<Vec<NamedFolder>> = files::profiles_of(pid, &Live.argv(pid)?);
     /// As root's part of `--all-users` is.
@@ -151,6 +169,8 @@ questions! {
     record(root: &Root, name: &str, limit: u64) -> Checked<(Entry, Vec<u8>)> = root.record(name, limit);
     is_locked(root: &Root, name: &str) -> Fact<bool> =
         root.dir().and_then(|dir| dir.is_locked(name)).map_err(of(root.path.join(name).display()));
+    /// By inode, with their holders. No lock is tried.
+    file_locks() -> Fact<Vec<(u64, Option<Pid>)>> = process::file_locks().map_err(of("the list of locks"));
     /// Whether no other machine can have files open there.
     is_local(root: &Root) -> Fact<bool> = root.dir().and_then(fs::is_local).map_err(bare);
     /// How long a file there can be used without its access time moving. `None` where it never moves.

@@ -1,5 +1,6 @@
 //! What follows from a view's answers about sockets and pipes: whose each is, and who is at the other end.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +55,32 @@ impl View {
             }
             None => None,
         })
+    }
+
+    /// It is a pipe or a socket whose other end is known to be closed.
+    pub fn is_cut(&self, pid: Pid, number: i32) -> bool {
+        matches!(self.descriptor(pid, number), Ok(Some(_))) && self.far_end(pid, number) == Ok(None)
+    }
+
+    /// Those outside `family` that it may be waiting for: who serves a connection that it has made, or reads its output.
+    /// `None` for each that cannot be named.
+    pub fn counterparts(&self, pid: Pid, family: &HashSet<Pid>) -> Fact<Vec<Option<Pid>>> {
+        let log = self.descriptor(pid, 2)?;
+        let mut far_ends: Vec<Option<Channel>> = Vec::from_iter(self.far_end(pid, 1)?.map(Some));
+        for socket in self.unix_sockets(pid)?.ok_or_else(|| closed(pid))? {
+            if matches!(socket.role, Role::Unnamed | Role::Unseen) && log != Some(Channel::Socket(socket.inode)) {
+                far_ends.extend(peers(pid, &socket)?.into_iter().map(|far| Some(Channel::Socket(far))));
+            }
+        }
+        for near in self.connections(pid)? {
+            let all = self.tcp_sockets(pid)?;
+            far_ends.push(all.iter().find(|far| far.is_far_end_of(&near)).map(|far| Channel::Socket(far.inode)));
+        }
+        far_ends.retain(|far| far.is_none_or(|far| !family.iter().any(|member| self.has_open(*member, far))));
+        far_ends
+            .into_iter()
+            .map(|far| Ok(far.map(|far| self.holders(far)).transpose()?.and_then(|all| all.first().copied())))
+            .collect()
     }
 
     /// Who visibly writes to its input, or to any pipe or FIFO that it reads. What `reaper` has too is left out.

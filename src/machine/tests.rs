@@ -95,6 +95,7 @@ impl MadeUp {
             running: false,
             has_terminal: false,
             ignores_hang_up: false,
+            is_a_mere_fork: false,
         };
         let profile = line.split(' ').find_map(|word| word.strip_prefix("--user-data-dir="));
         let process = Process {

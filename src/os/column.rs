@@ -26,6 +26,14 @@ pub fn column_besides<R: Send + 'static>(
 ) -> Fact<Vec<(Pid, R)>> {
     let mut pids = process::pids().map_err(|error| Unknown::reading("the list of processes", error))?;
     pids.retain(|pid| !skipped.contains(pid));
+    column_of(pids, what, read)
+}
+
+pub fn column_of<R: Send + 'static>(
+    pids: Vec<Pid>,
+    what: &'static str,
+    read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
+) -> Fact<Vec<(Pid, R)>> {
     let keyed = pids.into_iter().sorted_unstable().map(|pid| (format!("{what} of {pid}"), pid)).collect();
     let row =
         move |pid: Pid| Ok(visible(format_args!("each process's {what}"), read(pid))?.flatten().map(|it| (pid, it)));

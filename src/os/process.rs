@@ -10,9 +10,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    START_SLACK, activity, argv, caught_signals, clock_offset, cwd, descriptors, file_at, inner_pid, is_a_thread,
-    mapped_files, memory, mount_table_id, mounts, name, now, open_files, pids, program, read_files, reads_and_writes,
-    seen_by, stat as visible_stat, ticks_per_second, user,
+    START_SLACK, activity, argv, caught_signals, clock_offset, cwd, descriptors, file_at, file_locks, has_piped_input,
+    inner_pid, is_a_thread, mapped_files, memory, mount_table_id, mounts, name, now, open_files, pids, program,
+    read_files, reads_and_writes, seen_by, stat as visible_stat, ticks_per_second, user, work,
 };
 pub use super::platform::spawn::mark_of;
 use super::{Fact, Unknown};
@@ -116,6 +116,9 @@ pub struct Stat {
     /// It has a controlling terminal, which it loses when that hangs up.
     pub has_terminal: bool,
     pub ignores_hang_up: bool,
+    /// It has run no program of its own, as a daemon that has forked itself into the background.
+    #[serde(default)]
+    pub is_a_mere_fork: bool,
 }
 
 impl Stat {
@@ -135,6 +138,11 @@ pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
         }
     }
     Err(Unknown(format!("process {pid} exists but is hidden from this user (hidepid?)")))
+}
+
+/// `None` once it is gone. It reads no file.
+pub fn leads_a_session(pid: Pid) -> Option<bool> {
+    Some(nix::unistd::getsid(Some(pid.for_nix())).ok()? == pid.for_nix())
 }
 
 /// The users that have a process.
@@ -166,6 +174,15 @@ pub struct Activity {
     pub asleep_for: Duration,
 }
 
+/// What a process has done so far, with the children that it has waited for.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Work {
+    pub cpu: Duration,
+    /// By `read` and `write`, on anything.
+    pub bytes_moved: u64,
+    pub bytes_stored: u64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mount {
     pub device: String,
@@ -181,7 +198,7 @@ pub struct Mount {
 pub struct Environment(pub BTreeMap<String, OsString>);
 
 /// The variables whose names pass `wanted`. Of two with one name the first counts, as for `getenv`.
-pub fn environment(pid: Pid, wanted: fn(&str) -> bool) -> std::io::Result<Environment> {
+pub fn environment(pid: Pid, wanted: impl Fn(&str) -> bool) -> std::io::Result<Environment> {
     let variable = |pair: &[u8]| {
         let (name, value) = pair.splitn(2, |&byte| byte == b'=').collect_tuple()?;
         let name = str::from_utf8(name).ok().filter(|name| wanted(name))?;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use tracing::Level;
 
-use super::size_in_words;
+use super::{ports_in_words, size_in_words};
 use crate::act::Size;
 use crate::launch::{Label, Problem, Reason, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
@@ -44,7 +45,15 @@ impl Kind {
     }
 
     pub fn saying(self, message: impl ToString) -> Event {
-        Event { kind: self, message: message.to_string(), reason: None, label: None, path: None, reclaimed: None }
+        Event {
+            kind: self,
+            message: message.to_string(),
+            reason: None,
+            label: None,
+            path: None,
+            reclaimed: None,
+            ports: None,
+        }
     }
 }
 
@@ -55,6 +64,8 @@ pub struct Event {
     pub label: Option<Label>,
     pub path: Option<PathBuf>,
     pub reclaimed: Option<Size>,
+    /// Those that were freed, with blanks between them.
+    pub ports: Option<String>,
 }
 
 /// Every teardown, and each refusal or report that neither the ledger nor `told` has heard of.
@@ -75,6 +86,8 @@ pub fn of_case(case: &Case) -> Event {
     let what = format!("the {kind} {id}{}", pid.map_or_else(String::new, |pid| format!(" (pid {pid})")));
     let left = case.proof.as_ref().map_or_else(String::new, |proof| proof.left_behind.join("; "));
     let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
+    let ports = case.proof.as_ref().map(|proof| proof.ports.iter().join(" ")).filter(|ports| !ports.is_empty());
+    let freed = freed + &case.proof.as_ref().and_then(ports_in_words).unwrap_or_default();
     let event = match case.outcome {
         Outcome::Reaped => Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}")),
         Outcome::Failed => Kind::Failed.saying(format!("could not reap {what}: {left}")),
@@ -86,5 +99,5 @@ pub fn of_case(case: &Case) -> Event {
         _ => Kind::Refused.saying(format!("refused {what}: {finding}. {}", finding.reason.remedy())),
     };
     let (path, reclaimed) = (launch.dir().or(record.clone()), case.proof.as_ref().map(|proof| proof.freed));
-    Event { reason: Some(finding.reason), label: Some(launch.label.clone()), path, reclaimed, ..event }
+    Event { reason: Some(finding.reason), label: Some(launch.label.clone()), path, reclaimed, ports, ..event }
 }

@@ -10,6 +10,7 @@ use crate::text::printable;
 
 pub fn as_json(case: &Case) -> Value {
     let mut launch = json::launch(case);
+    launch["evidence"] = json!(case.launch.terms.grounds);
     launch["checks"] = json!(case.ruling().passed);
     launch["remedy"] = json!(remedy(case));
     launch
@@ -28,6 +29,7 @@ pub fn in_words(case: &Case) -> String {
     lines.extend(launch.parts.remotes.iter().map(|remote| format!("  session  {}", remote.session)));
     lines.extend(launch.label.pid.map(|pid| format!("  pid      {pid}")));
     lines.extend(case.size.and_then(size_in_words).map(|size| format!("  size     {size}")));
+    lines.extend(launch.terms.grounds.iter().map(|ground| format!("  evidence {ground}")));
     lines.push("Checks, in order:".to_owned());
     lines.extend(ruling.passed.iter().map(|check| format!("  passed   {check}")));
     lines.extend((ruling.verdict != Verdict::Reap).then(|| format!("  stopped  {}", ruling.finding)));

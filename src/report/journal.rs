@@ -104,7 +104,7 @@ pub fn connect() -> Option<Dispatch> {
 
 fn emit(event: &Event) {
     let (name, message_id, level) = event.kind.identity();
-    let Event { reason, label, path, reclaimed, .. } = event;
+    let Event { reason, label, path, reclaimed, ports, .. } = event;
     let (label, shown) = (label.as_ref(), |path: &std::path::PathBuf| printable(&path.to_string_lossy()));
     macro_rules! entry {
         ($level:expr) => {
@@ -121,6 +121,7 @@ fn emit(event: &Event) {
                 reaper_processes = reclaimed.map(|size| size.processes),
                 reaper_memory_bytes = reclaimed.map(|size| size.memory),
                 reaper_disk_bytes = reclaimed.map(|size| size.disk),
+                reaper_ports = ports.as_deref(),
                 "{}",
                 printable(&event.message)
             )

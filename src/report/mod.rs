@@ -9,7 +9,9 @@ pub mod metrics;
 pub mod table;
 pub mod terminal;
 
-use crate::act::Size;
+use itertools::Itertools;
+
+use crate::act::{Proof, Size};
 use crate::text;
 
 /// `27 processes, 1.2 GB of memory, 340 MB of disk`, leaving out what there is none of. `None` if that is all.
@@ -22,4 +24,10 @@ fn size_in_words(size: Size) -> Option<String> {
         (size.sessions > 0).then(|| text::count(size.sessions, "cloud session")),
     ];
     parts.into_iter().flatten().reduce(|all, part| format!("{all}, {part}"))
+}
+
+/// `; port 5173 is free`, to follow a sentence.
+fn ports_in_words(Proof { ports, .. }: &Proof) -> Option<String> {
+    let (noun, verb) = if ports.len() == 1 { ("port", "is") } else { ("ports", "are") };
+    (!ports.is_empty()).then(|| format!("; {noun} {} {verb} free", ports.iter().join(", ")))
 }

@@ -162,7 +162,13 @@ fn how_to_stop(Context { settings, view }: &Context, session: &Session, daemon: 
     let never_signal = (is_unvisited && runs_daemon(view, daemon)) || !ping()?;
     let is_in_the_cloud = view.environment(pid).is_ok_and(|environment| environment.text("BU_BROWSER_ID").is_some());
     let request = Some(Request { socket, line: r#"{"meta":"shutdown"}"#, read_answer: read_shutdown });
-    Ok(Stop { request, patience: if is_in_the_cloud { CLOUD_PATIENCE } else { PATIENCE }, never_signal, alone: true })
+    Ok(Stop {
+        request,
+        patience: if is_in_the_cloud { CLOUD_PATIENCE } else { PATIENCE },
+        never_signal,
+        alone: true,
+        ..Stop::default()
+    })
 }
 
 pub fn read_pong(answer: &[u8], listener: Pid) -> Result<bool, String> {

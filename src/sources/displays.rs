@@ -56,11 +56,23 @@ pub fn is_visible(view: &View, browser: Pid) -> bool {
     !is_headless && is_on_unwatched_displays(view, browser) != Ok(true)
 }
 
-fn is_on_unwatched_displays(view: &View, browser: Pid) -> Fact<bool> {
-    let own = view.unix_sockets(browser)?.unwrap_or_default();
+/// For any program: it is connected to a display that a person may see.
+pub fn has_a_watched_window(view: &View, pid: Pid) -> bool {
+    let is_a_display = |name: &String| xvfb::number_of_socket(name).is_some() || xvfb::is_compositors_socket(name);
+    connected_to(view, pid).is_ok_and(|names| names.iter().any(is_a_display))
+        && is_on_unwatched_displays(view, pid) != Ok(true)
+}
+
+/// The names of the Unix sockets that have accepted it.
+fn connected_to(view: &View, pid: Pid) -> Fact<Vec<String>> {
+    let own = view.unix_sockets(pid)?.unwrap_or_default();
     let far_ends: Vec<u64> = own.into_iter().filter_map(|socket| socket.peers).concat();
-    let all = view.all_unix_sockets(browser)?;
-    let served_as: Vec<&str> = all.iter().filter(|it| far_ends.contains(&it.inode)).filter_map(name_of).collect();
+    let all = view.all_unix_sockets(if view.is_on_our_network(pid)? { view.host.reaper } else { pid })?;
+    Ok(all.iter().filter(|it| far_ends.contains(&it.inode)).filter_map(name_of).map(str::to_owned).collect())
+}
+
+fn is_on_unwatched_displays(view: &View, browser: Pid) -> Fact<bool> {
+    let (served_as, all) = (connected_to(view, browser)?, view.all_unix_sockets(browser)?);
     let numbers: Vec<u32> = served_as.iter().filter_map(|name| xvfb::number_of_socket(name)).unique().collect();
     if numbers.is_empty() || served_as.iter().any(|name| xvfb::is_compositors_socket(name)) {
         return Ok(false);

@@ -1,6 +1,7 @@
 //! From a view to claims: who owns what, on which evidence. A source gives no verdict and changes nothing.
 
 pub mod agent_browser;
+pub mod agents;
 pub mod browser_harness;
 mod browsers;
 pub mod daemons;
@@ -24,11 +25,12 @@ type Source = fn(&Context, &mut Survey);
 
 const RECORDS: [(&str, Source); 2] = [(tracked::NAME, tracked::survey), (hermes::NAME, hermes::survey)];
 /// Each with the sources that it serves.
-const OTHERS: [(&[&str], Source); 4] = [
+const OTHERS: [(&[&str], Source); 5] = [
     (&[witnessed::NAME], witnessed::survey),
     (&[agent_browser::NAME], agent_browser::survey),
     (&[browser_harness::NAME], browser_harness::survey),
     (&[strays::NAME, strays::LEFTOVERS], strays::survey),
+    (&[agents::NAME, strays::LEFTOVERS], agents::survey),
 ];
 
 /// The first part of a survey: all that could lead to a teardown.

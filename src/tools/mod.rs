@@ -1,12 +1,16 @@
 //! The table of tools: the names of their drivers and daemons, their places, and the variables that they set.
 
+mod agents;
 mod shapes;
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use crate::engines;
 use crate::os::argv::Argv;
 use crate::os::process::{Environment, Pid, Stat};
+pub use agents::*;
 pub use shapes::*;
 
 /// The tool that keeps a lasting profile at this path.
@@ -142,6 +146,17 @@ pub fn is_tmux(process: &Stat) -> bool {
     process.name.starts_with("tmux")
 }
 
+/// A terminal multiplexer or a key agent, by its short name.
+pub fn keeps_sessions_or_keys(name: &str) -> bool {
+    const NAMES: &str = "screen SCREEN zellij dtach abduco mosh-server scdaemon keyboxd dirmngr gnome-keyring-d";
+    name.starts_with("tmux") || name.ends_with("-agent") || NAMES.split(' ').any(|known| known == name)
+}
+
+/// By the path of a descriptor.
+pub fn is_a_closed_terminal(file: &Path) -> bool {
+    file.starts_with("/dev/pts") && file.to_string_lossy().ends_with(" (deleted)")
+}
+
 /// For what comes from tmux: not the session that started the server. The environment may be hidden or overwritten.
 pub fn may_be_in_a_later_session(environment: &Environment) -> bool {
     environment.text("TMUX").is_none_or(|tmux| !tmux.ends_with(",0"))
@@ -170,8 +185,23 @@ pub fn is_known_variable(name: &str) -> bool {
     const PLACES_AND_MARKERS: &str = "HOME PWD TMPDIR XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR \
         REAPER_STATE_DIR REAPER_CONFIG_DIR BROWSER_HARNESS_HOME BH_TMP_DIR \
         AGENT_BROWSER_SESSION AGENT_BROWSER_NAMESPACE BU_BROWSER_ID SYSTEMD_EXEC_PID REAPER_IDENTITY TERM_PROGRAM";
-    let lists = [&PANE_VARIABLES[..], &WHERE_TO_LOOK, &HARNESS_TARGETS, &engines::VARIABLES];
-    lists.iter().any(|list| list.contains(&name)) || PLACES_AND_MARKERS.split_whitespace().any(|known| known == name)
+    static KNOWN: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+        let lists = [&PANE_VARIABLES[..], &WHERE_TO_LOOK, &HARNESS_TARGETS, &engines::VARIABLES, &[KEEP_VARIABLE]];
+        lists
+            .concat()
+            .into_iter()
+            .chain(PLACES_AND_MARKERS.split_whitespace())
+            .chain(agents::agent_variables())
+            .collect()
+    });
+    KNOWN.contains(name)
+}
+
+const KEEP_VARIABLE: &str = "REAPER_KEEP";
+pub const ASKED_TO_KEEP: &str = "was started with REAPER_KEEP=1";
+
+pub fn asks_to_be_kept(environment: &Environment) -> bool {
+    environment.text(KEEP_VARIABLE).is_some_and(|value| !["0", "false", "no"].contains(&value))
 }
 
 /// Those that an isolated run points into its own folder, with the names there.

@@ -11,9 +11,9 @@ use super::History;
 use super::facts::Facts;
 use super::identity::{Identity, Presence};
 use crate::config::Protect;
-use crate::launch::{Cause, Evidence, Finding, Folder, Launch, Owner, Reason, Role, Verdict};
-use crate::machine::{Entry, Fingerprint, Unknown};
-use crate::text;
+use crate::launch::{Cause, Evidence, Finding, Folder, Gauge, Launch, Owner, Reason, Role, Verdict};
+use crate::machine::{Entry, Fingerprint, Stat, Unknown};
+use crate::{text, tools};
 
 #[must_use]
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +44,8 @@ type CheckFn = fn(&Launch, &Facts, &Circumstances<'_>) -> Check;
 
 /// These need no fact but the owners.
 const FIRST_CHECKS: [CheckFn; 3] = [declared_protection, owners, objection];
-const FURTHER_CHECKS: [CheckFn; 7] = [identity, observed_protection, lock, clients, users, wait, other_records];
+const FURTHER_CHECKS: [CheckFn; 8] =
+    [identity, observed_protection, lock, clients, counterparts, users, wait, other_records];
 
 pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Ruling {
     let mut passed: Vec<String> = Vec::new();
@@ -142,8 +143,14 @@ fn observed_protection(_: &Launch, facts: &Facts, circumstances: &Circumstances<
     if facts.family.as_ref().map_err(Clone::clone)?.holds_reaper {
         return Err(Reason::Protected.because("reaper itself runs inside it"));
     }
+    if let Some(Stat { name, pid, .. }) = &facts.kept_on_purpose {
+        return Err(Reason::Protected.because(format!("{name} (pid {pid}) {}", tools::ASKED_TO_KEEP)));
+    }
+    // Working in a home is no use of all that is protected below it.
+    let is_worked_in = |path: &&PathBuf| facts.working_folders.iter().any(|folder| folder.starts_with(path));
+    let worked_in = circumstances.protect.paths.iter().filter(is_worked_in).cloned();
     let ports = facts.ports.clone()?.into_iter().map(|port| port.number);
-    unprotected(facts.profiles.clone()?.into_iter(), ports, circumstances.protect)?;
+    unprotected(facts.profiles.clone()?.into_iter().chain(worked_in), ports, circumstances.protect)?;
     Ok(Some("none of its paths or ports is protected".to_owned()))
 }
 
@@ -174,6 +181,11 @@ fn clients(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Chec
     }
 }
 
+fn counterparts(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
+    let awaited = facts.counterparts.as_ref().map_err(Clone::clone)?.iter().find(|it| it.stays(circumstances.doomed));
+    awaited.map_or(Ok(None), |awaited| Err(Reason::Working.because(&awaited.doing)))
+}
+
 fn users(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
     match facts.users.as_ref().map_err(Clone::clone)?.iter().find(|user| user.stays(circumstances.doomed)) {
         Some(user) => Err(Reason::DirInUse.because(&user.doing)),
@@ -190,6 +202,7 @@ fn wait(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
         return Ok(Some(format!("it has waited {so_far}, and {period} is enough")));
     }
     let reason = match launch.terms.cause.reason {
+        _ if matches!(wait.gauge, Gauge::Work(_)) => Reason::RecentlyUsed,
         Cause::Idle => Reason::RecentlyUsed,
         Cause::BadRecord => Reason::BadRecord,
         Cause::Foreign => Reason::Foreign,

@@ -58,10 +58,13 @@ impl Scene {
             },
         };
         let facts = Facts {
+            counterparts: Ok(Vec::new()),
+            kept_on_purpose: None,
+            working_folders: Vec::new(),
             owners: owners.map(|owner| (owner, Ok(Presence::Dead))).into(),
             identity: Ok(Identity::Verified(stat(20, 2000))),
             family: Ok(Family { members: vec![stat(20, 2000)], ..Family::default() }),
-            ports: Ok(vec![Port { number: 9222, host: None, socket: None, is_sure: true }]),
+            ports: Ok(vec![Port { number: 9222, host: None, socket: None, is_sure: true, is_listened_on: true }]),
             profiles: Ok(vec!["/work/profile".into()]),
             saving: Vec::new(),
             busy: Ok(false),

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use itertools::Itertools;
-use procfs::process::{FDTarget, MountInfo, Process, Task};
+use procfs::process::{FDTarget, MountInfo, Process, StatFlags, Task};
 pub use procfs::ticks_per_second;
 use procfs::{FromRead, ProcError};
 use rustix::fs::{Access, Mode, OFlags};
@@ -20,7 +20,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Channel, Descriptors, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Channel, Descriptors, Mount, Pid, Stat, Ticks, Work};
 use crate::os::{Fact, Unknown};
 
 /// Ticks since boot do not drift.
@@ -70,6 +70,7 @@ fn parse_stat(line: &[u8]) -> io::Result<Stat> {
         running: matches!(stat.state, 'R' | 'D'),
         has_terminal: stat.tty_nr != 0,
         ignores_hang_up: stat.sigignore & (1 << (nix::libc::SIGHUP - 1)) != 0,
+        is_a_mere_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
     })
 }
 
@@ -213,6 +214,24 @@ pub fn activity(pid: Pid, threads: &str) -> io::Result<Activity> {
         activity.asleep_for = activity.asleep_for.min(asleep_for(&task).unwrap_or_default());
     }
     Ok(activity)
+}
+
+pub fn work(pid: Pid) -> io::Result<Work> {
+    let (stat, io) = open(pid).and_then(|it| Ok((it.stat().map_err(to_io)?, it.io().map_err(to_io)?)))?;
+    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
+    Ok(Work { cpu: Ticks(0).until(Ticks(ticks)), bytes_moved: io.rchar + io.wchar, bytes_stored: io.write_bytes })
+}
+
+/// The inode of each file that is locked, and who took that lock.
+pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
+    Ok(procfs::locks().map_err(to_io)?.into_iter().map(|lock| (lock.inode, lock.pid.and_then(Pid::new))).collect())
+}
+
+/// Or a socket. It costs one call, which never waits for the process.
+pub fn has_piped_input(pid: Pid) -> bool {
+    let mut start = [0; 5];
+    let read = |proc| Ok(rustix::fs::readlinkat_raw(proc, format!("{pid}/fd/0"), &mut start[..])?);
+    proc_dir().and_then(read).is_ok() && matches!(&start, b"pipe:" | b"socke")
 }
 
 /// Each core has a clock of its own, so a thread of ours reads it on the core on which that thread last ran.

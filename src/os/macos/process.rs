@@ -15,7 +15,7 @@ pub use super::descriptors::{descriptors, file_at, open_files, open_files as rea
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Mount, Pid, Stat, Ticks};
+use crate::os::process::{Activity, Mount, Pid, Stat, Ticks, Work};
 use crate::os::{Fact, Unknown};
 
 /// Start times are on the wall clock, and other programs that record them may correct or round them.
@@ -43,6 +43,7 @@ pub fn pids() -> io::Result<Vec<Pid>> {
 
 pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
     const P_WEXIT: i32 = 0x2000;
+    const P_EXEC: i32 = 0x4000;
     let session = nix::unistd::getsid(Some(pid.for_nix()));
     let KinfoProc { kp_proc: process, kp_eproc: more } = match record(pid) {
         Err(_) if nix::unistd::getpgid(Some(pid.for_nix())) == Err(Errno::ESRCH) => return Ok(None),
@@ -66,6 +67,7 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
         running: false,
         has_terminal: more.e_tdev != -1,
         ignores_hang_up: process.p_sigignore & (1 << (libc::SIGHUP - 1)) != 0,
+        is_a_mere_fork: process.p_flag & P_EXEC == 0,
     }))
 }
 
@@ -80,6 +82,19 @@ pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
 
 pub fn activity(_pid: Pid, _threads: &str) -> io::Result<Activity> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show when a thread last ran"))
+}
+
+pub fn work(_pid: Pid) -> io::Result<Work> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process reads and writes"))
+}
+
+pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not list them"))
+}
+
+/// Or a socket.
+pub fn has_piped_input(pid: Pid) -> bool {
+    descriptors(pid).is_ok_and(|open| open.contains_key(&0))
 }
 
 /// The real user id.

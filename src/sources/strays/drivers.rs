@@ -68,9 +68,18 @@ fn is_mere_wrapper(view: &View, process: &Stat, argv: &Argv) -> Fact<bool> {
         && view.tree()?.children(process.pid).count() == 1)
 }
 
+/// It is known to take orphans in.
+pub fn is_an_adopter(process: &Stat) -> bool {
+    process.pid.is_init() || is_one_of(&ADOPTERS, &process.name) || is_one_of(&SMALL_INITS, &process.name)
+}
+
 /// Whether `child` came to `parent` as an orphan, rather than being started by it.
-fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) -> Fact<bool> {
-    let is_its_program = parents_argv.words().skip(1).any(|word| Path::new(word).ends_with(&child.name));
+pub fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) -> Fact<bool> {
+    let tree = view.tree()?;
+    let older = || tree.children(parent.pid).filter(|sibling| (sibling.start, sibling.pid) < (child.start, child.pid));
+    // A small init runs its program once, so a later namesake of that is another.
+    let is_its_program = parents_argv.words().skip(1).any(|word| Path::new(word).ends_with(&child.name))
+        && !(is_one_of(&SMALL_INITS, &parent.name) && older().any(|sibling| sibling.name == child.name));
     let is_a_service = view
         .environment(child.pid)
         .is_ok_and(|environment| environment.text("SYSTEMD_EXEC_PID").and_then(Pid::parse) == Some(child.pid));
@@ -83,10 +92,7 @@ fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) ->
     if is_one_of(&SMALL_INITS, &parent.name) && parents_argv.words().nth(1).is_some() {
         // Its program may have become anything by now. It leads a group, unlike what was running before the init.
         let leads = |process: &Stat| process.group == Some(process.pid);
-        let tree = view.tree()?;
-        let mut older =
-            tree.children(parent.pid).filter(|sibling| (sibling.start, sibling.pid) < (child.start, child.pid));
-        return Ok(older.any(|sibling| leads(sibling) || !leads(child)));
+        return Ok(older().any(|sibling| leads(sibling) || !leads(child)));
     }
     if is_one_of(&ADOPTERS, &parent.name) || is_one_of(&SMALL_INITS, &parent.name) {
         return Ok(true);

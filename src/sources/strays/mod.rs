@@ -11,7 +11,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-pub use drivers::{Chain, is_a_link};
+pub use drivers::{Chain, is_a_link, is_an_adopter, was_adopted};
 pub use folders::{beside, is_disputed, under};
 use itertools::chain;
 

@@ -23,22 +23,28 @@ pub const NAME: &str = "witnessed";
 
 pub fn survey(context: &Context, survey: &mut Survey) {
     survey.visit(NAME, Place::Folder(context.settings.places.state_dir()), |context, dir, survey| {
-        // The ledger's reader says what is wrong with the folder.
-        let (view, Ok(Some(root))) = (&context.view, context.view.root(dir, Trust::Private)) else { return };
-        let read =
-            view.record(&root, sighting::FILE, sighting::LARGEST).map_err(|why| Unloadable::Damaged(why.to_string()));
-        match read.and_then(|file| file.map(|(_, bytes)| Sightings::parse(&bytes)).transpose()) {
-            Ok(Some(all)) if view.scope_label().is_some_and(|here| all.ns == Some(here)) => {
+        match stored(context) {
+            Ok(Some(all)) => {
                 let launches = all.sightings.iter().filter_map(|it| describe(context, &all, it).transpose()).collect();
                 let launches: Vec<Launch> = survey.known(launches).unwrap_or_default();
                 survey.launches.extend(launches);
             }
-            Ok(_) => {}
+            Ok(None) => {}
             Err(Unloadable::Damaged(why) | Unloadable::Unusable(why)) => {
                 survey.problem(&dir.join(sighting::FILE), Unknown(format!("what was witnessed is not used: {why}")));
             }
         }
     });
+}
+
+/// What the service has seen in this PID namespace and boot.
+pub(super) fn stored(Context { settings, view }: &Context) -> Result<Option<Sightings>, Unloadable> {
+    // The ledger's reader says what is wrong with the folder.
+    let Ok(Some(root)) = view.root(&settings.places.state_dir(), Trust::Private) else { return Ok(None) };
+    let file =
+        view.record(&root, sighting::FILE, sighting::LARGEST).map_err(|why| Unloadable::Damaged(why.to_string()))?;
+    let all = file.map(|(_, bytes)| Sightings::parse(&bytes)).transpose()?;
+    Ok(all.filter(|all| view.scope_label().is_some_and(|here| all.ns == Some(here))))
 }
 
 /// With the browsers that it drives. `None` for one that is left to the other sources.

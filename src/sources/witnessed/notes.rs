@@ -52,6 +52,7 @@ impl Sightings {
     }
 
     pub fn note_exit(&mut self, process: Fingerprint, exit: Exit, now: Ticks) {
+        self.agents.iter_mut().filter(|it| it.process == process).for_each(|it| _ = it.ended.get_or_insert(now));
         let driver = self.of(process).cloned();
         for sighting in self.sightings.iter_mut().filter(|it| it.owner.process == process && it.owner.exit.is_none()) {
             // A job may leave the browser open on purpose when it stops its driver. Its own end tells, if it is known.
@@ -119,6 +120,9 @@ impl Sightings {
 
     /// Drops those of which nothing is left that could go. The oldest that are only files make room for the living.
     pub fn forget_the_gone(&mut self, view: &View) {
+        self.agents.retain(|it| {
+            it.ended.is_none() || it.servers.iter().chain(&it.commands).any(|it| view.find(*it) != Ok(None))
+        });
         let drivers: HashSet<Fingerprint> = self.sightings.iter().map(|sighting| sighting.process).collect();
         let owners = self.owners().collect::<HashSet<Fingerprint>>();
         let mut surplus = 0..self.sightings.len().saturating_sub(MOST / 2);
@@ -143,12 +147,14 @@ impl Sightings {
 
     /// Those whose exit has yet to be noted.
     pub fn owners(&self) -> impl Iterator<Item = Fingerprint> {
-        self.sightings.iter().filter(|it| it.owner.exit.is_none()).map(|it| it.owner.process)
+        let agents = self.agents.iter().filter(|it| it.ended.is_none()).map(|it| it.process);
+        self.sightings.iter().filter(|it| it.owner.exit.is_none()).map(|it| it.owner.process).chain(agents)
     }
 
     /// Whether a sweep may find something to do.
     pub fn has_orphans(&self) -> bool {
         self.sightings.iter().any(|sighting| sighting.is_owned() && sighting.owner.exit.is_some())
+            || self.agents.iter().any(|agent| agent.ended.is_some())
     }
 
     pub fn of(&self, process: Fingerprint) -> Option<&Sighting> {

@@ -1,4 +1,4 @@
-//! What the service has seen of each browser, driver and display: the stored format, version 1.
+//! What the service has seen of each browser, driver, display and agent: the stored format, version 1.
 
 use std::path::PathBuf;
 
@@ -21,6 +21,8 @@ pub struct Sightings {
     /// The PID namespace and the boot of all the processes.
     pub ns: Option<String>,
     pub sightings: Vec<Sighting>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<SeenAgent>,
     /// Those that were seen under a shell. They stay nobody's, whatever that shell becomes.
     #[serde(skip)]
     #[partial_eq(skip)]
@@ -88,6 +90,17 @@ pub struct OwnFolder {
     pub dir: TrackedDir,
     /// The profiles of other launches that it could belong to as well. It stays while one of them does.
     pub rivals: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenAgent {
+    /// Its name in the table.
+    pub agent: String,
+    pub process: Fingerprint,
+    /// When it was seen to be gone.
+    pub ended: Option<Ticks>,
+    pub servers: Vec<Fingerprint>,
+    pub commands: Vec<Fingerprint>,
 }
 
 impl Sightings {

@@ -1,0 +1,120 @@
+//! Claude Code hands a command on to another process: on a resume, a respawn, or a move to the background.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::life::{Child, Life};
+use super::state_file;
+use crate::launch::{Kind, Owner, Role, Start};
+use crate::machine::{Fact, Pid, Ticks, Unknown, View};
+
+const NEWEST_KNOWN: (u32, u32) = (2, 1);
+
+/// `sessions/PID.json`, which stays after SIGKILL.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Session {
+    pid: Pid,
+    session_id: String,
+    proc_start: Option<String>,
+    pid_domain: Option<String>,
+    version: Option<String>,
+    job_id: Option<String>,
+}
+
+/// `jobs/ID/state.json`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Job {
+    state: String,
+    session_id: Option<String>,
+    resume_session_id: Option<String>,
+    moved_from_session_id: Option<String>,
+}
+
+type Named<T> = Vec<(String, Fact<T>)>;
+
+pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
+    let (view, Some(home)) = (child.view, child.folder("CLAUDE_CONFIG_DIR", ".claude")) else { return Ok(()) };
+    let sessions = view.once(&format!("sessions in {}", home.display()), || sessions(view, &home.join("sessions")))?;
+    let own = sessions.iter().filter(|(name, _)| Pid::parse(name) == child.agent);
+    own.map(|(_, session)| session.as_ref().map(drop)).try_collect::<_, (), _>().map_err(Clone::clone)?;
+    if child.origin.kind == Kind::Server {
+        return Ok(());
+    }
+    let (id, living) = (child.id("CLAUDE_CODE_SESSION_ID"), (child.living)()?);
+    let own_job = child.origin.environment.path("CLAUDE_JOB_DIR");
+    let mut its_jobs: Vec<&str> = Vec::new();
+    let jobs = view.once(&format!("jobs in {}", home.display()), || jobs(view, &home.join("jobs")))?;
+    for (name, job) in jobs.iter() {
+        let Job { state, session_id, resume_session_id, moved_from_session_id } = job.as_ref().map_err(Clone::clone)?;
+        let is_its = own_job.as_ref().is_some_and(|own| own.ends_with(name))
+            || [session_id, resume_session_id, moved_from_session_id]
+                .iter()
+                .any(|it| id.is_some() && it.as_deref() == id);
+        its_jobs.extend(is_its.then_some(name.as_str()));
+        if is_its && state != "stopped" {
+            // The daemon starts a killed worker again.
+            life.hold(living.iter().filter(|it| view.call(it.pid).is_ok_and(|call| call.is_daemon)));
+            life.may_return = Some("its background job has not been stopped".to_owned());
+        }
+    }
+    for (name, session) in sessions.iter() {
+        let session = match session {
+            Err(why) if Pid::parse(name).is_some_and(|pid| view.living(pid) != Ok(None)) => return Err(why.clone()),
+            Err(_) => continue,
+            Ok(session) => session,
+        };
+        if Some(&*session.session_id) == id || session.job_id.as_deref().is_some_and(|job| its_jobs.contains(&job)) {
+            life.owners.extend(Some(holder(view, session)?).filter(|holder| Some(holder.pid) != child.agent));
+        }
+    }
+    // After `/clear` no file has its id. Whoever has taken it over still has the folder of its output open.
+    let output = view.file_at(child.process.pid, 1).ok();
+    if let Some(tasks) = output.as_deref().and_then(Path::parent).filter(|folder| folder.ends_with("tasks")) {
+        life.hold(
+            living.iter().filter(|it| view.read_files(it.pid).is_ok_and(|open| open.iter().any(|it| it == tasks))),
+        );
+    }
+    life.grounds.push(format!("no live session or background job in {} has taken it over", home.display()));
+    Ok(())
+}
+
+fn holder(view: &View, Session { pid, proc_start, pid_domain, .. }: &Session) -> Fact<Owner> {
+    let here = view.host.scope.clone()?.namespace.map(|namespace| format!(":pid:[{namespace}]"));
+    if here.zip(pid_domain.as_ref()).is_some_and(|(here, theirs)| !theirs.ends_with(&here)) {
+        return Err(Unknown("its session has been opened in another PID namespace".to_owned()));
+    }
+    let start = proc_start.as_ref().and_then(|ticks| ticks.parse().ok()).map(Ticks);
+    Ok(Owner { role: Role::Holder, pid: *pid, start: start.map_or(Start::Unrecorded, Start::Exactly) })
+}
+
+/// By the pid in their names.
+fn sessions(view: &View, folder: &Path) -> Fact<Named<Session>> {
+    let read = |name: &str| {
+        let Some((session, _)) = state_file::read::<Session>(view, folder, name)? else { return Ok(None) };
+        let release =
+            |version: &str| version.split('.').map_while(|part| part.parse::<u32>().ok()).next_tuple::<(u32, u32)>();
+        if session.version.as_deref().is_some_and(|it| release(it).is_none_or(|release| release > NEWEST_KNOWN)) {
+            return Err(Unknown(format!(
+                "{} is of a newer Claude Code than reaper knows",
+                folder.join(name).display()
+            )));
+        }
+        Ok(Some(session))
+    };
+    let names = view.names(folder)?.unwrap_or_default();
+    Ok(names
+        .iter()
+        .filter_map(|name| Some((name.strip_suffix(".json")?.to_owned(), read(name).transpose()?)))
+        .collect())
+}
+
+fn jobs(view: &View, folder: &Path) -> Fact<Named<Job>> {
+    let read = |name: &str| Some(state_file::read(view, &folder.join(name), "state.json").transpose()?.map(|it| it.0));
+    let is_a_folder = |name: &String| !matches!(view.meta(&folder.join(name)), Ok(Some(it)) if !it.kind().is_dir());
+    let names = view.names(folder)?.unwrap_or_default().into_iter().filter(is_a_folder);
+    Ok(names.filter_map(|name| read(&name).map(|job| (name, job))).collect())
+}

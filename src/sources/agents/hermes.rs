@@ -1,0 +1,53 @@
+//! Hermes lists its background commands in `processes.json`, and a gateway that starts again adopts them.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use super::life::{Child, Life};
+use super::state_file;
+use crate::launch::Kind;
+use crate::machine::{Environment, Fact, Stat, Ticks, View, Way};
+use crate::tools;
+
+#[derive(Deserialize)]
+struct Listed {
+    pid: Option<i64>,
+    host_start_time: Option<Ticks>,
+}
+
+pub fn lists(view: &View, process: &Stat, its: &Environment) -> bool {
+    listed_at(view, process, its).is_ok_and(|written| written.is_some())
+}
+
+pub fn ask(Child { view, process, origin, .. }: &Child<'_>, life: &mut Life) -> Fact<()> {
+    let Some(home) = home(&origin.environment) else { return Ok(()) };
+    let pythons = view.named(|name| tools::is_python(name) || name.starts_with("hermes"))?;
+    let outside = || pythons.iter().filter(|it| it.pid != process.pid && !view.descends(it, process.fingerprint()));
+    if let Some(written) = listed_at(view, process, &origin.environment)? {
+        // Whoever adopts it writes the list again.
+        life.hold(outside().filter(|it| it.start > process.start && it.start <= view.moment_of(written)));
+        life.may_return =
+            view.meta(&home.join("gateway.pid"))?.map(|_| "a gateway that starts again adopts it".to_owned());
+        life.grounds.push(format!("no later Hermes has listed it in {}", home.display()));
+    }
+    // As a library, Hermes runs under any name.
+    if origin.kind == Kind::Job {
+        let references = view.references()?;
+        let has_it_open = |it: &&Stat| references.within(&home).any(|user| user == (it.pid, Way::Descriptor));
+        life.hold(outside().filter(|it| it.start <= process.start).filter(has_it_open));
+    }
+    Ok(())
+}
+
+fn home(its: &Environment) -> Option<PathBuf> {
+    its.path("HERMES_HOME").or_else(|| Some(its.path("HERMES_REAL_HOME").or(its.path("HOME"))?.join(".hermes")))
+}
+
+/// When the list that has it was written.
+fn listed_at(view: &View, process: &Stat, its: &Environment) -> Fact<Option<SystemTime>> {
+    let list = home(its).map(|home| state_file::read::<Vec<Listed>>(view, &home, "processes.json")).transpose()?;
+    let is_it = |it: &Listed| it.pid == Some(process.pid.raw().into()) && it.host_start_time == Some(process.start);
+    Ok(list.flatten().filter(|(list, _)| list.iter().any(is_it)).map(|(_, written)| written))
+}

@@ -1,0 +1,111 @@
+//! What dead coding agents have left. Their stdio servers and the commands that they still managed are `agents`; what
+//! may have been meant to stay is `leftovers`.
+
+mod claude;
+mod codex;
+mod company;
+mod copilot;
+mod hermes;
+mod life;
+pub mod notes;
+mod origin;
+mod orphans;
+mod qwen;
+mod state_file;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::strays::{self, LEFTOVERS};
+use super::survey::Place;
+use super::{Context, Survey, witnessed};
+use crate::config::Policy;
+use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Parts, Terms, WorkGauge};
+use crate::machine::{Fact, Stat};
+use crate::text;
+use company::Company;
+use life::Life;
+use origin::Origin;
+
+pub const NAME: &str = "agents";
+
+/// For a server to see the end of its input, and exit by itself.
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+/// Even with no waiting asked for, what is at work this very moment stays.
+const SHORTEST_REST: Duration = Duration::from_millis(250);
+
+pub fn survey(Context { settings, .. }: &Context, survey: &mut Survey) {
+    let source = std::cmp::max_by_key(LEFTOVERS, NAME, |source| settings.policy(source));
+    survey.visit(source, Place::Processes, |context, _, survey| {
+        let Some(orphans) = survey.known(orphans::worth_a_look(context)) else { return };
+        // `witnessed` says what is wrong with that file.
+        let stored = (!orphans.is_empty()).then(|| witnessed::stored(context).ok()?).flatten();
+        let seen = stored.map(|stored| stored.agents).unwrap_or_default();
+        let origins = orphans.iter().filter_map(|orphan| Some((orphan, Origin::of(context, orphan, &seen)?)));
+        let mut origins: Vec<(&Stat, Origin<'_>)> = origins.collect();
+        let leaders: Vec<_> = origins.iter().map(|(top, _)| top.pid).collect();
+        // One in a session that another leads goes with that.
+        origins.retain(|(top, _)| top.session.is_none_or(|leader| leader == top.pid || !leaders.contains(&leader)));
+        origins.extend(orphans.iter().filter_map(|it| Some((it, Origin::of_spinning(context, it)?))));
+        for (top, origin) in origins {
+            // A verdict needs all of it, and a process that has just exited needs none.
+            let launch = describe(context, top, &origin).map(Some);
+            let launch = launch.or_else(|why| if context.view.is_exiting(top.pid)? { Ok(None) } else { Err(why) });
+            let launch = survey.known(launch).flatten();
+            survey.launches.extend(launch);
+        }
+    });
+}
+
+fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> {
+    let Context { settings, view } = context;
+    let (life, company) = (Life::of(context, top, origin), Company::of(context, top, origin.kind)?);
+    let untried = origin.agents.iter().find(|agent| !agent.has_been_run);
+    let untried = untried.map(|agent| format!("reaper has never been run against {}", agent.name));
+    let reservation = untried.or(life.may_return).or(company.may_be_meant_to_stay);
+    let is_sure = matches!(origin.kind, Kind::Server | Kind::Command) && reservation.is_none();
+    let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, may_spin: origin.kind == Kind::Agent });
+    let (what, at_work) = (origin.in_words(top), "it has worked, or been connected to, too recently");
+    let mut parts = Parts::of(top.fingerprint());
+    let terms = if !is_sure {
+        let but = reservation.map_or_else(String::new, |why| format!(" ({why})"));
+        let cause = format!("{what}{but}, and it has had no use for {}", text::span(settings.idle_after));
+        let least = if origin.kind == Kind::Agent { Duration::ZERO } else { SHORTEST_REST };
+        Terms::of(Cause::Idle.because(cause)).after(
+            settings.idle_after.max(least),
+            gauge,
+            format!("{what}{but}; {at_work}"),
+        )
+    } else if origin.kind == Kind::Command {
+        let cause = format!("{what}, and it has had no client and no work for {}", text::span(settings.min_age));
+        Terms::of(Cause::OwnerDead.because(cause)).after(
+            settings.min_age.max(SHORTEST_REST),
+            gauge,
+            format!("{what}; {at_work}"),
+        )
+    } else {
+        let terms = Terms::of(Cause::OwnerDead.because(format!("{what}, and nobody can reach it")));
+        parts.stop.time_to_exit = origin.ended.map_or(TIME_TO_EXIT, |_| Duration::ZERO);
+        match origin.ended.and_then(|ended| view.host.time.checked_sub(view.since(ended))) {
+            Some(ended) => terms.after(TIME_TO_EXIT, Gauge::Since(ended), "it may yet exit by itself"),
+            None => terms,
+        }
+    };
+    if company.has_a_browser {
+        let (folders, socket_folders) = strays::under(context, top, &[])?;
+        (parts.folders, parts.socket_folders) = (folders.into_iter().map(Folder::SingleUse).collect(), socket_folders);
+    }
+    let grounds = [origin.grounds.clone(), life.grounds].concat();
+    let terms = Terms { owners: life.owners, doubt: life.doubt.or(company.doubt), grounds, ..terms };
+    Ok(Launch { label: label(context, top, origin.kind, is_sure), terms, parts })
+}
+
+fn label(Context { settings, .. }: &Context, top: &Stat, kind: Kind, is_sure: bool) -> Label {
+    let may_act = |source: &str| settings.policy(source) == Policy::Reap;
+    let gives_way =
+        !may_act(NAME) && (may_act(strays::NAME) || may_act(LEFTOVERS) || settings.policy(NAME) == Policy::Off);
+    let evidence = if is_sure && !gives_way { Evidence::Marker } else { Evidence::Remark };
+    // Not the key of a stray, which may be a leftover too.
+    let key = PathBuf::from(format!("{}-{}-{kind}", top.pid, top.start.0));
+    Label { pid: Some(top.pid), ..Label::new(if is_sure { NAME } else { LEFTOVERS }, evidence, kind, &key) }
+}
