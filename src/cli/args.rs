@@ -157,8 +157,8 @@ pub struct Common {
     /// Read this file instead of ~/.config/reaper/config.toml
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub config: Option<PathBuf>,
-    /// Set a source (hermes, tracked, agent-browser, browser-harness, strays, witnessed, leftovers, or all) to off,
-    /// report or reap (repeatable)
+    /// Set a source (hermes, tracked, agent-browser, browser-harness, strays, witnessed, agents, leftovers, or all)
+    /// to off, report or reap (repeatable)
     #[arg(long, global = true, value_name = "NAME=POLICY", value_parser = source_policy)]
     pub source: Vec<(SourceName, Policy)>,
     /// The time from asking a process to stop until SIGKILL, such as 5s

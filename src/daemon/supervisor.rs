@@ -1,20 +1,20 @@
 //! Root's part of `reaper daemon --all-users`: it keeps the schedule, and a thread for each user. It reads no user's files.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::Daemon;
 use super::control::{self, Instruction};
 use super::starts::Starts;
 use super::worker_thread::{POKE_RESTART, POKE_SWEEP, POKE_WAKE, WorkerHandle, WorkerSetup};
+use super::{Daemon, survivors};
 use crate::config::Settings;
-use crate::os::process::{self, Fingerprint, Pid};
+use crate::os::process::{self, Fingerprint};
 use crate::os::{account, patience};
 use crate::report::metrics::Digest;
-use crate::tools;
 
 pub const LOCK: &str = "all-users.lock";
 
@@ -55,18 +55,18 @@ impl Daemon {
     }
 }
 
-/// Gives the user of each browser, driver or display that starts, and of what may be an agent with a new child. That
-/// user's worker has to witness it.
+/// Gives the user of each browser, driver or display that starts, and of what may be an agent's child. That user's
+/// worker has to witness it.
 fn users_with_a_start(settings: Arc<Mutex<Arc<Settings>>>) -> mpsc::Receiver<u32> {
+    /// Any script's children look like an agent's, and each wake costs a sweep.
+    const BETWEEN_GUESSES: Duration = Duration::from_secs(5);
+    let (mut guessed, mut next_guess) = (HashSet::<u32>::new(), Instant::now());
     let (sender, receiver) = mpsc::channel(64);
     let (mut starts, mut last) = (Starts::new(), VecDeque::<Fingerprint>::new());
     let _ = std::thread::Builder::new().spawn(move || {
         while !sender.is_closed() {
             std::thread::sleep(starts.pause(false));
-            let (mut started, settings) = (starts.take(), Arc::clone(&patience::lock(&settings)));
-            started
-                .extend(starts.survivors.take().into_iter().filter_map(|child| possible_agent_above(child, &settings)));
-            for started in started.into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
+            for started in starts.take().into_iter().filter_map(|pid| Fingerprint::of(pid).ok()) {
                 // Each new tab gives its browser again.
                 if !last.contains(&started) {
                     last.truncate(255);
@@ -74,15 +74,15 @@ fn users_with_a_start(settings: Arc<Mutex<Arc<Settings>>>) -> mpsc::Receiver<u32
                     process::user(started.pid).into_iter().for_each(|user| _ = sender.blocking_send(user));
                 }
             }
+            let (lasting, settings) = (starts.survivors.take(), Arc::clone(&patience::lock(&settings)));
+            guessed.extend(lasting.into_iter().filter_map(|pid| survivors::user_of_a_possible_child(pid, &settings)));
+            if !guessed.is_empty() && Instant::now() >= next_guess {
+                guessed.drain().for_each(|user| _ = sender.blocking_send(user));
+                next_guess = Instant::now() + BETWEEN_GUESSES;
+            }
         }
     });
     receiver
-}
-
-/// By its name alone: root reads no user's environment.
-fn possible_agent_above(child: Pid, settings: &Settings) -> Option<Pid> {
-    let parent = process::living(process::living(child).ok()??.parent?).ok()??;
-    tools::agents(settings).iter().any(|agent| agent.may_be_named(&parent.name)).then_some(parent.pid)
 }
 
 /// Pokes every user's thread, and starts one for each new user.

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::config::Settings;
 use crate::os::process::{self, Pid};
+use crate::sources::strays::is_an_adopter;
+use crate::tools;
 
 /// Each is looked at after one to two of these.
 const GENERATION: Duration = Duration::from_millis(500);
@@ -22,12 +25,13 @@ impl Survivors {
         self.young.extend(born);
     }
 
+    /// Most have gone by now.
     pub fn take(&mut self) -> Vec<Pid> {
         if self.turned.elapsed() < GENERATION {
             return Vec::new();
         }
         self.turned = Instant::now();
-        among(std::mem::replace(&mut self.old, std::mem::take(&mut self.young)))
+        std::mem::replace(&mut self.old, std::mem::take(&mut self.young))
     }
 }
 
@@ -37,9 +41,19 @@ pub fn all() -> Vec<Pid> {
 }
 
 /// A command leads a session, and a server reads a pipe.
-fn among(mut pids: Vec<Pid>) -> Vec<Pid> {
+pub fn among(mut pids: Vec<Pid>) -> Vec<Pid> {
     let has_the_shape =
         |pid: Pid| process::leads_a_session(pid).is_some_and(|leads| leads || process::has_piped_input(pid));
     pids.retain(|pid| has_the_shape(*pid) && !process::is_a_thread(*pid));
     pids
+}
+
+/// Its user, if its parent has the name that an agent could have, or it has lost its parent and runs a script.
+/// Root may read neither the descriptors nor the environment of another user's process.
+pub fn user_of_a_possible_child(pid: Pid, settings: &Settings) -> Option<u32> {
+    process::leads_a_session(pid).filter(|_| !process::is_a_thread(pid))?;
+    let child = process::living(pid).ok()??;
+    let parent = process::living(child.parent?).ok()??;
+    let name = if is_an_adopter(&parent) { &child.name } else { &parent.name };
+    tools::agents(settings).iter().any(|agent| agent.may_be_named(name)).then(|| process::user(pid).ok())?
 }

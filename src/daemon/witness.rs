@@ -133,7 +133,7 @@ impl WitnessThread {
             // An orphan is waiting, and the next tick will do for what is new.
             if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
-                lasting.extend(self.starts.survivors.take());
+                lasting.extend(survivors::among(self.starts.survivors.take()));
                 self.has_seen_births |= self.starts.is_busy;
                 next_tick = Instant::now() + self.starts.pause(self.open().next().is_some());
             }

@@ -4,6 +4,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agents;
+mod agents_markers;
+mod agents_rules;
 mod all_users;
 mod bad_input;
 mod blindness;

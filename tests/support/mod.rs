@@ -6,9 +6,11 @@
     reason = "stand-ins fork; each user of this module needs a part of it"
 )]
 
+pub mod agents;
 pub mod daemon;
 pub mod hermes;
 mod init;
+pub mod model;
 pub mod process;
 pub mod producers;
 pub mod report;

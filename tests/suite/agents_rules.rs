@@ -1,0 +1,311 @@
+//! What keeps a dead agent's servers and commands, and what their teardown does.
+
+use crate::agents::ALL;
+use crate::prelude::*;
+use crate::support::agents::{AS_CLAUDE, CLAUDE, OPENCODE, alive, serve, the};
+use crate::support::daemon::Daemon;
+
+const NOTHING: [Value; 0] = [];
+
+#[test]
+fn a_server_gets_two_seconds_and_then_goes_with_its_wrapper_and_a_helper_born_meanwhile() {
+    as_each_user(|w| {
+        write(
+            "/tmp/slow.py",
+            "import signal, sys, time\nsignal.signal(15, lambda *_: open('/tmp/asked', 'w'))\nopen('/tmp/up', 'w'); sys.stdin.read(); time.sleep(1)",
+        );
+        write(
+            "/tmp/late.py",
+            "import os, sys, time\nos.setpgid(0, 0); sys.stdin.read(); time.sleep(1); os.system('sleep 602 </dev/null &'); time.sleep(600)",
+        );
+        let agent =
+            w.pretender(OPENCODE, &["server:python3 /tmp/slow.py", "server:sh -c 'python3 /tmp/late.py; sleep 603'"]);
+        let (slow, late) = (the("python3 /tmp/slow.py"), the("python3 /tmp/late.py"));
+        eventually("it is up", || exists("/tmp/up"));
+        w.sweep(&ALL).assert(&[]);
+        agent.kill();
+        let report = w.json(&[]);
+        assert_eq!(report.one(|it| it["pid"] != slow.pid)["proof"]["asked"], 3, "{report}");
+        assert!(!slow.is_alive() && !late.is_alive() && !exists("/tmp/asked") && running("sleep 60").is_empty());
+    });
+}
+
+#[test]
+fn a_server_goes_with_its_browser_and_that_ones_profile() {
+    as_plain_user(|w| {
+        let script = "require('puppeteer-core').launch({executablePath: '/usr/bin/chromium'}).then(() => require('fs').writeFileSync('/tmp/up', ''))";
+        write("/tmp/server.js", script);
+        let (daemon, agent) = (w.daemon(""), w.pretender(OPENCODE, &["server:node /tmp/server.js"]));
+        eventually("its browser is up", || exists("/tmp/up"));
+        w.await_driving(&[the("node /tmp/server.js")]);
+        daemon.await_watch(agent);
+        agent.kill();
+        let has_litter = || names_in("/tmp").iter().any(|name| name.contains("puppeteer") || name.contains("chromium"));
+        eventually("all of it has gone", || {
+            running("chromium").is_empty() && running("server.js").is_empty() && !has_litter()
+        });
+    });
+}
+
+#[test]
+fn a_command_that_holds_an_idle_browser_goes_with_it() {
+    as_plain_user(|w| {
+        let script = "require('playwright-core').chromium.launch({executablePath: '/usr/bin/chromium'}).then(it => it.newPage()).then(() => require('fs').writeFileSync('/tmp/up', ''))";
+        write("/tmp/hangs.js", script);
+        let agent = w.pretender(CLAUDE, &[&format!("command:node /tmp/hangs.js{AS_CLAUDE}")]);
+        eventually("its browser is up", || exists("/tmp/up"));
+        agent.kill();
+        w.sweep(&[]).assert(&["keep recently_used none"]);
+        eventually("it has gone", || w.json(&["--min-age", "1s"]).all() == [REAPED]);
+        assert!(running("chromium").is_empty() && !names_in("/tmp").iter().any(|name| name.starts_with("playwright")));
+    });
+}
+
+#[test]
+fn a_command_that_computes_writes_starts_programs_waits_for_a_server_or_is_visited_stays() {
+    as_plain_user(|w| {
+        let database = Proc::announced_by(&mut w.server(&[], "5432"));
+        write("/tmp/migrate.py", "import socket; socket.create_connection(('127.0.0.1', 5432)).recv(1)");
+        write("/tmp/write.py", "import time\nwhile True: open('/tmp/log', 'a').write('.'); time.sleep(0.7)");
+        write("/tmp/compute.py", "import time\nwhile True: sum(range(2000000)); time.sleep(0.7)");
+        let working = [
+            "python3 /tmp/compute.py",
+            "python3 /tmp/write.py",
+            "python3 /tmp/migrate.py",
+            "while sleep 0.7; do :; done",
+            &serve(5001),
+        ];
+        let commands = working
+            .iter()
+            .chain(&["python3 -m http.server 5002 -b 127.0.0.1"])
+            .map(|it| format!("command:{it}"))
+            .collect::<Vec<_>>();
+        let agent = w.pretender(OPENCODE, &commands.iter().map(String::as_str).collect::<Vec<_>>());
+        let (_, polling, all) = (w.listener(5001), w.listener(5002), agent.children());
+        agent.kill();
+        for _ in 0..5 {
+            w.sh("echo >/dev/tcp/127.0.0.1/5001");
+            std::thread::sleep(Duration::from_secs(1));
+            assert_eq!(w.json(&["--min-age", "2s"]).code, 0);
+        }
+        eventually("the one that only polls has gone", || {
+            w.sh("echo >/dev/tcp/127.0.0.1/5001; reaper --min-age 2s").is_empty() || !polling.is_alive()
+        });
+        assert_eq!(all.iter().filter(|it| it.is_alive()).count(), 5);
+        assert!(
+            w.json(&["--dry-run"]).all().contains(&"keep working none".to_owned())
+                && database.is_alive()
+                && !polling.is_alive()
+        );
+    });
+}
+
+#[test]
+fn a_command_is_only_a_leftover_if_it_has_detached_something_or_serves_with_a_pool() {
+    as_plain_user(|w| {
+        Proc::announced_by(&mut w.server(&[], "5432"));
+        write(
+            "/tmp/app.py",
+            "import socket; pool = socket.create_connection(('127.0.0.1', 5432)); socket.create_server(('127.0.0.1', 5001)).accept()",
+        );
+        let agent = w.pretender(
+            OPENCODE,
+            &["command:nohup sleep 601 & wait", "command:setsid sleep 602 & wait", "command:python3 /tmp/app.py"],
+        );
+        let all = [the("sleep 601"), the("sleep 602"), w.listener(5001)];
+        agent.kill();
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
+        w.sweep(&["--idle-after", "0s"]).assert(&["reap idle reported"; 3]);
+        w.sweep_when_rested(&ALL);
+        assert_eq!(alive(&all), [false; 3]);
+    });
+}
+
+#[test]
+fn a_hook_is_no_server() {
+    as_plain_user(|w| {
+        w.pretender(CLAUDE, &["server:sleep 601"]).kill();
+        w.pretender("GEMINI_CLI=1 GEMINI_PROJECT_DIR=/", &["server:sleep 602"]).kill();
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
+        w.sweep(&["--idle-after", "0s"]).assert(&["reap idle reported"; 2]);
+    });
+}
+
+#[test]
+fn a_window_a_terminal_a_key_agent_or_an_agent_keeps_its_command_under_any_policy() {
+    as_plain_user(|w| {
+        w.desktop();
+        root_sh("cp /usr/bin/sleep /run/bin/codex");
+        let commands = ["DISPLAY=:7 xev", "script -c 'sleep 601' /dev/null", "ssh-agent -D; true", "codex 602; true"]
+            .map(|it| format!("command:{it}"));
+        let agent = w.pretender(OPENCODE, &commands.each_ref().map(String::as_str));
+        let all = ["xev", "sleep 601", "ssh-agent", "codex"].map(the);
+        eventually("the window is open", || w.sh("DISPLAY=:7 xwininfo -root -tree").contains("Event Tester"));
+        agent.kill();
+        assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
+        w.sweep(&ALL).assert(&["keep visible none"; 4]);
+        assert_eq!(alive(&all), [true; 4]);
+    });
+}
+
+#[test]
+fn reaper_keep_a_protected_port_and_a_protected_project_keep_it() {
+    as_each_user(|w| {
+        w.configure("protect = {ports = [5001], paths = ['/var/tmp']}");
+        let agent = w.pretender(
+            OPENCODE,
+            &[
+                "server:env REAPER_KEEP=1 sleep 601",
+                &format!("command:{}", serve(5001)),
+                "command:cd /var/tmp; sleep 602; true",
+            ],
+        );
+        let _ = (the("sleep 601"), the("sleep 602"), w.listener(5001));
+        agent.kill();
+        w.sweep(&["--min-age", "0s"]).assert(&["keep protected none"; 3]);
+    });
+}
+
+#[test]
+fn reaper_keep_outlasts_a_record_and_the_end_of_a_run() {
+    as_each_user(|w| {
+        let (owner, kept) = (w.idler(""), Proc::announced_by(w.standin("idler", "").env("REAPER_KEEP", "1")));
+        w.sh(&format!("reaper track --owner {} --pid {}", owner.pid, kept.pid));
+        owner.kill();
+        w.sweep(&[]).assert(&["keep protected none"]);
+        let said = w.sh("reaper run -- sh -c 'REAPER_KEEP=1 sleep 601 >&- 2>&- & sleep 602 >&- 2>&- & sleep 0.2' 2>&1");
+        assert!(said.contains("left running: sleep") && said.contains("REAPER_KEEP=1"), "{said}");
+        assert_eq!((running("sleep 601").len(), running("sleep 602").len()), (1, 0));
+    });
+}
+
+#[test]
+fn an_agent_that_was_only_read_about_only_reports_until_the_config_adds_it() {
+    as_plain_user(|w| {
+        w.pretender("GOOSE_TERMINAL=1", &["server:sleep 601"]).kill();
+        w.pretender("MINE=SECRET MINE_PID={pid}", &["server:sleep 602", "command:sleep 603"]).kill();
+        let live = w.pretender("MINE=SECRET MINE_PID={pid}", &["command:sleep 604 & exit"]);
+        let all = [601, 602, 603, 604].map(|time| the(&format!("sleep {time}")));
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
+        w.sweep(&["--idle-after", "0s"]).assert(&["reap idle reported"; 2]);
+        w.configure("agents = [{name = 'goose', marker = 'GOOSE_TERMINAL'}, {name = 'mine', marker = 'MINE', pid_variable = 'MINE_PID'}]");
+        w.reaper(&["doctor", "--capture", "/tmp/capture"]);
+        assert!(!fs::read_to_string("/tmp/capture").unwrap().contains("83,69,67,82,69,84"));
+        assert_eq!(w.sweep_when_rested(&[]).len(), 3);
+        w.sweep_when_rested(&ALL);
+        assert_eq!((alive(&all), live.is_alive()), (vec![false, false, false, true], true));
+        for (marker, complaint) in [("MINE=1", "without a value"), ("PATH", "any process may have PATH")] {
+            w.configure(&format!("[[agents]]\nname = 'mine'\nmarker = '{marker}'"));
+            let output = w.reaper(&[]);
+            assert!(
+                output.status.code() == Some(2)
+                    && stderr(&output).contains("line 3")
+                    && stderr(&output).contains(complaint),
+                "{output:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn an_old_set_up_only_hears_of_it() {
+    as_plain_user(|w| {
+        w.pretender(OPENCODE, &["server:sleep 601"]).kill();
+        w.sweep(&["--source", "strays=report"]).assert(&["reap owner_dead reported"]);
+        w.sweep(&["--home", w.home.to_str().unwrap()]).assert(&["reap owner_dead reported"]);
+        w.sweep(&["--source", "strays=off"]).assert(&[]);
+        w.sweep(&["--source", "strays=off", "--source", "agents=reap"]).assert(&[REAPED]);
+    });
+}
+
+#[test]
+fn a_state_file_that_cannot_be_understood_gives_cannot_tell() {
+    as_plain_user(|w| {
+        let agent = w.pretender(CLAUDE, &[&format!("command:sleep 601{AS_CLAUDE}")]);
+        let command = the("sleep 601");
+        agent.kill();
+        std::thread::sleep(Duration::from_millis(400));
+        let own = w.home.join(format!(".claude/sessions/{}.json", agent.pid));
+        let session = |more: &str| format!(r#"{{"pid": {}, "sessionId": "s1"{more}}}"#, agent.pid);
+        let job = w.home.join(".claude/jobs/a/state.json");
+        for (file, content, cause) in [
+            (&own, "{\"pid\": SECRET".to_owned(), "damaged"),
+            (&own, r#"{"pid": "SECRET"}"#.to_owned(), "shape is unknown"),
+            (&own, session(&" ".repeat(1 << 20)), "larger than 1 MiB"),
+            (&own, session(r#", "version": "3.0.0""#), "newer Claude Code"),
+            (&own, session(r#", "pidDomain": "linux:x:pid:[1]""#), "another PID namespace"),
+            (&job, "[]".to_owned(), "state.json cannot be used"),
+        ] {
+            write(file, content);
+            let report = w.sweep(&["--min-age", "0s"]);
+            let message = report.assert(&["refuse unknown none"]).launches()[0]["message"].to_string();
+            assert!(message.contains(cause) && !message.contains("SECRET"), "{message}");
+            fs::remove_file(file).unwrap();
+        }
+        write(&own, format!("\u{feff}{}\r\n", session(r#", "version": "2.1.999", "cwd": "/é""#)));
+        w.sweep(&["--min-age", "0s"]).assert(&[REAPED]);
+        assert!(!command.is_alive());
+    });
+}
+
+#[test]
+fn explain_gives_the_evidence_and_no_output_store_or_capture_has_a_secret() {
+    as_plain_user(|w| {
+        let secrets = "--api-key SECRET https://ada:SECRET@localhost/";
+        let children = [
+            format!("server:env -u CLAUDE_PID python3 -c 'import time; time.sleep(600)' {secrets}"),
+            format!("command:{} {secrets}{AS_CLAUDE}", serve(5001)),
+        ];
+        let variables = format!("{CLAUDE} CLAUDE_CODE_MESSAGING_TOKEN=SECRET API_KEY=SECRET");
+        let daemon = w.daemon("sources.agents = 'report'\nmetrics_file = '/tmp/metrics'");
+        let agent = w.pretender(&variables, &[&children[0], &children[1]]);
+        write(
+            w.home.join(format!(".claude/sessions/{}.json", agent.pid)),
+            json!({"pid": agent.pid, "sessionId": "s1", "name": "SECRET"}).to_string(),
+        );
+        let command = w.listener(5001).pid.to_string();
+        daemon.await_watch(agent);
+        agent.kill();
+        std::thread::sleep(Duration::from_millis(2500));
+        let explained = stdout(&w.reaper(&["explain", &command, "--min-age", "1s"]));
+        let dead = format!("its owner (pid {}) is dead", agent.pid);
+        for words in [
+            "variables that Claude Code gives",
+            &dead,
+            "no live session",
+            "no client is connected",
+            "no client and no work",
+        ] {
+            assert!(explained.contains(words), "{words}: {explained}");
+        }
+        let said = w.sh("reaper doctor --capture /tmp/capture --min-age 1s; reaper --dry-run; reaper --dry-run --json");
+        let live = w.json(&["--dry-run", "--min-age", "1s"]);
+        assert_eq!(
+            w.json(&["replay", "/tmp/capture"]).verdicts(),
+            live.assert(&["reap owner_dead reported"; 2]).verdicts()
+        );
+        let stored = w.sh("cat ~/.local/state/reaper/*.json; reaper --source agents=reap --min-age 1s; cat /tmp/capture /tmp/metrics ~/.local/state/reaper/*.json");
+        let all = [explained, said, stored, daemon.stop()].concat();
+        assert!(!all.contains("SECRET") && !all.contains("83,69,67,82,69,84") && running("SECRET").is_empty());
+    });
+}
+
+#[test]
+fn the_service_needs_no_schedule_also_for_an_agent_that_dies_at_once_or_is_another_users() {
+    as_root(|w| {
+        let ada = World::of("ada");
+        write("/etc/reaper/config.toml", crate::support::daemon::YEARLY);
+        let as_the_unit = "--bounding-set=-all,+setuid,+setgid,+kill";
+        let _daemon = Daemon::start(w.command("setpriv").args([as_the_unit, "reaper", "daemon", "--all-users"]));
+        std::thread::sleep(Duration::from_secs(1));
+        let agent = ada.pretender(OPENCODE, &["server:sleep 601"]);
+        let server = the("sleep 601");
+        eventually("it has been seen", || {
+            privileged(|| fs::read_to_string(ada.witnessed_file())).is_ok_and(|it| it.contains("opencode"))
+        });
+        agent.kill();
+        eventually("its server has gone", || !server.is_alive());
+        ada.pretender(OPENCODE, &["server:python3 -c 'import time; time.sleep(602)'"]).kill();
+        eventually("the next one's has too", || running("sleep(602)").is_empty());
+    });
+}
