@@ -104,8 +104,11 @@ fn let_exit(condemned: &Condemned, began: Instant) {
 fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
     let later = (view.taken.elapsed() >= FRESH).then(View::live);
     let check = |one: Condemned| {
-        let client = later.as_ref().map_or(Ok(None), |later| one.new_client(later, &one.family().members, &[].into()));
-        (one, client.unwrap_or_else(|unknown| Some(unknown.0)))
+        let objection = later.as_ref().map_or(Ok(None), |later| match one.has_worked(later)? {
+            true => Ok(Some("it is still at work".to_owned())),
+            false => one.new_client(later, &one.family().members, &[].into()),
+        });
+        (one, objection.unwrap_or_else(|unknown| Some(unknown.0)))
     };
     condemned.into_iter().map(check).collect()
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::facts::Outsider;
 use super::family::{self, Family};
-use super::{Decision, clients, folder_use, left_running, ports};
+use super::{Decision, clients, folder_use, left_running, ports, work};
 use crate::launch::{Kind, Launch};
 use crate::machine::{Fact, Fingerprint, Stat, View};
 
@@ -18,6 +18,7 @@ pub struct Condemned {
     family: Family,
     /// Its own processes, and those of all that are condemned with it.
     doomed: Arc<HashSet<Fingerprint>>,
+    work: Fact<Option<u64>>,
     /// The main processes of the others that draw on it, if it is a display.
     pub drawing: Vec<Fingerprint>,
     /// One of those may take long over saving its profile.
@@ -48,6 +49,7 @@ impl Condemned {
                 launch: Arc::clone(launch),
                 family: facts.family.clone().unwrap_or_default(),
                 doomed: Arc::clone(&doomed),
+                work: facts.work.clone(),
                 shows_a_saving_browser: drawing.iter().any(|client| saving.contains(client)),
                 drawing,
                 saving: facts.saving.clone(),
@@ -89,6 +91,13 @@ impl Condemned {
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))
+    }
+
+    /// By a later view: whether it has used its time to exit for work, such as a tool call that was under way.
+    pub fn has_worked(&self, view: &View) -> Fact<bool> {
+        let Some(before) = self.work.clone()? else { return Ok(false) };
+        let members = family::with_descendants(view, family::living(view, &self.family.members))?;
+        Ok(!members.is_empty() && work::counter(view, &members)? != Some(before))
     }
 
     /// The `records` are read again, and last: a job that is retried takes its folder up while the old server stops.

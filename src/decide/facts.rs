@@ -38,6 +38,8 @@ pub struct Facts {
     /// Who uses its folders. Teardown asks again before it deletes.
     pub users: Fact<Vec<Outsider>>,
     pub idle: Fact<Idleness>,
+    /// For one that gets time to exit: a reading of its work before that.
+    pub work: Fact<Option<u64>>,
     pub socket_folders: Vec<PathBuf>,
 }
 
@@ -94,6 +96,7 @@ impl Facts {
             working_folders: Vec::new(),
             users: Err(unknown()),
             idle: Err(unknown()),
+            work: Ok(None),
             socket_folders: Vec::new(),
         }
     }
@@ -131,6 +134,9 @@ impl Facts {
             folder_use::while_running(view, launch, family, &servers)
         };
         self.idle = idle::of(view, launch, &family.members, &ports, history.seen);
+        if !launch.parts.stop.time_to_exit.is_zero() {
+            self.work = work::counter(view, &family.members);
+        }
         Self { ports: Ok(ports), ..self }
     }
 

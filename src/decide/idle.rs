@@ -19,6 +19,10 @@ pub struct Idleness {
     pub unused_for: Duration,
     /// For the next sweep to compare.
     pub counter: Option<u64>,
+    /// Of the servers whose visitors leave only a trace. It stands in for that where looks are too far apart.
+    pub wakeups: u64,
+    /// Since the sweep that read it.
+    pub age: Duration,
 }
 
 #[derive(Default)]
@@ -26,6 +30,7 @@ pub(super) struct Reading {
     /// The time since the last use is at least this, by the kernel's own dates.
     pub still_for: Duration,
     pub counter: Option<u64>,
+    pub wakeups: u64,
     /// A weaker bound, which gives way to a counter once a sweep has seen one.
     pub at_first_look: Duration,
     /// It is known to have been used this recently, whatever the counter says.
@@ -37,7 +42,7 @@ pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: 
     let Some(wait) = launch.terms.wait.as_ref().filter(|wait| !wait.period.is_zero()) else {
         return Ok(Idleness::default());
     };
-    let Reading { still_for, counter, at_first_look, used } = match &wait.gauge {
+    let Reading { still_for, counter, wakeups, at_first_look, used } = match &wait.gauge {
         Gauge::Since(date) => Reading { still_for: view.age(*date), ..Reading::default() },
         Gauge::Folders(date, kind) => {
             let enough = view.host.time.checked_sub(wait.period).unwrap_or(SystemTime::UNIX_EPOCH);
@@ -49,12 +54,17 @@ pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: 
         Gauge::Work(gauge) => work::read(view, gauge, wait.period, members, ports)?,
     };
     let unseen = match seen {
-        Some(seen) if seen.counter == counter => seen.unused_for,
+        Some(seen) if seen.counter == counter && (seen.wakeups == wakeups || seen.age < TRACE) => seen.unused_for,
         Some(_) => Duration::ZERO,
         None => at_first_look,
     };
     let age = launch.parts.named_processes().map(|process| view.since(process.start)).chain(used).min();
-    Ok(Idleness { unused_for: still_for.max(unseen).min(age.unwrap_or(Duration::MAX)), counter })
+    Ok(Idleness {
+        unused_for: still_for.max(unseen).min(age.unwrap_or(Duration::MAX)),
+        counter,
+        wakeups,
+        age: Duration::ZERO,
+    })
 }
 
 /// Every command wakes the thread that takes it, whether it comes over a port or, from a driver, over a pipe.
@@ -105,7 +115,12 @@ fn of_daemon(view: &View, daemon: &DaemonGauge, ports: &[Port]) -> Fact<Reading>
     let unasked_for =
         socket.as_ref().and_then(|socket| view.unvisited_for(socket)).unwrap_or_default().max(silent_for.min(TRACE));
     let at_first_look = last_closed(&view.tcp_sockets(*pid)?, ports).map_or(unasked_for, |ago| ago.min(unasked_for));
-    Ok(Reading { still_for: own.still_for.min(silent_for), counter: Some(counter), at_first_look, used: None })
+    Ok(Reading {
+        still_for: own.still_for.min(silent_for),
+        counter: Some(counter),
+        at_first_look,
+        ..Reading::default()
+    })
 }
 
 /// How long ago a connection to one of these ports ended, if the kernel still remembers.

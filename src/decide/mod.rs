@@ -101,7 +101,7 @@ impl Decider<'_> {
                     Circumstances { protect, history: &decision.history, doomed: &doomed, shared, unread };
                 decision.ruling = judge::judge(&decision.launch, &decision.facts, &circumstances);
             }
-            let newly_shared = overlap::kept_by_others(&decisions);
+            let newly_shared = [overlap::kept_by_siblings(&decisions), overlap::kept_by_others(&decisions)].concat();
             if newly_shared.is_empty() && self::doomed(&decisions) == doomed {
                 break;
             }

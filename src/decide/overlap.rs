@@ -67,6 +67,22 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
     decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
 }
 
+/// The same for those with a sibling that has a client, as an API has in the front end that somebody has open.
+pub fn kept_by_siblings(decisions: &[Decision]) -> Vec<(usize, Finding)> {
+    let with_a_client = decisions.iter().filter(|it| it.ruling.finding.reason == Reason::ClientConnected);
+    let used: HashMap<&String, &Launch> =
+        with_a_client.filter_map(|it| Some((it.launch.terms.siblings.as_ref()?, &*it.launch))).collect();
+    let keeper = |(index, decision): (usize, &Decision)| {
+        let sibling = &used.get(decision.launch.terms.siblings.as_ref()?)?.label.id;
+        Some((
+            index,
+            Reason::ClientConnected
+                .because(format!("it may be part of {sibling}, which is of the same agent and has a client")),
+        ))
+    };
+    decisions.iter().enumerate().filter(|(_, it)| it.ruling.verdict == Verdict::Reap).filter_map(keeper).collect()
+}
+
 fn doomed_with(decision: &Decision) -> HashSet<Claim> {
     let folders = decision.launch.parts.folders.iter().filter(|folder| folder.is_disposable()).map(Folder::named);
     let folders =
@@ -114,7 +130,9 @@ fn is_spent(decision: &Decision) -> bool {
 fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
     let parts = &launch.parts;
     let unfingerprinted = parts.main.iter().filter(|main| main.start.is_none()).map(|main| Claim::AnyWithPid(main.pid));
-    let folders = parts.folders.iter().filter_map(|folder| folder.named().id).map(Claim::Folder);
+    // Such a tree only has the folders of the browsers in it, which may be listed in their own right.
+    let own = parts.folders.iter().filter(|_| !launch.label.kind.is_any_program());
+    let folders = own.filter_map(|folder| folder.named().id).map(Claim::Folder);
     let mark = parts.lineage.map(|lineage| Claim::Mark(lineage.mark));
     chain!(parts.named_processes().map(Claim::Process), unfingerprinted, folders, mark, sessions(launch))
 }

@@ -4,66 +4,122 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::facts::Outsider;
 use super::family::{self, Family};
 use super::idle::{self, Reading};
 use super::ports::{Port, Server};
-use crate::engines;
-use crate::launch::{Gauge, Launch, WorkGauge};
-use crate::machine::{Fact, Fingerprint, Stat, View};
+use crate::launch::{Gauge, Kind, Launch, WorkGauge};
+use crate::machine::{Channel, Fact, Fingerprint, Stat, TcpState, View};
+use crate::{engines, tools};
 
 /// Timers alone keep a server at less than this part of a core.
 const SHARE_OF_TIMERS: u32 = 500;
 const TICK: Duration = Duration::from_millis(10);
 
+/// How the requests to a process show.
+#[derive(PartialEq, Eq)]
+enum Requests {
+    Counted,
+    /// By the trace of each connection, for a minute; or else by its waking at all.
+    Traced,
+    OnlyWakeIt,
+}
+
 /// A browser is never still, so only the commands that it takes count.
 pub fn read(view: &View, gauge: &WorkGauge, period: Duration, members: &[Stat], ports: &[Port]) -> Fact<Reading> {
-    let (mut counter, mut cpu, mut still_for) = (DefaultHasher::new(), Duration::ZERO, Duration::MAX);
+    let (mut counter, mut cpu, mut wakeups, mut still_for) = (DefaultHasher::new(), Duration::ZERO, 0, Duration::MAX);
     let mut browsers: Vec<Fingerprint> = Vec::new();
-    for member in members {
+    // A server may spin below any number of wrappers. What it has started is at work when it computes.
+    let spinners =
+        if gauge.may_spin { 1 + members.iter().take_while(|it| tools::is_a_runner(&it.name)).count() } else { 0 };
+    for (index, member) in members.iter().enumerate() {
         let argv = view.argv(member.pid)?;
         if engines::is_part_of_a_browser(&member.name, &argv) {
-            let takes_commands = engines::is_debuggable(&argv) && !engines::is_helper(&argv);
+            let takes_commands = !gauge.may_spin && engines::is_debuggable(&argv) && !engines::is_helper(&argv);
             browsers.extend(takes_commands.then(|| member.fingerprint()));
             continue;
         }
-        member.fingerprint().hash(&mut counter);
-        let (work, asleep_for) = match view.work(member.pid).and_then(|work| Ok((work, view.activity(member.pid)?))) {
-            Ok((work, activity)) => (work, activity.asleep_for),
-            // A build's processes come and go under our eyes.
+        let mut read_one = || {
+            let (work, connections) = (view.work(member.pid)?, view.connections(member.pid)?);
+            let sent: Vec<u64> = connections.into_iter().map(|it| view.traffic(it).map(|it| it.bytes)).try_collect()?;
+            (member.fingerprint(), work.bytes_stored, work.faults_of_children, sent).hash(&mut counter);
+            cpu += if index < spinners { Duration::ZERO } else { work.cpu };
+            if gauge.may_spin {
+                still_for = Duration::ZERO;
+                return Ok(());
+            }
+            let (activity, requests) = (view.activity(member.pid)?, requests(view, member)?);
+            (work.bytes_moved, (requests == Requests::OnlyWakeIt).then_some(activity.wakeups)).hash(&mut counter);
+            wakeups += if requests == Requests::Traced { activity.wakeups } else { 0 };
+            still_for = still_for.min(activity.asleep_for);
+            Ok(())
+        };
+        match read_one() {
+            Ok(()) => {}
+            // A build's processes, threads and connections come and go under our eyes.
             Err(_) if view.work(member.pid).is_ok() || view.is_exiting(member.pid)? => {
                 return Ok(Reading { counter: Some(view.host.ticks.0), ..Reading::default() });
             }
             Err(unknown) => return Err(unknown),
-        };
-        (if gauge.may_spin { work.bytes_stored } else { work.bytes_moved }).hash(&mut counter);
-        cpu += if gauge.may_spin { Duration::ZERO } else { work.cpu };
-        still_for = still_for.min(asleep_for);
+        }
     }
     let driven = idle::of_browsers(view, &browsers, ports)?;
     // Two readings in one step are less than a step apart.
-    (cpu.as_nanos() / (period / SHARE_OF_TIMERS).max(TICK).as_nanos(), driven.counter).hash(&mut counter);
-    // A request that is taken with `recv` and not logged moves no byte count.
-    let sockets = members.first().filter(|_| !ports.is_empty()).map(|top| view.tcp_sockets(top.pid)).transpose()?;
-    let visited = sockets.and_then(|sockets| idle::last_closed(&sockets, ports));
-    let used = visited.into_iter().chain(gauge.not_before.map(|moment| view.since(moment))).min();
+    let step = (period / SHARE_OF_TIMERS).max(if gauge.may_spin { TICK * 10 } else { TICK });
+    (cpu.as_nanos() / step.as_nanos(), driven.counter).hash(&mut counter);
+    let sockets = members.first().filter(|_| !ports.is_empty() && !gauge.may_spin).map(|top| view.tcp_sockets(top.pid));
+    let visited = sockets.transpose()?.and_then(|sockets| idle::last_closed(&sockets, ports));
     Ok(Reading {
         still_for: still_for.min(driven.still_for),
         counter: Some(counter.finish()),
-        used,
+        wakeups,
+        used: visited.into_iter().chain(gauge.not_before.map(|moment| view.since(moment))).min(),
         ..Reading::default()
     })
 }
 
-/// A migration does nothing while its database works. A server's connections may be a mere pool.
+/// For two looks at a server that is given time to exit.
+pub fn counter(view: &View, members: &[Stat]) -> Fact<Option<u64>> {
+    Ok(read(view, &WorkGauge { not_before: None, may_spin: true }, Duration::ZERO, members, &[])?.counter)
+}
+
+/// The kernel does not count what is moved by `recv` and `send`. A client on this machine leaves a trace on TCP alone.
+fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
+    let (tcp, unix) = (view.tcp_sockets_of(*pid)?.unwrap_or_default(), view.unix_sockets(*pid)?.unwrap_or_default());
+    let is_of_another_sort = |open: &Channel| matches!(open, Channel::Socket(inode) if tcp.iter().all(|it| it.inode != *inode) && unix.iter().all(|it| it.inode != *inode));
+    let mut listeners = tcp.iter().filter(|socket| socket.state == TcpState::Listening).peekable();
+    let is_counted = || {
+        let program = view.program(*pid).unwrap_or_default();
+        tools::reads_its_requests(&program.file_name().unwrap_or_default().to_string_lossy())
+            || view.call(*pid).is_ok_and(|call| call.logs_requests)
+    };
+    Ok(match (listeners.peek().is_some(), view.unix_listeners(*pid).next().is_some()) {
+        _ if view.descriptors(*pid)?.unwrap_or_default().values().any(is_of_another_sort) => Requests::OnlyWakeIt,
+        (false, false) => Requests::Counted,
+        _ if is_counted() => Requests::Counted,
+        (true, false) if listeners.all(|it| it.local.ip().is_loopback()) => Requests::Traced,
+        _ => Requests::OnlyWakeIt,
+    })
+}
+
+/// A migration does nothing while its database works, nor a build while another has its lock. A server's connections may be a mere pool.
 pub fn counterparts(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    if !launch.terms.wait.as_ref().is_some_and(|wait| matches!(wait.gauge, Gauge::Work(_))) {
+    if !launch.terms.wait.as_ref().is_some_and(|wait| matches!(wait.gauge, Gauge::Work(_)))
+        || launch.label.kind == Kind::Server
+    {
         return Ok(Vec::new());
     }
     let is_a_browser = |it: &Stat| view.argv(it.pid).is_ok_and(|argv| engines::is_part_of_a_browser(&it.name, &argv));
     let (pids, mut awaited) = (family::pids(&family.members), Vec::new());
     for Server { process, .. } in servers.iter().filter(|it| it.ports.is_empty() && !is_a_browser(it.process)) {
         let does = format!("may be what {} (pid {}) is waiting for", process.name, process.pid);
+        let locks = view.file_locks().unwrap_or_default();
+        let is_its = |inode: &u64| locks.contains(&(*inode, Some(process.pid)));
+        let rivals =
+            locks.iter().filter(|(inode, holder)| is_its(inode) && holder.is_none_or(|it| !pids.contains(&it)));
+        awaited.extend(rivals.map(|(_, holder)| Outsider::named_if_alive(view, *holder, &does)));
         match view.counterparts(process.pid, &pids) {
             Err(_) if view.is_exiting(process.pid)? => {}
             all => awaited.extend(all?.into_iter().map(|pid| Outsider::named_if_alive(view, pid, &does))),

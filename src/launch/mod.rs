@@ -98,6 +98,8 @@ pub struct Terms {
     /// Processes other than owners whose exit would change these terms.
     pub watched: Vec<Fingerprint>,
     pub wait: Option<Wait>,
+    /// Those with the same key are parts of one application, so a client of one restarts the wait of all.
+    pub siblings: Option<String>,
     /// The producer's lock file.
     pub lock: Option<(Root, &'static str)>,
 }
@@ -128,7 +130,7 @@ pub enum Gauge {
 pub struct WorkGauge {
     /// Earlier rest does not count: its owner was alive.
     pub not_before: Option<Ticks>,
-    /// Only what it stores and starts is work.
+    /// Its own use of a core is no work; what it stores, sends and starts is.
     pub may_spin: bool,
 }
 
@@ -176,6 +178,7 @@ impl Terms {
             owners: Vec::new(),
             watched: Vec::new(),
             wait: None,
+            siblings: None,
             lock: None,
         }
     }

@@ -63,6 +63,7 @@ questions! {
     /// The name of the file that each process runs.
     programs() -> Column<String> =
         everyone("program", |pid| Ok(process::program(pid)?.file_name().map(|name| name.to_string_lossy().into())));
+    program(pid: Pid) -> Fact<PathBuf> = process::program(pid).map_err(of_process(pid));
     /// Empty for a process that is exiting.
     argv(pid: Pid) -> Fact<Argv> = Ok(visible("a command line", process::argv(pid))?.unwrap_or_default());
     /// Asked of a process that shows no descriptors: one that is exiting has lost its command line too.

@@ -181,6 +181,8 @@ pub struct Work {
     /// By `read` and `write`, on anything.
     pub bytes_moved: u64,
     pub bytes_stored: u64,
+    /// It moves with each child that ends.
+    pub faults_of_children: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -63,6 +63,9 @@ pub struct Activity {
     pub scope: Option<String>,
     pub counter: Option<u64>,
     pub since: Ticks,
+    /// A second counter, and when both were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wakeups: Option<(u64, Ticks)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -147,7 +150,10 @@ impl Ledger {
         History {
             hold,
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
-            seen: seen.map(|seen| Idleness { counter: seen.counter, unused_for: view.since(seen.since) }),
+            seen: seen.map(|seen| {
+                let (wakeups, read) = seen.wakeups.unwrap_or((0, Ticks(0)));
+                Idleness { counter: seen.counter, unused_for: view.since(seen.since), wakeups, age: view.since(read) }
+            }),
             processes: teardown.map_or(Vec::new(), |teardown| here(view, &teardown.scope, &teardown.processes)),
             socket_folders: teardown.iter().flat_map(|teardown| &teardown.socket_folders).map(PathBuf::from).collect(),
         }
@@ -225,9 +231,10 @@ impl Ledger {
             && idle.counter.is_some()
         {
             let since = view.host.ticks.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
+            let wakeups = (idle.wakeups > 0).then_some((idle.wakeups, view.host.ticks));
             self.activity.insert(
                 label.id.clone(),
-                Activity { process, scope: view.scope_label(), counter: idle.counter, since },
+                Activity { process, scope: view.scope_label(), counter: idle.counter, since, wakeups },
             );
         }
         let processes: Vec<Fingerprint> = facts.live_owners().map(Stat::fingerprint).collect();

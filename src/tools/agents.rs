@@ -1,14 +1,11 @@
 //! The table of coding agents: the variables that each gives its children, and how its own programs are called.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use itertools::chain;
-use serde::{Deserialize, Serialize};
 
 use super::{is_python, is_script_runtime};
 use crate::config::Settings;
-use crate::os::argv::Argv;
 use crate::os::process::{Environment, Pid};
 
 /// Lists are separated by blanks.
@@ -25,7 +22,11 @@ pub struct Agent<'a> {
     /// Names of its program or script or, with slashes, parts of their paths.
     programs: &'a str,
     /// The shell that it runs a command in has one of these in its script. With none, that shell becomes the command.
-    scripts: &'a [&'a str],
+    pub(super) scripts: &'a [&'a str],
+    /// Whether a command's output is a socket rather than a pipe. `None` where that is not known.
+    pub reads_from_sockets: Option<bool>,
+    /// It ends a command's whole process group when the command returns, so all that is in such a group was managed.
+    pub ends_groups: bool,
     pub state: State,
     /// Otherwise it has only been read about.
     pub has_been_run: bool,
@@ -50,12 +51,14 @@ const RUN: Agent<'static> = Agent {
     pid_variable: "",
     programs: "",
     scripts: &[],
+    reads_from_sockets: None,
+    ends_groups: false,
     state: State::None,
     has_been_run: true,
 };
 const READ_ABOUT: Agent<'static> = Agent { has_been_run: false, ..RUN };
 
-const AGENTS: [Agent<'static>; 11] = [
+pub(super) const AGENTS: [Agent<'static>; 11] = [
     // Not `CLAUDECODE`: that names no session, and tools set it to pass for this agent.
     Agent {
         name: "Claude Code",
@@ -72,6 +75,8 @@ const AGENTS: [Agent<'static>; 11] = [
         markers: "CODEX_THREAD_ID",
         command_markers: "CODEX_THREAD_ID",
         programs: "codex",
+        reads_from_sockets: Some(false),
+        ends_groups: true,
         state: State::Codex,
         ..RUN
     },
@@ -89,6 +94,7 @@ const AGENTS: [Agent<'static>; 11] = [
         markers: "OPENCODE_PID",
         pid_variable: "OPENCODE_PID",
         programs: "opencode .opencode",
+        reads_from_sockets: Some(true),
         ..RUN
     },
     Agent {
@@ -97,6 +103,7 @@ const AGENTS: [Agent<'static>; 11] = [
         command_markers: "COPILOT_CLI",
         hook_markers: "COPILOT_PROJECT_DIR",
         programs: "copilot /@github/copilot",
+        reads_from_sockets: Some(false),
         state: State::Copilot,
         ..RUN
     },
@@ -107,6 +114,7 @@ const AGENTS: [Agent<'static>; 11] = [
         hook_markers: "QWEN_PROJECT_DIR",
         pid_variable: "QWEN_CODE_LAUNCHER_PID",
         programs: "qwen /@qwen-code/qwen-code/",
+        reads_from_sockets: Some(true),
         state: State::Qwen,
         ..RUN
     },
@@ -200,7 +208,7 @@ impl<'a> Agent<'a> {
         self.is_named(name) || is_interpreter(name) || name.starts_with(|first: char| first.is_ascii_digit())
     }
 
-    fn is_at(&self, path: &Path) -> bool {
+    pub(super) fn is_at(&self, path: &Path) -> bool {
         self.programs.split_whitespace().any(|program| match program.starts_with('/') {
             true => path.to_string_lossy().contains(program),
             false => path.file_stem() == Some(program.as_ref()),
@@ -215,107 +223,6 @@ pub fn codex_folder(environment: &Environment) -> Option<PathBuf> {
     std::env::split_paths(environment.0.get("PATH")?).find(is_it)
 }
 
-fn is_interpreter(name: &str) -> bool {
+pub(super) fn is_interpreter(name: &str) -> bool {
     is_script_runtime(name) || is_python(name)
-}
-
-/// All that a verdict takes from a command line about agents. The line itself may hold keys.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Call {
-    /// The agent of the table that it is.
-    pub agent: Option<String>,
-    pub is_daemon: bool,
-    /// It was told to take up an earlier conversation.
-    pub resumes: bool,
-    /// The agent of the table for which it is a command's shell.
-    pub shell_of: Option<String>,
-    pub run_as: RunAs,
-}
-
-/// By `_`, in which a shell tells each program the path that it runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum RunAs {
-    /// That is its own program or script; or it is a shell that agents use, and has a script.
-    Command,
-    /// That is `nohup`, `setsid` or the like.
-    Detached,
-    #[default]
-    Other,
-}
-
-impl Call {
-    pub const VARIABLE: &str = "_";
-
-    pub fn of(argv: &Argv, shell_ran: Option<&Path>) -> Self {
-        let first = Path::new(argv.words().next().unwrap_or_default());
-        let program = first.file_name().unwrap_or_default().to_string_lossy();
-        // A title has its arguments in the first word.
-        let program = program.split(' ').next().unwrap_or_default();
-        let script = argv.words().skip(1).find(|word| !word.to_string_lossy().starts_with('-')).map(Path::new);
-        let own = || {
-            chain!([Path::new(program)], [first], script.filter(|_| is_interpreter(program) || program.ends_with("sh")))
-        };
-        let has = |wanted: &str| argv.words().skip(1).any(|word| wanted.split(' ').any(|wanted| word == wanted));
-        let shell_script =
-            argv.after(&["-c", "-lc", "-lic"]).filter(|_| program.ends_with("sh")).map(OsStr::to_string_lossy);
-        let wrote_it = |agent: &&Agent<'_>| {
-            agent.scripts.iter().any(|part| shell_script.as_ref().is_some_and(|it| it.contains(part)))
-        };
-        let is_it = |agent: &&Agent<'_>| shell_script.is_none() && own().any(|path| agent.is_at(path));
-        let ran = shell_ran.and_then(Path::file_name).unwrap_or_default();
-        Self {
-            agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
-            is_daemon: has("daemon app-server --bg-pty-host gateway"),
-            resumes: has("--resume -r --continue -c --session -s") || argv.has("--resume") || argv.has("--session"),
-            shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),
-            run_as: match shell_script {
-                _ if ["nohup", "setsid", "daemonize", "start-stop-daemon"].iter().any(|name| ran == *name) => {
-                    RunAs::Detached
-                }
-                Some(_) if ["bash", "zsh"].contains(&program) => RunAs::Command,
-                None if own().any(|path| path.file_name() == Some(ran)) => RunAs::Command,
-                _ => RunAs::Other,
-            },
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn call(line: &str, shell_ran: &str) -> Call {
-        Call::of(&Argv::new(line.replace('|', "\0").into()), Some(shell_ran.as_ref()))
-    }
-
-    #[test]
-    fn an_agent_is_known_by_its_program_or_script_and_never_by_an_argument() {
-        for (line, agent) in [
-            ("/home/a/.local/share/claude/versions/2.1.358|-p|go", Some("Claude Code")),
-            ("claude bg-spare|", Some("Claude Code")),
-            ("node|--max-old-space-size=9|/usr/lib/node_modules/@google/gemini-cli/dist/index.js", Some("Gemini CLI")),
-            ("/usr/bin/python3|-m|hermes_cli.main|gateway", Some("Hermes")),
-            ("node|/home/a/gemini/server.js", None),
-            ("vim|claude", None),
-            ("sh|-c|codex", None),
-        ] {
-            assert_eq!(call(line, "").agent.as_deref(), agent, "{line}");
-        }
-    }
-
-    #[test]
-    fn what_a_shell_became_is_told_from_what_was_detached_or_launched() {
-        for (line, shell_ran, run_as) in [
-            ("node|dev.js", "/usr/bin/node", RunAs::Command),
-            ("npm run dev", "/usr/bin/npm", RunAs::Command),
-            ("node|/shop/node_modules/.bin/vite", "node_modules/.bin/vite", RunAs::Command),
-            ("/usr/bin/bash|-c|make; make test", "/usr/bin/qwen", RunAs::Command),
-            ("node|dev.js", "/usr/bin/setsid", RunAs::Detached),
-            ("bash|-c|make; make test", "/usr/bin/nohup", RunAs::Detached),
-            ("node|/lib/daemon.js", "/usr/bin/pm2", RunAs::Other),
-            ("/bin/sh|-c|serve", "/usr/bin/python3", RunAs::Other),
-        ] {
-            assert_eq!(call(line, shell_ran).run_as, run_as, "{line}");
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! The table of tools: the names of their drivers and daemons, their places, and the variables that they set.
 
 mod agents;
+mod call;
 mod shapes;
 
 use std::collections::HashSet;
@@ -11,6 +12,7 @@ use crate::engines;
 use crate::os::argv::Argv;
 use crate::os::process::{Environment, Pid, Stat};
 pub use agents::*;
+pub use call::*;
 pub use shapes::*;
 
 /// The tool that keeps a lasting profile at this path.
@@ -100,6 +102,17 @@ pub fn is_shared_daemon(argv: &Argv) -> bool {
 /// By its first word, since a script has its own name.
 pub fn is_shell(argv: &Argv) -> bool {
     argv.words().take(1).any(|program| program.to_string_lossy().ends_with("sh"))
+}
+
+/// By the name of its program: it takes requests with `read`, which the kernel counts, and not with `recv`.
+pub fn reads_its_requests(program: &str) -> bool {
+    ["node", "nodejs", "java"].contains(&program)
+}
+
+/// By its short name: it may do nothing but start the one program below it.
+pub fn is_a_runner(name: &str) -> bool {
+    ["sh", "dash", "bash", "zsh", "npx", "uv", "uvx", "pipx", "bunx", "pnpm"].contains(&name)
+        || name.starts_with("npm ")
 }
 
 pub fn is_python(name: &str) -> bool {

@@ -5,6 +5,7 @@ use crate::support::agents::{Agent, Project, alive, kill, serve, sticky_server_o
 use crate::support::daemon::{journal, journald};
 use crate::support::model::Step::{Background, Detach, EndTurn, Run};
 
+pub const NOTHING: [Value; 0] = [];
 pub const ALL: [&str; 2] = ["--source", "all=reap"];
 
 /// Has that conversation run one more command, which shows that it still works.
@@ -38,7 +39,7 @@ fn leaks_beside_a_live_one(w: &World, agent: Agent) {
     let live = project.start("", "plan-live");
     let mut wanted = [vec![w.listener(6003), live, pane], sticky_server_of(live)].concat();
     wanted.extend(task(6001).map(|_| w.listener(6001)));
-    assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+    assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
 
     kill(dead);
     let reaped = w.sweep_when_rested(&[]);
@@ -85,7 +86,7 @@ fn qwen_code_is_cleaned_up_after() {
 
 fn hermes(w: &World, script: &str) -> Proc {
     let script = format!(
-        "import os, time\nfrom tools.terminal_tool import terminal_tool as terminal\nprint(os.getpid(), flush=True)\n{script}\ntime.sleep(600)"
+        "import os, time\nos.environ['HERMES_SESSION_ID'] = 's1'\nfrom tools.terminal_tool import terminal_tool as terminal\nprint(os.getpid(), flush=True)\n{script}\ntime.sleep(600)"
     );
     let mut command = w.tool("python3");
     Proc::announced_by(
@@ -107,7 +108,7 @@ fn the_terminal_of_hermes_is_cleaned_up_after_unless_a_later_hermes_has_adopted_
             &format!("terminal('{}', background=True); terminal('{job}'); terminal('{}')", serve(5001), serve(5005)),
         );
         let all = [5001, 5003, 5005].map(|port| w.listener(port));
-        assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
         dead.kill();
         let adopt = "from tools.process_registry import process_registry as r; assert r.recover_from_checkpoint() == 1; open('/tmp/adopted', 'w')";
         let restarted = hermes(w, adopt);
@@ -116,7 +117,7 @@ fn the_terminal_of_hermes_is_cleaned_up_after_unless_a_later_hermes_has_adopted_
         assert_eq!(alive(&all), [true, true, false]);
         restarted.kill();
         write(w.hermes().join("gateway.pid"), "{}");
-        assert_eq!(w.sweep_when_rested(&[]), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
         fs::remove_file(w.hermes().join("gateway.pid")).unwrap();
         assert_eq!(w.sweep_when_rested(&[])[0]["proof"]["ports"], json!([5001]));
         w.sweep_when_rested(&ALL);
@@ -125,13 +126,13 @@ fn the_terminal_of_hermes_is_cleaned_up_after_unless_a_later_hermes_has_adopted_
 }
 
 #[test]
-fn servers_from_npm_and_pypi_vite_and_a_test_watcher_go_and_an_open_page_keeps_vite() {
+fn servers_from_npm_and_pypi_vite_and_a_test_watcher_go_but_not_while_a_page_is_open() {
     as_plain_user(|w| {
         let servers = json!({
             "npm": {"command": "npm", "args": ["exec", "--offline", "--prefix", "/run/tools", "--", "mcp-server-everything"]},
             "pypi": {"command": "sh", "args": ["-c", "python3 -m mcp_server_time --local-timezone UTC; exit"], "env": {"PYTHONPATH": "/run/tools/mcp"}},
         });
-        let project = w.project_with(Agent::Claude, servers);
+        let project = w.project_with(Agent::Qwen, servers);
         write(w.home.join("shop/index.html"), "shop");
         write(w.home.join("shop/sum.test.js"), "test('sum', () => require('fs').writeFileSync('/tmp/tested', ''))");
         let (vite, vitest) = ("vite --host 127.0.0.1 --port 5173", "vitest --watch --globals");
@@ -145,15 +146,15 @@ fn servers_from_npm_and_pypi_vite_and_a_test_watcher_go_and_an_open_page_keeps_v
         eventually("the tests have run", || exists("/tmp/tested"));
         let page = w.client(&[], "5173", "");
         let family = agent.family();
-        agent.kill();
+        kill(agent);
         std::thread::sleep(Duration::from_secs(1));
         assert_eq!(alive(&servers), [true; 2], "these were chosen because they ignore the end of their input");
         w.json(&[]);
         assert_eq!((alive(&servers), alive(&[vite, vitest])), (vec![false; 2], vec![true; 2]));
-        eventually("the watcher has rested", || w.json(&["--min-age", "2s"]).code == 0 && !vitest.is_alive());
-        assert_eq!(said(w.json(&["--min-age", "0s"]).one(|_| true)), "keep client_connected none");
+        let has_a_client = || w.json(&["--min-age", "1s"]).all() == ["keep client_connected none"; 2];
+        eventually("both have rested, and the page keeps them", has_a_client);
         page.kill();
-        eventually("vite has rested", || w.json(&["--min-age", "2s"]).code == 0 && !vite.is_alive());
+        eventually("both have gone", || w.json(&["--min-age", "2s"]).code == 0 && alive(&[vite, vitest]) == [false; 2]);
         assert!(!alive(&family).contains(&true));
     });
 }
@@ -237,9 +238,9 @@ fn under_reaper_run(w: &World, agent: Agent, before_the_prompt: &str) {
             let is_a_rule_of_70 = |line: &str| line.chars().count() == 70 && line.chars().all(|it| "─▀▄".contains(it));
             eventually("it has drawn itself anew", || project.tmux("capture-pane -p -J").lines().any(is_a_rule_of_70));
             project.tmux("resize-window -x 120 -y 40");
-            project.press(&["C-z"]);
+            project.press(if agent == Agent::Gemini { &["C-z", "C-z"] } else { &["C-z"] });
             project.await_screen("Stopped");
-            assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+            assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
             project.press(&["clear; fg", "Enter"]);
             project.model.plan("plan-typed", [Run("touch /tmp/typed".into()), EndTurn]);
             std::thread::sleep(Duration::from_secs(1));

@@ -1,6 +1,6 @@
 //! Each way in which an agent's markers mislead.
 
-use crate::agents::{ALL, assert_works};
+use crate::agents::{ALL, NOTHING, assert_works};
 use crate::prelude::*;
 use crate::support::agents::{Agent, OPENCODE, alive, serve, sticky_server_of, the};
 use crate::support::model::Step::{Background, EndTurn, Run};
@@ -35,7 +35,7 @@ fn claude_code_keeps_its_own_after_clear() {
 }
 
 #[test]
-fn a_command_follows_claude_code_to_the_background_and_through_restarts_until_that_is_stopped() {
+fn a_command_follows_claude_code_to_the_background_and_through_a_respawn_until_that_is_stopped() {
     as_plain_user(|w| {
         let project = w.project(Agent::Claude);
         project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
@@ -56,12 +56,8 @@ fn a_command_follows_claude_code_to_the_background_and_through_restarts_until_th
             assert!(project.command(&format!("{} {verb} {job}", project.program())).output().unwrap().status.success())
         };
         claude("respawn");
-        let respawned = await_session(w, |it| it["pid"] != moved["pid"]);
+        await_session(w, |it| it["pid"] != moved["pid"]);
         stays();
-        // Its daemon has yet to notice.
-        Proc::of(respawned["pid"].as_i64().unwrap()).kill();
-        stays();
-        await_session(w, |it| it["pid"] != respawned["pid"]);
         claude("stop");
         eventually("the command has gone", || {
             w.sweep_when_rested(&[]).iter().any(|it| it["proof"]["ports"] == json!([5001]))
@@ -72,13 +68,28 @@ fn a_command_follows_claude_code_to_the_background_and_through_restarts_until_th
 }
 
 #[test]
+fn a_killed_background_worker_of_claude_code_comes_back_to_its_command() {
+    as_plain_user(|w| {
+        let project = w.project(Agent::Claude);
+        project.model.plan("plan-one", [Background(serve(5001))]);
+        assert!(project.command(&format!("{} --bg plan-one", project.program())).status().unwrap().success());
+        let (command, killed) = (w.listener(5001), await_session(w, |it| it["kind"] == "bg"));
+        Proc::of(killed["pid"].as_i64().unwrap()).kill();
+        w.sweep_when_rested(&ALL);
+        await_session(w, |it| it["pid"] != killed["pid"] && it["jobId"] == killed["jobId"]);
+        w.sweep_when_rested(&ALL);
+        assert!(command.is_alive());
+    });
+}
+
+#[test]
 fn the_daemon_of_codex_keeps_its_own_when_the_terminal_program_dies() {
     as_plain_user(|w| {
         let project = w.project(Agent::Codex);
         project.model.plan("plan-one", [Background(serve(5001))]);
         project.start_in_terminal(&format!("{} plan-one", project.program()));
         let command = w.listener(5001);
-        let daemon = Proc::of(command.parent().unwrap());
+        let daemon = running("app-server").into_iter().find(|it| it.family().contains(&command)).unwrap();
         let all = [vec![daemon, command], sticky_server_of(daemon)].concat();
         assert_ne!(the(&project.program()).kill(), daemon);
         w.sweep_when_rested(&ALL);
@@ -96,7 +107,7 @@ fn an_agent_lives_on_when_its_launcher_dies() {
         let launcher = project.start("", "plan-one");
         let all = [vec![w.listener(5001), w.listener(5002)], sticky_server_of(launcher)].concat();
         launcher.kill();
-        assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
         assert_eq!(alive(&all), [true; 4]);
         assert_works(&project, "plan-one");
     });
@@ -121,7 +132,7 @@ fn what_runs_in_the_tmux_of_a_dead_agent_is_not_that_agents() {
                 .unwrap()
                 .contains(&format!("OPENCODE_PID={}", dead.pid))
         );
-        assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
         assert_works(&project, "plan-one");
     });
 }
@@ -164,7 +175,7 @@ fn a_job_is_kept_while_its_agent_lives_and_is_never_taken_for_a_server_or_a_comm
         let all = [601, 602, 603, 604].map(|time| the(&format!("sleep {time}")));
         eventually("they have lost their parents", || w.json(&["--dry-run"]).all() == ["keep owner_alive none"; 4]);
         agent.kill();
-        assert_eq!(w.sweep_when_rested(&[]), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
         w.sweep(&["--idle-after", "0s"]).assert(&["reap idle reported"; 4]);
         w.sweep(&["--source", "leftovers=reap"]).assert(&["keep recently_used none"; 4]);
         w.sweep_when_rested(&["--source", "leftovers=reap"]);
@@ -190,9 +201,9 @@ fn a_server_that_leads_a_shared_port_is_only_a_leftover_and_stays_while_it_has_a
         let agent = w.pretender(OPENCODE, &[&format!("server:{}", serve(5001))]);
         let (server, client) = (w.listener(5001), w.client(&[], "5001", ""));
         agent.kill();
-        assert_eq!(w.sweep_when_rested(&ALL), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&ALL), NOTHING);
         client.kill();
-        assert_eq!(w.sweep_when_rested(&[]), [json!(0); 0]);
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
         assert!(server.is_alive());
         assert_eq!(w.json(&["--dry-run"]).one(|_| true)["source"], "leftovers");
     });

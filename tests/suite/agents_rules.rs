@@ -1,11 +1,9 @@
 //! What keeps a dead agent's servers and commands, and what their teardown does.
 
-use crate::agents::ALL;
+use crate::agents::{ALL, NOTHING};
 use crate::prelude::*;
 use crate::support::agents::{AS_CLAUDE, CLAUDE, OPENCODE, alive, serve, the};
 use crate::support::daemon::Daemon;
-
-const NOTHING: [Value; 0] = [];
 
 #[test]
 fn a_server_gets_two_seconds_and_then_goes_with_its_wrapper_and_a_helper_born_meanwhile() {
@@ -14,10 +12,10 @@ fn a_server_gets_two_seconds_and_then_goes_with_its_wrapper_and_a_helper_born_me
             "/tmp/slow.py",
             "import signal, sys, time\nsignal.signal(15, lambda *_: open('/tmp/asked', 'w'))\nopen('/tmp/up', 'w'); sys.stdin.read(); time.sleep(1)",
         );
-        write(
-            "/tmp/late.py",
-            "import os, sys, time\nos.setpgid(0, 0); sys.stdin.read(); time.sleep(1); os.system('sleep 602 </dev/null &'); time.sleep(600)",
-        );
+        // No parent ever waits for the helper, so nothing shows it as work.
+        let late = "import os, signal, sys, time\nos.setpgid(0, 0); signal.signal(17, signal.SIG_IGN); sys.stdin.read(); time.sleep(1)
+if not os.fork(): os.fork() and os._exit(0); os.execlp('sleep', 'sleep', '602')\ntime.sleep(600)";
+        write("/tmp/late.py", late);
         let agent =
             w.pretender(OPENCODE, &["server:python3 /tmp/slow.py", "server:sh -c 'python3 /tmp/late.py; sleep 603'"]);
         let (slow, late) = (the("python3 /tmp/slow.py"), the("python3 /tmp/late.py"));
@@ -110,7 +108,11 @@ fn a_command_is_only_a_leftover_if_it_has_detached_something_or_serves_with_a_po
         );
         let agent = w.pretender(
             OPENCODE,
-            &["command:nohup sleep 601 & wait", "command:setsid sleep 602 & wait", "command:python3 /tmp/app.py"],
+            &[
+                "command:nohup sleep 601 & wait",
+                "command:sleep 602 & disown; tail -f /dev/null",
+                "command:python3 /tmp/app.py",
+            ],
         );
         let all = [the("sleep 601"), the("sleep 602"), w.listener(5001)];
         agent.kill();
@@ -118,6 +120,115 @@ fn a_command_is_only_a_leftover_if_it_has_detached_something_or_serves_with_a_po
         w.sweep(&["--idle-after", "0s"]).assert(&["reap idle reported"; 3]);
         w.sweep_when_rested(&ALL);
         assert_eq!(alive(&all), [false; 3]);
+    });
+}
+
+#[test]
+fn a_server_that_is_still_at_work_finishes_and_one_that_only_spins_goes() {
+    as_each_user(|w| {
+        let daemon = (w.uid == 0).then(|| w.daemon(""));
+        Proc::announced_by(&mut w.server(&[], "5432"));
+        write("/tmp/steps", "read -r _; for _ in $(seq 12); do sleep 0.5; done; touch /tmp/built");
+        let migrate = "import socket, sys, time\ndb = socket.create_connection(('127.0.0.1', 5432)); sys.stdin.read()
+for _ in range(12): db.send(b'step'); time.sleep(0.5)\nopen('/tmp/migrated', 'w')";
+        write("/tmp/migrate.py", migrate);
+        let agent = w.pretender(
+            OPENCODE,
+            &[
+                "server:sh /tmp/steps",
+                "server:python3 /tmp/migrate.py",
+                "server:sh -c 'python3 -c \"input(); 0\" || python3 -c \"while 1: 0\"; exit'",
+            ],
+        );
+        daemon.iter().for_each(|daemon| daemon.await_watch(agent));
+        agent.kill();
+        let spinner = the("python3 -c while");
+        eventually("the spinner has gone", || (daemon.is_some() || w.json(&[]).code == 0) && !spinner.is_alive());
+        eventually("the work is done", || {
+            (daemon.is_some() || w.json(&[]).code == 0) && exists("/tmp/built") && exists("/tmp/migrated")
+        });
+    });
+}
+
+#[test]
+fn a_quiet_server_stays_while_its_visitors_may_have_left_no_trace() {
+    as_plain_user(|w| {
+        let quiet = "import select, socket, sys
+server = socket.create_server(('127.0.0.1', 5001)) if sys.argv[1] == 'tcp' else socket.create_server('/tmp/api', family=socket.AF_UNIX)
+while True:
+    if select.select([server], [], [], 0.2)[0]: server.accept()[0].close()";
+        write("/tmp/quiet.py", quiet);
+        let agent = w.pretender(OPENCODE, &["command:python3 /tmp/quiet.py tcp", "command:python3 /tmp/quiet.py unix"]);
+        let all = [w.listener(5001), the("python3 /tmp/quiet.py unix")];
+        eventually("it listens", || exists("/tmp/api"));
+        agent.kill();
+        w.sweep(&["--min-age", "1s"]).assert(&["keep recently_used none"; 2]);
+        std::thread::sleep(Duration::from_millis(1100));
+        // As if that sweep had been long ago.
+        w.sh(&format!(
+            "jq '(.activity[] | select(.wakeups) | .wakeups[1]) = 0' {0} >/tmp/ledger; cat /tmp/ledger >{0}",
+            w.ledger().display()
+        ));
+        w.sweep(&["--min-age", "1s"]).assert(&["keep recently_used none"; 2]);
+        eventually("sweeps in a row have seen no trace", || {
+            w.json(&["--min-age", "1s"]).code == 0 && !all[0].is_alive()
+        });
+        assert!(all[1].is_alive());
+    });
+}
+
+#[test]
+fn a_command_that_waits_for_a_lock_or_pauses_between_steps_stays() {
+    as_plain_user(|w| {
+        write("/tmp/lock", "");
+        let builder = w.idler("flock=/tmp/lock");
+        let agent =
+            w.pretender(OPENCODE, &["command:flock /tmp/lock touch /tmp/built", "command:sleep 1.1; sleep 601; true"]);
+        let pause = the("sleep 601");
+        agent.kill();
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
+        w.sweep(&["--min-age", "0s", "--idle-after", "0s"]).assert(&["keep working none", "reap idle reported"]);
+        builder.kill();
+        eventually("it has built", || exists("/tmp/built") && pause.is_alive());
+    });
+}
+
+#[test]
+fn a_daemon_that_a_launcher_has_detached_is_no_command() {
+    as_plain_user(|w| {
+        let launch = |program: &str| {
+            let script = format!(
+                "require('child_process').spawn({program}, ['-e', 'setInterval(() => 0, 1e6)'], {{detached: true, stdio: ['ignore', 'pipe', 'pipe']}}); process.exit()"
+            );
+            write("/tmp/launch.js", script);
+            let (before, agent) =
+                (running("setInterval").len(), w.pretender(OPENCODE, &["command:node /tmp/launch.js"]));
+            eventually("it runs", || running("setInterval").len() > before && running("launch.js").len() == 1);
+            agent
+        };
+        launch("process.execPath").kill();
+        // This one looks like a command in every way, so it takes a witness.
+        let daemon = w.daemon("");
+        let agent = launch("'node'");
+        daemon.await_watch(agent);
+        agent.kill();
+        assert_eq!(w.sweep_when_rested(&[]), NOTHING);
+        assert_eq!(w.json(&["--dry-run"]).launches().iter().map(|it| &it["kind"]).collect::<Vec<_>>(), ["job"; 2]);
+    });
+}
+
+#[test]
+fn a_later_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/sleep /run/bin/opencode");
+        let (dead, command) = (w.pretender(OPENCODE, &["command:sleep 601"]), the("sleep 601"));
+        dead.kill();
+        w.sh("cd; tmux new -d opencode 602; cd /var/tmp; tmux new -d opencode 603");
+        let (here, _elsewhere) = (the("opencode 602"), the("opencode 603"));
+        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
+        here.kill();
+        w.sweep_when_rested(&[]);
+        assert!(!command.is_alive());
     });
 }
 

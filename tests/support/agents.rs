@@ -31,12 +31,13 @@ while True:
 
 /// Each argument is `server:` and a command line, or `command:` and a script.
 const PRETENDER: &str = "
-import os, shlex, subprocess as s, sys, time
+import os, shlex, socket, subprocess as s, sys, time
 marked = {**os.environ, **dict(pair.split('=', 1) for pair in os.environ.pop('MARKERS').replace('{pid}', str(os.getpid())).split())}
 children = []
 for role, what in (argument.split(':', 1) for argument in sys.argv[1:]):
-    how = dict(args=shlex.split(what), stdin=s.PIPE) if role == 'server' else dict(args=['bash', '-c', what], stdin=s.DEVNULL, start_new_session=True)
-    children.append(s.Popen(**how, env=marked, stdout=s.PIPE, stderr=s.PIPE))
+    how = dict(args=shlex.split(what), stdin=s.PIPE) if role == 'server' else dict(args=['/bin/bash', '-c', what], stdin=s.DEVNULL, start_new_session=True)
+    (ours, out), (also_ours, err) = socket.socketpair(), socket.socketpair()
+    children += [s.Popen(**how, env=marked, stdout=out, stderr=err), ours, also_ours]; out.close(); err.close()
 print(os.getpid(), flush=True); time.sleep(600)
 ";
 
@@ -63,7 +64,7 @@ pub struct Project {
 }
 
 pub fn serve(port: u16) -> String {
-    format!("/usr/bin/python3 /tmp/serve.py {port}")
+    format!("python3 /tmp/serve.py {port}")
 }
 
 impl World {

@@ -22,7 +22,9 @@ pub enum Step {
 
 /// A conversation with no step left waits for its next.
 #[derive(Clone, Default)]
-pub struct Model(Arc<(Mutex<HashMap<String, VecDeque<Step>>>, Condvar)>);
+pub struct Model(Arc<(Mutex<Plans>, Condvar)>);
+
+type Plans = HashMap<String, VecDeque<Step>>;
 
 impl Model {
     pub fn start() -> Self {

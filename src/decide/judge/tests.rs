@@ -22,7 +22,7 @@ fn outsider(raw: Option<i32>) -> Vec<Outsider> {
 }
 
 fn idle(seconds: u64) -> Fact<Idleness> {
-    Ok(Idleness { unused_for: Duration::from_secs(seconds), counter: None })
+    Ok(Idleness { unused_for: Duration::from_secs(seconds), ..Idleness::default() })
 }
 
 /// An orphan that passes every check.
@@ -60,6 +60,7 @@ impl Scene {
         let facts = Facts {
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
+            work: Ok(None),
             working_folders: Vec::new(),
             owners: owners.map(|owner| (owner, Ok(Presence::Dead))).into(),
             identity: Ok(Identity::Verified(stat(20, 2000))),

@@ -307,6 +307,7 @@ fn idle_time_counts_only_while_the_reading_stands_still() {
         s.history.seen = Some(Idleness {
             counter: Some(s.decide()[0].facts.idle.clone().unwrap().counter.unwrap()),
             unused_for: seconds(900),
+            ..Idleness::default()
         })
     };
     let sent = |s: &mut Scene, bytes: u64, segments: u64| {

@@ -219,7 +219,12 @@ pub fn activity(pid: Pid, threads: &str) -> io::Result<Activity> {
 pub fn work(pid: Pid) -> io::Result<Work> {
     let (stat, io) = open(pid).and_then(|it| Ok((it.stat().map_err(to_io)?, it.io().map_err(to_io)?)))?;
     let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
-    Ok(Work { cpu: Ticks(0).until(Ticks(ticks)), bytes_moved: io.rchar + io.wchar, bytes_stored: io.write_bytes })
+    Ok(Work {
+        cpu: Ticks(0).until(Ticks(ticks)),
+        bytes_moved: io.rchar + io.wchar,
+        bytes_stored: io.write_bytes,
+        faults_of_children: stat.cminflt,
+    })
 }
 
 /// The inode of each file that is locked, and who took that lock.

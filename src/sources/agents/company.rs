@@ -1,6 +1,7 @@
 //! What in a leak's own tree speaks against ending it.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use itertools::{Itertools, chain};
 use pathfinding::prelude::bfs_reach;
@@ -10,6 +11,9 @@ use crate::launch::{Doubt, Finding, Kind};
 use crate::machine::{Fact, Pid, Stat, View, closed, is_a_chosen_port, listening_ports};
 use crate::sources::{Context, displays};
 use crate::tools::{self, Agent, RunAs};
+
+/// A `sleep` that began later than this after its command follows other work.
+const FIRST_STEP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Company {
@@ -106,7 +110,16 @@ fn why_it_may_stay(
     let was_detached = member.pid != top.pid && run_as(member)? == RunAs::Detached && is_its_own;
     let has_left = member.session != top.session && member.session == Some(*pid) && view.descriptor(*pid, 0)?.is_none();
     let is_deaf = member.ignores_hang_up && !top.ignores_hang_up;
+    let is_a_pause = name == "sleep" && top.start.until(member.start) >= FIRST_STEP;
+    // A shell that has become its last command leaves that with the jobs that it had started.
+    let is_inherited = member.parent == Some(top.pid)
+        && !tools::is_a_runner(&top.name)
+        && !member.is_a_mere_fork
+        && run_as(member)? == RunAs::Command;
     let why = match kind {
+        Kind::Command if is_inherited => "was started in the background",
+        Kind::Command if view.call(*pid)?.detaches => "may have detached a job",
+        Kind::Command if is_a_pause => "is a pause between two steps",
         Kind::Server | Kind::Command if was_detached || (!is_for_a_browser && (has_left || is_deaf)) => "was detached",
         Kind::Server if listens => "listens",
         Kind::Command if listens && !view.counterparts(*pid, pids)?.is_empty() => "is connected to another server",

@@ -24,7 +24,17 @@ pub fn lists(view: &View, process: &Stat, its: &Environment) -> bool {
 pub fn ask(Child { view, process, origin, .. }: &Child<'_>, life: &mut Life) -> Fact<()> {
     let Some(home) = home(&origin.environment) else { return Ok(()) };
     let pythons = view.named(|name| tools::is_python(name) || name.starts_with("hermes"))?;
-    let outside = || pythons.iter().filter(|it| it.pid != process.pid && !view.descends(it, process.fingerprint()));
+    let session = origin.environment.text("HERMES_SESSION_ID");
+    let is_a_sibling = |it: &Stat| {
+        let is_of_its_session =
+            view.environment(it.pid).is_ok_and(|its| session.is_some() && its.text("HERMES_SESSION_ID") == session);
+        is_of_its_session && view.call(it.pid).is_ok_and(|call| call.agent.is_none())
+    };
+    let outside = || {
+        pythons
+            .iter()
+            .filter(|it| it.pid != process.pid && !view.descends(it, process.fingerprint()) && !is_a_sibling(it))
+    };
     if let Some(written) = listed_at(view, process, &origin.environment)? {
         // Whoever adopts it writes the list again.
         life.hold(outside().filter(|it| it.start > process.start && it.start <= view.moment_of(written)));

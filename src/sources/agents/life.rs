@@ -60,6 +60,10 @@ impl Life {
         }
         // A server's channel cannot be opened again, so no other run of the agent can want it.
         if origin.kind == Kind::Server {
+            // With neither a pid nor a lock, only its process group shows whose it is.
+            if child.agent.is_none() && agent.state == State::None {
+                self.hold((child.living)()?.iter().filter(|it| it.start <= process.start && it.group == process.group));
+            }
             return Ok(());
         }
         // A job loses its parent while its agent lives, so only a pid could rule an older agent out.
@@ -75,8 +79,9 @@ impl Life {
         for other in (child.living)()?.iter() {
             let call = view.call(other.pid).unwrap_or_default();
             let is_elder = may_be_an_elders && other.start <= process.start && !call.is_daemon;
-            let is_resumed =
-                call.resumes && !names_its_sessions && other.start > process.start && child.works_under(other);
+            // On a terminal, a person can pick an earlier conversation from a menu.
+            let may_resume = call.resumes || (other.has_terminal && !names_its_sessions);
+            let is_resumed = may_resume && other.start > process.start && child.works_under(other);
             self.hold((is_elder || is_resumed).then_some(other));
         }
         self.grounds.extend(may_be_an_elders.then(|| format!("no {} that is older than it runs", agent.name)));

@@ -58,39 +58,35 @@ pub fn survey(Context { settings, .. }: &Context, survey: &mut Survey) {
 }
 
 fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> {
-    let Context { settings, view } = context;
+    let settings = &context.settings;
     let (life, company) = (Life::of(context, top, origin), Company::of(context, top, origin.kind)?);
     let untried = origin.agents.iter().find(|agent| !agent.has_been_run);
     let untried = untried.map(|agent| format!("reaper has never been run against {}", agent.name));
     let reservation = untried.or(life.may_return).or(company.may_be_meant_to_stay);
     let is_sure = matches!(origin.kind, Kind::Server | Kind::Command) && reservation.is_none();
-    let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, may_spin: origin.kind == Kind::Agent });
-    let (what, at_work) = (origin.in_words(top), "it has worked, or been connected to, too recently");
-    let mut parts = Parts::of(top.fingerprint());
-    let terms = if !is_sure {
-        let but = reservation.map_or_else(String::new, |why| format!(" ({why})"));
-        let cause = format!("{what}{but}, and it has had no use for {}", text::span(settings.idle_after));
-        let least = if origin.kind == Kind::Agent { Duration::ZERO } else { SHORTEST_REST };
-        Terms::of(Cause::Idle.because(cause)).after(
-            settings.idle_after.max(least),
-            gauge,
-            format!("{what}{but}; {at_work}"),
-        )
-    } else if origin.kind == Kind::Command {
-        let cause = format!("{what}, and it has had no client and no work for {}", text::span(settings.min_age));
-        Terms::of(Cause::OwnerDead.because(cause)).after(
-            settings.min_age.max(SHORTEST_REST),
-            gauge,
-            format!("{what}; {at_work}"),
-        )
-    } else {
-        let terms = Terms::of(Cause::OwnerDead.because(format!("{what}, and nobody can reach it")));
-        parts.stop.time_to_exit = origin.ended.map_or(TIME_TO_EXIT, |_| Duration::ZERO);
-        match origin.ended.and_then(|ended| view.host.time.checked_sub(view.since(ended))) {
-            Some(ended) => terms.after(TIME_TO_EXIT, Gauge::Since(ended), "it may yet exit by itself"),
-            None => terms,
+    let is_a_sure_server = is_sure && origin.kind == Kind::Server;
+    let may_spin = is_a_sure_server || origin.kind == Kind::Agent;
+    let what = origin.in_words(top) + &reservation.map_or_else(String::new, |why| format!(" ({why})"));
+    let wait = if is_sure { settings.min_age } else { settings.idle_after };
+    let (cause, period) = match (is_sure, text::span(wait)) {
+        _ if is_a_sure_server => (Cause::OwnerDead.because(format!("{what}, and nobody can reach it")), TIME_TO_EXIT),
+        (true, span) => {
+            (Cause::OwnerDead.because(format!("{what}, and has had no client and no work for {span}")), wait)
         }
+        (false, span) => (Cause::Idle.because(format!("{what}, and has had no use for {span}")), wait),
     };
+    let (mut terms, mut parts) = (Terms::of(cause), Parts::of(top.fingerprint()));
+    if is_a_sure_server && origin.ended.is_none() {
+        // Nothing says when its input ended.
+        parts.stop.time_to_exit = TIME_TO_EXIT;
+    } else {
+        let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, may_spin });
+        let until_then = format!("{what}, but has not rested for long enough");
+        terms = terms.after(if may_spin { period } else { period.max(SHORTEST_REST) }, gauge, until_then);
+    }
+    let has_siblings = matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero();
+    let marks: Vec<_> = origin.agents.iter().map(|agent| agent.mark(&origin.environment)).collect();
+    terms.siblings = has_siblings.then(|| format!("{marks:?}"));
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;
         (parts.folders, parts.socket_folders) = (folders.into_iter().map(Folder::SingleUse).collect(), socket_folders);

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{company, hermes, orphans};
 use crate::launch::Kind;
-use crate::machine::{Environment, Pid, Stat, Ticks, View};
+use crate::machine::{Channel, Environment, Pid, Stat, Ticks, View};
 use crate::sources::Context;
 use crate::sources::witnessed::sighting::SeenAgent;
 use crate::tools::{self, Agent, Pane, RunAs, State};
@@ -32,7 +32,9 @@ impl<'a> Origin<'a> {
         let (environment, is_cut) = (environment(context, top), view.is_cut(top.pid, 0) && view.is_cut(top.pid, 1));
         let all = marking(context, &environment);
         let is_its = |agent: &&SeenAgent| {
-            agent.commands.contains(&top.fingerprint()) || (is_cut && agent.servers.contains(&top.fingerprint()))
+            agent.commands.contains(&top.fingerprint())
+                || agent.jobs.contains(&top.fingerprint())
+                || (is_cut && agent.servers.contains(&top.fingerprint()))
         };
         let seen = seen.iter().find(is_its);
         let of_seen =
@@ -41,10 +43,11 @@ impl<'a> Origin<'a> {
             all.iter().copied().filter(|agent| is_cut && is_a_server_of(agent, top, &environment)).collect_vec();
         let manages = |agent: &Agent<'_>| {
             is_a_command_of(view, agent, top, &environment)
-                && (agent.wraps_its_commands() || (view.is_cut(top.pid, 1) && view.is_cut(top.pid, 2)))
+                && (agent.wraps_its_commands() || [1, 2].iter().all(|number| was_read_by(view, agent, top, *number)))
         };
         let (kind, agents) = match seen {
             Some(seen) if seen.servers.contains(&top.fingerprint()) => (Kind::Server, of_seen.collect()),
+            Some(seen) if seen.jobs.contains(&top.fingerprint()) => (Kind::Job, all.clone()),
             Some(_) => (Kind::Command, of_seen.chain(all.clone()).unique_by(|agent| agent.name).collect()),
             None if !serving.is_empty() => (Kind::Server, serving),
             None if all.iter().any(manages) => (Kind::Command, all.clone()),
@@ -61,7 +64,7 @@ impl<'a> Origin<'a> {
             Kind::Server | Kind::Process => {
                 "it has lost its parent, and the far ends of its input and its output are closed"
             }
-            Kind::Command => "it leads the session that was made for a command, and has lost its parent",
+            Kind::Command => "it is in the session that the agent made for a command, and has lost its parent",
             _ => "it has lost its parent, and is not a command that an agent waited for",
         };
         let grounds = marked.chain(watched).chain([shape.to_owned()]).collect();
@@ -139,13 +142,25 @@ pub fn is_a_server_of(agent: &Agent<'_>, process: &Stat, its: &Environment) -> b
 /// It is the shell that the agent started, or what that shell became; not what a command has detached in turn.
 pub fn is_a_command_of(view: &View, agent: &Agent<'_>, process: &Stat, its: &Environment) -> bool {
     let has_no_input = || view.descriptor(process.pid, 0) == Ok(None);
-    if process.session != Some(process.pid) || agent.marks_a_command(its) == Some(false) || agent.marks_a_hook(its) {
+    let is_in_its_group = agent.ends_groups && process.group == process.session;
+    if (process.session != Some(process.pid) && !is_in_its_group)
+        || agent.marks_a_command(its) == Some(false)
+        || agent.marks_a_hook(its)
+    {
         return false;
     }
     let call = view.call(process.pid).unwrap_or_default();
     match agent.wraps_its_commands() {
         true if call.shell_of.as_deref() == Some(agent.name) => true,
         true => agent.state == State::Hermes && hermes::lists(view, process, its),
-        false => call.run_as == RunAs::Command && !process.is_a_mere_fork && has_no_input(),
+        false if process.is_a_mere_fork || !has_no_input() => false,
+        false if process.session == Some(process.pid) => call.run_as == RunAs::Command,
+        false => call.run_as != RunAs::Detached,
     }
+}
+
+/// This output is of the sort that the agent reads, and nobody does any more.
+fn was_read_by(view: &View, agent: &Agent<'_>, process: &Stat, number: i32) -> bool {
+    let is_a_socket = matches!(view.descriptor(process.pid, number), Ok(Some(Channel::Socket(_))));
+    view.is_cut(process.pid, number) && agent.reads_from_sockets.is_none_or(|sockets| sockets == is_a_socket)
 }

@@ -121,7 +121,8 @@ impl Sightings {
     /// Drops those of which nothing is left that could go. The oldest that are only files make room for the living.
     pub fn forget_the_gone(&mut self, view: &View) {
         self.agents.retain(|it| {
-            it.ended.is_none() || it.servers.iter().chain(&it.commands).any(|it| view.find(*it) != Ok(None))
+            it.ended.is_none()
+                || it.servers.iter().chain(&it.commands).chain(&it.jobs).any(|it| view.find(*it) != Ok(None))
         });
         let drivers: HashSet<Fingerprint> = self.sightings.iter().map(|sighting| sighting.process).collect();
         let owners = self.owners().collect::<HashSet<Fingerprint>>();

@@ -101,6 +101,8 @@ pub struct SeenAgent {
     pub ended: Option<Ticks>,
     pub servers: Vec<Fingerprint>,
     pub commands: Vec<Fingerprint>,
+    /// They look like commands, but had lost their parent while it lived.
+    pub jobs: Vec<Fingerprint>,
 }
 
 impl Sightings {

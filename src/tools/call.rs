@@ -1,0 +1,134 @@
+//! What a command line says about agents, and about how the process was started.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use itertools::chain;
+use serde::{Deserialize, Serialize};
+
+use super::agents::{AGENTS, Agent, is_interpreter};
+use super::is_python;
+use crate::os::argv::Argv;
+
+const DETACHERS: [&str; 5] = ["nohup", "setsid", "disown", "daemonize", "start-stop-daemon"];
+
+/// All that a verdict takes from it. The line itself may hold keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    /// The agent of the table that it is.
+    pub agent: Option<String>,
+    pub is_daemon: bool,
+    /// It was told to take up an earlier conversation.
+    pub resumes: bool,
+    /// The agent of the table for which it is a command's shell.
+    pub shell_of: Option<String>,
+    /// It is a shell whose script detaches something.
+    pub detaches: bool,
+    /// It is a server whose requests show in what it reads and writes.
+    pub logs_requests: bool,
+    pub run_as: RunAs,
+}
+
+/// By `_`, in which a shell tells each program the path that it runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunAs {
+    /// That is its own program or script; or it is a shell that agents use, called as they call it.
+    Command,
+    /// That is `nohup`, `setsid` or the like.
+    Detached,
+    #[default]
+    Other,
+}
+
+impl Call {
+    pub const VARIABLE: &str = "_";
+
+    pub fn of(argv: &Argv, shell_ran: Option<&Path>) -> Self {
+        let first = Path::new(argv.words().next().unwrap_or_default());
+        let program = first.file_name().unwrap_or_default().to_string_lossy();
+        // A title has its arguments in the first word.
+        let program = program.split(' ').next().unwrap_or_default();
+        let script = argv.words().skip(1).find(|word| !word.to_string_lossy().starts_with('-')).map(Path::new);
+        let own = || {
+            chain!([Path::new(program)], [first], script.filter(|_| is_interpreter(program) || program.ends_with("sh")))
+        };
+        let has = |wanted: &str| argv.words().skip(1).any(|word| wanted.split(' ').any(|wanted| word == wanted));
+        let shell_script =
+            argv.after(&["-c", "-lc", "-lic"]).filter(|_| program.ends_with("sh")).map(OsStr::to_string_lossy);
+        let wrote_it = |agent: &&Agent<'_>| {
+            agent.scripts.iter().any(|part| shell_script.as_ref().is_some_and(|it| it.contains(part)))
+        };
+        let is_it = |agent: &&Agent<'_>| shell_script.is_none() && own().any(|path| agent.is_at(path));
+        let ran = shell_ran.and_then(Path::file_name).unwrap_or_default();
+        Self {
+            agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
+            is_daemon: has("daemon app-server --bg-pty-host gateway"),
+            resumes: has("--resume -r --continue -c --session -s") || argv.has("--resume") || argv.has("--session"),
+            shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),
+            detaches: shell_script
+                .iter()
+                .flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-'))
+                .any(|word| DETACHERS.contains(&word)),
+            logs_requests: has("http.server"),
+            run_as: match shell_script {
+                _ if DETACHERS.iter().any(|name| ran == *name) => RunAs::Detached,
+                Some(_)
+                    if ["bash", "zsh"].contains(&program)
+                        && first.is_absolute()
+                        && !is_python(&ran.to_string_lossy()) =>
+                {
+                    RunAs::Command
+                }
+                // A launcher starts its daemon by the full path of its own interpreter, and hands its `_` down.
+                None if is_interpreter(program) && first.is_absolute() && first.file_name() == Some(ran) => {
+                    RunAs::Other
+                }
+                None if own().any(|path| path.file_name() == Some(ran)) => RunAs::Command,
+                _ => RunAs::Other,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(line: &str, shell_ran: &str) -> Call {
+        Call::of(&Argv::new(line.replace('|', "\0").into()), Some(shell_ran.as_ref()))
+    }
+
+    #[test]
+    fn an_agent_is_known_by_its_program_or_script_and_never_by_an_argument() {
+        for (line, agent) in [
+            ("/home/a/.local/share/claude/versions/2.1.358|-p|go", Some("Claude Code")),
+            ("claude bg-spare|", Some("Claude Code")),
+            ("node|--max-old-space-size=9|/usr/lib/node_modules/@google/gemini-cli/dist/index.js", Some("Gemini CLI")),
+            ("/usr/bin/python3|-m|hermes_cli.main|gateway", Some("Hermes")),
+            ("node|/home/a/gemini/server.js", None),
+            ("vim|claude", None),
+            ("sh|-c|codex", None),
+        ] {
+            assert_eq!(call(line, "").agent.as_deref(), agent, "{line}");
+        }
+    }
+
+    #[test]
+    fn what_a_shell_became_is_told_from_what_was_detached_or_launched() {
+        for (line, shell_ran, run_as) in [
+            ("node|dev.js", "/usr/bin/node", RunAs::Command),
+            ("npm run dev", "/usr/bin/npm", RunAs::Command),
+            ("node|/shop/node_modules/.bin/vite", "node_modules/.bin/vite", RunAs::Command),
+            ("/usr/bin/bash|-c|make; make test", "/usr/bin/qwen", RunAs::Command),
+            ("node|dev.js", "/usr/bin/setsid", RunAs::Detached),
+            ("bash|-c|make; make test", "/usr/bin/nohup", RunAs::Detached),
+            ("node|/lib/daemon.js", "/usr/bin/pm2", RunAs::Other),
+            ("/usr/bin/node|/lib/daemon.js", "/usr/bin/node", RunAs::Other),
+            ("/bin/bash|-c|serve", "/usr/bin/python3", RunAs::Other),
+            ("bash|-c|serve", "/usr/bin/node", RunAs::Other),
+            ("/bin/sh|-c|serve", "/usr/bin/python3", RunAs::Other),
+        ] {
+            assert_eq!(call(line, shell_ran).run_as, run_as, "{line}");
+        }
+    }
+}
