@@ -5,6 +5,8 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+mod agents;
+#[cfg(target_os = "linux")]
 mod measure;
 #[cfg(target_os = "linux")]
 mod peer;
@@ -23,7 +25,7 @@ fn main() {
     use support::world::{self, World};
     use witness::stack;
     type Bench = fn(&World);
-    let benches: [(&str, Bench); 18] = [
+    let benches: [(&str, Bench); 20] = [
         ("teardown", teardown::one_shot_and_daemon),
         ("stacks/puppeteer", |w| stack(w, Stack::PuppeteerChromium, "Puppeteer, Chromium")),
         ("stacks/headless-shell", |w| stack(w, Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell")),
@@ -41,7 +43,9 @@ fn main() {
         ("records", scale::records),
         ("removal", scale::removal),
         ("run", scale::run),
-        ("scorecard", scorecard::all),
+        ("servers", agents::servers),
+        ("scorecard/browsers", scorecard::all),
+        ("scorecard/agents", agents::scorecard),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let is_wanted = |name: &str| wanted.iter().any(|wanted| std::path::Path::new(name).starts_with(wanted));

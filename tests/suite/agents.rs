@@ -1,7 +1,7 @@
 //! Real coding agents against a mock model: what each leaves when it is killed, beside one that works on.
 
 use crate::prelude::*;
-use crate::support::agents::{Agent, Project, alive, kill, serve, sticky_server_of, the};
+use crate::support::agents::{Agent, Project, alive, kill, real_servers, serve, sticky_server_of, the};
 use crate::support::daemon::{journal, journald};
 use crate::support::model::Step::{Background, Detach, EndTurn, Run};
 
@@ -128,11 +128,7 @@ fn the_terminal_of_hermes_is_cleaned_up_after_unless_a_later_hermes_has_adopted_
 #[test]
 fn servers_from_npm_and_pypi_vite_and_a_test_watcher_go_but_not_while_a_page_is_open() {
     as_plain_user(|w| {
-        let servers = json!({
-            "npm": {"command": "npm", "args": ["exec", "--offline", "--prefix", "/run/tools", "--", "mcp-server-everything"]},
-            "pypi": {"command": "sh", "args": ["-c", "python3 -m mcp_server_time --local-timezone UTC; exit"], "env": {"PYTHONPATH": "/run/tools/mcp"}},
-        });
-        let project = w.project_with(Agent::Qwen, servers);
+        let project = w.project_with(Agent::Qwen, real_servers());
         write(w.home.join("shop/index.html"), "shop");
         write(w.home.join("shop/sum.test.js"), "test('sum', () => require('fs').writeFileSync('/tmp/tested', ''))");
         let (vite, vitest) = ("vite --host 127.0.0.1 --port 5173", "vitest --watch --globals");

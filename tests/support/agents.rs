@@ -67,6 +67,14 @@ pub fn serve(port: u16) -> String {
     format!("python3 /tmp/serve.py {port}")
 }
 
+/// From npm and from PyPI. Both ignore the end of their input.
+pub fn real_servers() -> Value {
+    json!({
+        "npm": {"command": "npm", "args": ["exec", "--offline", "--prefix", "/run/tools", "--", "mcp-server-everything"]},
+        "pypi": {"command": "sh", "args": ["-c", "python3 -m mcp_server_time --local-timezone UTC; exit"], "env": {"PYTHONPATH": "/run/tools/mcp"}},
+    })
+}
+
 impl World {
     /// Gives its children these variables.
     pub fn pretender(&self, markers: &str, children: &[&str]) -> Proc {
