@@ -97,7 +97,7 @@ impl Condemned {
     pub fn has_worked(&self, view: &View) -> Fact<bool> {
         let Some(before) = self.work.clone()? else { return Ok(false) };
         let members = family::with_descendants(view, family::living(view, &self.family.members))?;
-        Ok(!members.is_empty() && work::counter(view, &members)? != Some(before))
+        Ok(!members.is_empty() && work::counter(view, &self.launch, &members)? != Some(before))
     }
 
     /// The `records` are read again, and last: a job that is retried takes its folder up while the old server stops.

@@ -135,7 +135,7 @@ impl Facts {
         };
         self.idle = idle::of(view, launch, &family.members, &ports, history.seen);
         if !launch.parts.stop.time_to_exit.is_zero() {
-            self.work = work::counter(view, &family.members);
+            self.work = work::counter(view, launch, &family.members);
         }
         Self { ports: Ok(ports), ..self }
     }

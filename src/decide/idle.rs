@@ -51,7 +51,7 @@ pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: 
         }
         Gauge::Browsers(browsers) => of_browsers(view, browsers, ports)?,
         Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,
-        Gauge::Work(gauge) => work::read(view, gauge, wait.period, members, ports)?,
+        Gauge::Work(gauge) => work::read(view, launch, gauge, wait.period, members, ports)?,
     };
     let unseen = match seen {
         Some(seen) if seen.counter == counter && (seen.wakeups == wakeups || seen.age < TRACE) => seen.unused_for,

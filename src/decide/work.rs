@@ -10,7 +10,7 @@ use super::facts::Outsider;
 use super::family::{self, Family};
 use super::idle::{self, Reading};
 use super::ports::{Port, Server};
-use crate::launch::{Gauge, Kind, Launch, WorkGauge};
+use crate::launch::{Launch, WorkGauge};
 use crate::machine::{Channel, Fact, Fingerprint, Stat, TcpState, View};
 use crate::{engines, tools};
 
@@ -28,16 +28,21 @@ enum Requests {
 }
 
 /// A browser is never still, so only the commands that it takes count.
-pub fn read(view: &View, gauge: &WorkGauge, period: Duration, members: &[Stat], ports: &[Port]) -> Fact<Reading> {
+pub fn read(
+    view: &View,
+    launch: &Launch,
+    gauge: &WorkGauge,
+    period: Duration,
+    members: &[Stat],
+    ports: &[Port],
+) -> Fact<Reading> {
     let (mut counter, mut cpu, mut wakeups, mut still_for) = (DefaultHasher::new(), Duration::ZERO, 0, Duration::MAX);
     let mut browsers: Vec<Fingerprint> = Vec::new();
-    // A server may spin below any number of wrappers. What it has started is at work when it computes.
-    let spinners =
-        if gauge.may_spin { 1 + members.iter().take_while(|it| tools::is_a_runner(&it.name)).count() } else { 0 };
-    for (index, member) in members.iter().enumerate() {
+    let spinners = spinners(launch, members);
+    for member in members {
         let argv = view.argv(member.pid)?;
         if engines::is_part_of_a_browser(&member.name, &argv) {
-            let takes_commands = !gauge.may_spin && engines::is_debuggable(&argv) && !engines::is_helper(&argv);
+            let takes_commands = !gauge.is_coarse && engines::is_debuggable(&argv) && !engines::is_helper(&argv);
             browsers.extend(takes_commands.then(|| member.fingerprint()));
             continue;
         }
@@ -45,8 +50,8 @@ pub fn read(view: &View, gauge: &WorkGauge, period: Duration, members: &[Stat], 
             let (work, connections) = (view.work(member.pid)?, view.connections(member.pid)?);
             let sent: Vec<u64> = connections.into_iter().map(|it| view.traffic(it).map(|it| it.bytes)).try_collect()?;
             (member.fingerprint(), work.bytes_stored, work.faults_of_children, sent).hash(&mut counter);
-            cpu += if index < spinners { Duration::ZERO } else { work.cpu };
-            if gauge.may_spin {
+            cpu += if spinners.contains(member) { Duration::ZERO } else { work.cpu };
+            if gauge.is_coarse {
                 still_for = Duration::ZERO;
                 return Ok(());
             }
@@ -67,9 +72,10 @@ pub fn read(view: &View, gauge: &WorkGauge, period: Duration, members: &[Stat], 
     }
     let driven = idle::of_browsers(view, &browsers, ports)?;
     // Two readings in one step are less than a step apart.
-    let step = (period / SHARE_OF_TIMERS).max(if gauge.may_spin { TICK * 10 } else { TICK });
+    let step = (period / SHARE_OF_TIMERS).max(if gauge.is_coarse { TICK * 10 } else { TICK });
     (cpu.as_nanos() / step.as_nanos(), driven.counter).hash(&mut counter);
-    let sockets = members.first().filter(|_| !ports.is_empty() && !gauge.may_spin).map(|top| view.tcp_sockets(top.pid));
+    let sockets =
+        members.first().filter(|_| !ports.is_empty() && !gauge.is_coarse).map(|top| view.tcp_sockets(top.pid));
     let visited = sockets.transpose()?.and_then(|sockets| idle::last_closed(&sockets, ports));
     Ok(Reading {
         still_for: still_for.min(driven.still_for),
@@ -81,8 +87,14 @@ pub fn read(view: &View, gauge: &WorkGauge, period: Duration, members: &[Stat], 
 }
 
 /// For two looks at a server that is given time to exit.
-pub fn counter(view: &View, members: &[Stat]) -> Fact<Option<u64>> {
-    Ok(read(view, &WorkGauge { not_before: None, may_spin: true }, Duration::ZERO, members, &[])?.counter)
+pub fn counter(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Option<u64>> {
+    Ok(read(view, launch, &WorkGauge { not_before: None, is_coarse: true }, Duration::ZERO, members, &[])?.counter)
+}
+
+/// The main process, with the wrappers above it. What it has started is at work when it computes.
+fn spinners<'a>(launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
+    let wrappers = members.iter().take_while(|it| tools::is_a_runner(&it.name)).count();
+    &members[..if launch.terms.may_spin { members.len().min(wrappers + 1) } else { 0 }]
 }
 
 /// The kernel does not count what is moved by `recv` and `send`. A client on this machine leaves a trace on TCP alone.
@@ -106,21 +118,21 @@ fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
 
 /// A migration does nothing while its database works, nor a build while another has its lock. A server's connections may be a mere pool.
 pub fn counterparts(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>]) -> Fact<Vec<Outsider>> {
-    if !launch.terms.wait.as_ref().is_some_and(|wait| matches!(wait.gauge, Gauge::Work(_)))
-        || launch.label.kind == Kind::Server
-    {
+    if !launch.label.kind.is_any_program() {
         return Ok(Vec::new());
     }
     let is_a_browser = |it: &Stat| view.argv(it.pid).is_ok_and(|argv| engines::is_part_of_a_browser(&it.name, &argv));
     let (pids, mut awaited) = (family::pids(&family.members), Vec::new());
     for Server { process, .. } in servers.iter().filter(|it| it.ports.is_empty() && !is_a_browser(it.process)) {
         let does = format!("may be what {} (pid {}) is waiting for", process.name, process.pid);
-        let locks = view.file_locks().unwrap_or_default();
+        // Several copies of one server share its database's locks.
+        let is_the_server = spinners(launch, &family.members).contains(process);
+        let locks = if is_the_server { Vec::new() } else { view.file_locks().unwrap_or_default() };
         let is_its = |inode: &u64| locks.contains(&(*inode, Some(process.pid)));
         let rivals =
             locks.iter().filter(|(inode, holder)| is_its(inode) && holder.is_none_or(|it| !pids.contains(&it)));
         awaited.extend(rivals.map(|(_, holder)| Outsider::named_if_alive(view, *holder, &does)));
-        match view.counterparts(process.pid, &pids) {
+        match view.counterparts(process.pid, &pids, is_the_server) {
             Err(_) if view.is_exiting(process.pid)? => {}
             all => awaited.extend(all?.into_iter().map(|pid| Outsider::named_if_alive(view, pid, &does))),
         }

@@ -98,8 +98,10 @@ pub struct Terms {
     /// Processes other than owners whose exit would change these terms.
     pub watched: Vec<Fingerprint>,
     pub wait: Option<Wait>,
-    /// Those with the same key are parts of one application, so a client of one restarts the wait of all.
-    pub siblings: Option<String>,
+    /// Those with a key in common are parts of one application, so a client of one restarts the wait of all.
+    pub siblings: Vec<PathBuf>,
+    /// Its main process is known to serve only the owner, so its own use of a core is no work.
+    pub may_spin: bool,
     /// The producer's lock file.
     pub lock: Option<(Root, &'static str)>,
 }
@@ -130,8 +132,8 @@ pub enum Gauge {
 pub struct WorkGauge {
     /// Earlier rest does not count: its owner was alive.
     pub not_before: Option<Ticks>,
-    /// Its own use of a core is no work; what it stores, sends and starts is.
-    pub may_spin: bool,
+    /// Only what it stores, sends, starts or computes at length is work. Its input has ended, which may set off the rest.
+    pub is_coarse: bool,
 }
 
 /// What a daemon sends, apart from keep-alives of this size, and what its own browsers get from others.
@@ -178,7 +180,8 @@ impl Terms {
             owners: Vec::new(),
             watched: Vec::new(),
             wait: None,
-            siblings: None,
+            siblings: Vec::new(),
+            may_spin: false,
             lock: None,
         }
     }

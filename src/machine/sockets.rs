@@ -63,8 +63,8 @@ impl View {
     }
 
     /// Those outside `family` that it may be waiting for: who serves a connection that it has made, or reads its output.
-    /// `None` for each that cannot be named.
-    pub fn counterparts(&self, pid: Pid, family: &HashSet<Pid>) -> Fact<Vec<Option<Pid>>> {
+    /// `None` for each that cannot be named. Of one that `may_pool`, a TCP connection counts only while it is unanswered.
+    pub fn counterparts(&self, pid: Pid, family: &HashSet<Pid>, may_pool: bool) -> Fact<Vec<Option<Pid>>> {
         let log = self.descriptor(pid, 2)?;
         let mut far_ends: Vec<Option<Channel>> = Vec::from_iter(self.far_end(pid, 1)?.map(Some));
         for socket in self.unix_sockets(pid)?.ok_or_else(|| closed(pid))? {
@@ -72,7 +72,8 @@ impl View {
                 far_ends.extend(peers(pid, &socket)?.into_iter().map(|far| Some(Channel::Socket(far))));
             }
         }
-        for near in self.connections(pid)? {
+        let is_at_rest = |near: &TcpSocket| may_pool && self.traffic(*near).is_ok_and(|it| !it.is_unanswered);
+        for near in self.connections(pid)?.into_iter().filter(|near| !is_at_rest(near)) {
             let all = self.tcp_sockets(pid)?;
             far_ends.push(all.iter().find(|far| far.is_far_end_of(&near)).map(|far| Channel::Socket(far.inode)));
         }

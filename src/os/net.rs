@@ -45,6 +45,9 @@ pub struct Traffic {
     pub bytes: u64,
     pub segments: u64,
     pub silent_for: Duration,
+    /// It has sent since it last received.
+    #[serde(default)]
+    pub is_unanswered: bool,
 }
 
 /// Whether a server could listen on this port at any address.

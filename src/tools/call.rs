@@ -26,6 +26,8 @@ pub struct Call {
     pub detaches: bool,
     /// It is a server whose requests show in what it reads and writes.
     pub logs_requests: bool,
+    /// It has the word of an MCP or language server in it.
+    pub says_mcp: bool,
     pub run_as: RunAs,
 }
 
@@ -59,6 +61,7 @@ impl Call {
             agent.scripts.iter().any(|part| shell_script.as_ref().is_some_and(|it| it.contains(part)))
         };
         let is_it = |agent: &&Agent<'_>| shell_script.is_none() && own().any(|path| agent.is_at(path));
+        let line = String::from_utf8_lossy(argv).to_lowercase();
         let ran = shell_ran.and_then(Path::file_name).unwrap_or_default();
         Self {
             agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
@@ -69,6 +72,7 @@ impl Call {
                 .iter()
                 .flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-'))
                 .any(|word| DETACHERS.contains(&word)),
+            says_mcp: ["mcp", "modelcontextprotocol", "stdio"].iter().any(|word| line.contains(word)),
             logs_requests: has("http.server"),
             run_as: match shell_script {
                 _ if DETACHERS.iter().any(|name| ran == *name) => RunAs::Detached,

@@ -137,7 +137,7 @@ for _ in range(12): db.send(b'step'); time.sleep(0.5)\nopen('/tmp/migrated', 'w'
             &[
                 "server:sh /tmp/steps",
                 "server:python3 /tmp/migrate.py",
-                "server:sh -c 'python3 -c \"input(); 0\" || python3 -c \"while 1: 0\"; exit'",
+                "server:sh -c 'python3 -c \"input(); 0\" || python3 -c \"while 1: 0\"; exit' mcp",
             ],
         );
         daemon.iter().for_each(|daemon| daemon.await_watch(agent));
@@ -147,6 +147,69 @@ for _ in range(12): db.send(b'step'); time.sleep(0.5)\nopen('/tmp/migrated', 'w'
         eventually("the work is done", || {
             (daemon.is_some() || w.json(&[]).code == 0) && exists("/tmp/built") && exists("/tmp/migrated")
         });
+    });
+}
+
+#[test]
+fn what_computes_or_awaits_an_answer_may_be_a_tool_call_but_a_pool_is_none() {
+    as_plain_user(|w| {
+        write("/tmp/lock", "");
+        w.idler("flock=/tmp/lock");
+        Proc::announced_by(&mut w.server(&[], "5432"));
+        let client = "import socket, sys, time\ndb = socket.create_connection(('127.0.0.1', 5432)); time.sleep(0.1)
+if sys.argv[1] == 'asks': db.send(b'migrate')\nopen('/tmp/' + sys.argv[1], 'w'); time.sleep(600)";
+        write("/tmp/mcp.py", client);
+        write("/tmp/psql.py", client);
+        let children = [
+            "python3 /tmp/mcp.py pools",
+            "python3 /tmp/mcp.py asks",
+            "python3 /tmp/psql.py waits",
+            "flock /tmp/lock true",
+            "python3 -c 'while 1: 0'",
+        ];
+        let agent = w.pretender(OPENCODE, &children.map(|it| format!("server:{it}")).each_ref().map(String::as_str));
+        eventually("all have connected", || ["/tmp/pools", "/tmp/asks", "/tmp/waits"].iter().all(exists));
+        let all = children.map(|it| the(&it.replace('\'', "")));
+        agent.kill();
+        w.json(&[]).assert(&["keep busy none", "keep working none", "keep working none", "keep working none", REAPED]);
+        assert_eq!(alive(&all), [false, true, true, true, true]);
+    });
+}
+
+#[test]
+fn a_client_of_one_command_keeps_those_from_before_a_resume_or_a_clear() {
+    as_plain_user(|w| {
+        let agent = w.pretender(CLAUDE, &[&format!("command:{}{AS_CLAUDE}", serve(5001))]);
+        let _ = (w.listener(5001), w.client(&[], "5001", ""), agent.kill());
+        let others = [
+            CLAUDE.to_owned(),
+            format!("CLAUDE_CODE_SESSION_ID=s2 CLAUDE_PID={}", agent.pid),
+            CLAUDE.replace("s1", "s3"),
+        ];
+        for (markers, time) in others.iter().zip(601..) {
+            w.pretender(markers, &[&format!("command:sleep {time}{AS_CLAUDE}")]).kill();
+        }
+        let all = [601, 602, 603].map(|time| the(&format!("sleep {time}")));
+        std::thread::sleep(Duration::from_millis(1200));
+        w.sweep(&["--min-age", "1s"]);
+        assert_eq!(alive(&all), [true, true, false]);
+    });
+}
+
+#[test]
+fn a_later_gateway_or_a_resumed_agent_keeps_a_command_that_no_file_or_folder_ties_to_it() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/dash /run/bin/hermes; cp /usr/bin/dash /run/bin/opencode");
+        w.pretender("HERMES_SESSION_ID=s1", &["command:set +m; sleep 601; true"]).kill();
+        w.pretender(OPENCODE, &["command:cd /var/tmp; cd /; sleep 602"]).kill();
+        std::thread::sleep(Duration::from_millis(400));
+        write("/tmp/lives", "echo $$; sleep 600; true");
+        let later = [("hermes", "gateway"), ("opencode", "--continue")];
+        let later = later
+            .map(|(agent, word)| Proc::announced_by(w.command(agent).args(["/tmp/lives", word]).current_dir(&w.home)));
+        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"; 2]);
+        later.iter().for_each(|agent| _ = agent.kill());
+        w.sweep(&["--min-age", "0s"]).assert(&[REAPED; 2]);
     });
 }
 
@@ -196,9 +259,9 @@ fn a_command_that_waits_for_a_lock_or_pauses_between_steps_stays() {
 #[test]
 fn a_daemon_that_a_launcher_has_detached_is_no_command() {
     as_plain_user(|w| {
-        let launch = |program: &str| {
+        let launch = |program: &str, ms: u32| {
             let script = format!(
-                "require('child_process').spawn({program}, ['-e', 'setInterval(() => 0, 1e6)'], {{detached: true, stdio: ['ignore', 'pipe', 'pipe']}}); process.exit()"
+                "require('child_process').spawn({program}, ['-e', 'setInterval(() => 0, 1e6)'], {{detached: true, stdio: ['ignore', 'pipe', 'pipe']}}); setTimeout(process.exit, {ms})"
             );
             write("/tmp/launch.js", script);
             let (before, agent) =
@@ -206,14 +269,20 @@ fn a_daemon_that_a_launcher_has_detached_is_no_command() {
             eventually("it runs", || running("setInterval").len() > before && running("launch.js").len() == 1);
             agent
         };
-        launch("process.execPath").kill();
-        // This one looks like a command in every way, so it takes a witness.
+        launch("process.execPath", 0).kill();
+        // These look like commands in every way, so it takes a witness.
         let daemon = w.daemon("");
-        let agent = launch("'node'");
-        daemon.await_watch(agent);
-        agent.kill();
+        for ms in [0, 3000] {
+            let agent = launch("'node'", ms);
+            daemon.await_watch(agent);
+            let newest = format!(":{},", running("setInterval").iter().map(|it| it.pid).max().unwrap());
+            eventually("it has been seen", || {
+                fs::read_to_string(w.witnessed_file()).is_ok_and(|it| it.contains(&newest))
+            });
+            agent.kill();
+        }
         assert_eq!(w.sweep_when_rested(&[]), NOTHING);
-        assert_eq!(w.json(&["--dry-run"]).launches().iter().map(|it| &it["kind"]).collect::<Vec<_>>(), ["job"; 2]);
+        assert_eq!(w.json(&["--dry-run"]).launches().iter().map(|it| &it["kind"]).collect::<Vec<_>>(), ["job"; 3]);
     });
 }
 

@@ -141,7 +141,9 @@ fn an_exit_at_which_the_launch_could_not_be_read_is_no_crash() {
     as_root(|w| {
         let daemon = w.daemon("");
         let (mut job, browser) = Job::witnessed(w);
-        job.eval("subprocess.Popen(['ws://127.0.0.1:%d/' % port, '600'], executable='sleep')");
+        job.eval(
+            "subprocess.Popen(['ws://127.0.0.1:%d/' % port, '600'], executable='sleep', stdin=subprocess.DEVNULL)",
+        );
         let limit = |files: u32| w.sh(&format!("prlimit --pid {} --nofile={files}:", daemon.process.pid));
         // The witness has to wait with more descriptors than this, so not none.
         limit(8);

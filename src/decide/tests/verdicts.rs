@@ -311,7 +311,7 @@ fn idle_time_counts_only_while_the_reading_stands_still() {
         })
     };
     let sent = |s: &mut Scene, bytes: u64, segments: u64| {
-        s.machine.traffic.insert(3, Traffic { bytes, segments, silent_for: seconds(25) })
+        s.machine.traffic.insert(3, Traffic { bytes, segments, silent_for: seconds(25), is_unanswered: false })
     };
     let daemon = |s: &mut Scene| {
         asleep(s, 20);

@@ -53,6 +53,7 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
     const INET_DIAG_INFO: u16 = 2;
     const MESSAGE: usize = 72;
     const LAST_DATA_SENT: usize = 44;
+    const LAST_DATA_RECEIVED: usize = 52;
     const DATA_SEGMENTS_OUT: usize = 156;
     const BYTES_SENT: usize = 200;
     let family = if socket.local.is_ipv4() { nix::libc::AF_INET } else { nix::libc::AF_INET6 };
@@ -66,8 +67,10 @@ pub fn tcp_traffic(socket: &TcpSocket) -> io::Result<Traffic> {
     let request = [&head[..], &ANY, ports.as_flattened(), &local, &remote, &[0; 4], &ANY, &ANY].concat();
     let read = |reply: &[u8]| {
         let info = attribute(reply.get(MESSAGE..)?, INET_DIAG_INFO)?;
+        let ago = |at: usize| Some(Duration::from_millis(u32::from_ne_bytes(bytes_at(info, at)?).into()));
         Some(Traffic {
-            silent_for: Duration::from_millis(u32::from_ne_bytes(bytes_at(info, LAST_DATA_SENT)?).into()),
+            silent_for: ago(LAST_DATA_SENT)?,
+            is_unanswered: ago(LAST_DATA_SENT)? < ago(LAST_DATA_RECEIVED)?,
             segments: u32::from_ne_bytes(bytes_at(info, DATA_SEGMENTS_OUT)?).into(),
             bytes: u64::from_ne_bytes(bytes_at(info, BYTES_SENT)?),
         })

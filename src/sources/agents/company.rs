@@ -10,7 +10,7 @@ use crate::engines;
 use crate::launch::{Doubt, Finding, Kind};
 use crate::machine::{Fact, Pid, Stat, View, closed, is_a_chosen_port, listening_ports};
 use crate::sources::{Context, displays};
-use crate::tools::{self, Agent, RunAs};
+use crate::tools::{self, Agent, RunAs, State};
 
 /// A `sleep` that began later than this after its command follows other work.
 const FIRST_STEP: Duration = Duration::from_secs(1);
@@ -64,8 +64,13 @@ pub fn is_never_a_leak(context: &Context, process: &Stat) -> bool {
 
 pub fn agent_that_is<'a>(Context { settings, view }: &'a Context, process: &Stat) -> Option<Agent<'a>> {
     let mut agents = tools::agents(settings).into_iter().filter(|agent| agent.may_be_named(&process.name));
-    agents.find(|it| {
-        it.is_named(&process.name) || view.call(process.pid).is_ok_and(|call| call.agent.as_deref() == Some(it.name))
+    agents.find(|agent| {
+        agent.is_named(&process.name)
+            || view.call(process.pid).is_ok_and(|call| call.agent.as_deref() == Some(agent.name))
+            || (agent.state == State::Qwen
+                && view
+                    .environment(process.pid)
+                    .is_ok_and(|its| agent.pid(&its).is_some() && agent.mark(&its).is_none()))
     })
 }
 
@@ -122,7 +127,9 @@ fn why_it_may_stay(
         Kind::Command if is_a_pause => "is a pause between two steps",
         Kind::Server | Kind::Command if was_detached || (!is_for_a_browser && (has_left || is_deaf)) => "was detached",
         Kind::Server if listens => "listens",
-        Kind::Command if listens && !view.counterparts(*pid, pids)?.is_empty() => "is connected to another server",
+        Kind::Command if listens && !view.counterparts(*pid, pids, false)?.is_empty() => {
+            "is connected to another server"
+        }
         _ => return Ok(None),
     };
     Ok(Some(format!("{name} (pid {pid}) {why}")))

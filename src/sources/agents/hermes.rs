@@ -21,7 +21,7 @@ pub fn lists(view: &View, process: &Stat, its: &Environment) -> bool {
     listed_at(view, process, its).is_ok_and(|written| written.is_some())
 }
 
-pub fn ask(Child { view, process, origin, .. }: &Child<'_>, life: &mut Life) -> Fact<()> {
+pub fn ask(Child { view, process, origin, living, .. }: &Child<'_>, life: &mut Life) -> Fact<()> {
     let Some(home) = home(&origin.environment) else { return Ok(()) };
     let pythons = view.named(|name| tools::is_python(name) || name.starts_with("hermes"))?;
     let session = origin.environment.text("HERMES_SESSION_ID");
@@ -35,6 +35,11 @@ pub fn ask(Child { view, process, origin, .. }: &Child<'_>, life: &mut Life) -> 
             .iter()
             .filter(|it| it.pid != process.pid && !view.descends(it, process.fingerprint()) && !is_a_sibling(it))
     };
+    // Any Hermes of the home writes the list over, so a gateway may have adopted what it lacks.
+    let is_a_gateway = |it: &&Stat| view.call(it.pid).is_ok_and(|call| call.is_daemon);
+    life.hold(
+        living()?.iter().filter(|it| origin.kind == Kind::Command && it.start > process.start).filter(is_a_gateway),
+    );
     if let Some(written) = listed_at(view, process, &origin.environment)? {
         // Whoever adopts it writes the list again.
         life.hold(outside().filter(|it| it.start > process.start && it.start <= view.moment_of(written)));
@@ -42,11 +47,13 @@ pub fn ask(Child { view, process, origin, .. }: &Child<'_>, life: &mut Life) -> 
             view.meta(&home.join("gateway.pid"))?.map(|_| "a gateway that starts again adopts it".to_owned());
         life.grounds.push(format!("no later Hermes has listed it in {}", home.display()));
     }
-    // As a library, Hermes runs under any name.
+    // As a library, Hermes runs under any name, and may have no file of its home open.
     if origin.kind == Kind::Job {
         let references = view.references()?;
         let has_it_open = |it: &&Stat| references.within(&home).any(|user| user == (it.pid, Way::Descriptor));
-        life.hold(outside().filter(|it| it.start <= process.start).filter(has_it_open));
+        let places = ["PWD", "OLDPWD"].map(|name| origin.environment.path(name));
+        let works_there = |it: &&Stat| view.cwd(it.pid).is_ok_and(|cwd| places.contains(&Some(cwd)));
+        life.hold(outside().filter(|it| it.start <= process.start).filter(|it| has_it_open(it) || works_there(it)));
     }
     Ok(())
 }

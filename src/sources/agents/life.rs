@@ -81,7 +81,8 @@ impl Life {
             let is_elder = may_be_an_elders && other.start <= process.start && !call.is_daemon;
             // On a terminal, a person can pick an earlier conversation from a menu.
             let may_resume = call.resumes || (other.has_terminal && !names_its_sessions);
-            let is_resumed = may_resume && other.start > process.start && child.works_under(other);
+            let may_be_its = (call.resumes && !names_its_sessions) || child.works_under(other);
+            let is_resumed = may_resume && other.start > process.start && may_be_its;
             self.hold((is_elder || is_resumed).then_some(other));
         }
         self.grounds.extend(may_be_an_elders.then(|| format!("no {} that is older than it runs", agent.name)));
@@ -127,7 +128,8 @@ impl Child<'_> {
 
     fn works_under(&self, agent: &Stat) -> bool {
         let [own, agents] = [self.process, agent].map(|it| self.view.cwd(it.pid).ok());
-        own.zip(agents).is_none_or(|(own, agents)| own.starts_with(agents))
+        let left = self.origin.environment.path("OLDPWD");
+        own.zip(agents).is_none_or(|(own, agents)| [own].iter().chain(&left).any(|it| it.starts_with(&agents)))
     }
 }
 

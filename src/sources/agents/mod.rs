@@ -13,8 +13,10 @@ mod orphans;
 mod qwen;
 mod state_file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use itertools::Itertools;
 
 use super::strays::{self, LEFTOVERS};
 use super::survey::Place;
@@ -23,6 +25,7 @@ use crate::config::Policy;
 use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Parts, Terms, WorkGauge};
 use crate::machine::{Fact, Stat};
 use crate::text;
+use crate::tools::Agent;
 use company::Company;
 use life::Life;
 use origin::Origin;
@@ -65,7 +68,7 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     let reservation = untried.or(life.may_return).or(company.may_be_meant_to_stay);
     let is_sure = matches!(origin.kind, Kind::Server | Kind::Command) && reservation.is_none();
     let is_a_sure_server = is_sure && origin.kind == Kind::Server;
-    let may_spin = is_a_sure_server || origin.kind == Kind::Agent;
+    let is_coarse = is_a_sure_server || origin.kind == Kind::Agent;
     let what = origin.in_words(top) + &reservation.map_or_else(String::new, |why| format!(" ({why})"));
     let wait = if is_sure { settings.min_age } else { settings.idle_after };
     let (cause, period) = match (is_sure, text::span(wait)) {
@@ -80,13 +83,20 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
         // Nothing says when its input ended.
         parts.stop.time_to_exit = TIME_TO_EXIT;
     } else {
-        let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, may_spin });
+        let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, is_coarse });
         let until_then = format!("{what}, but has not rested for long enough");
-        terms = terms.after(if may_spin { period } else { period.max(SHORTEST_REST) }, gauge, until_then);
+        terms = terms.after(if is_coarse { period } else { period.max(SHORTEST_REST) }, gauge, until_then);
     }
-    let has_siblings = matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero();
-    let marks: Vec<_> = origin.agents.iter().map(|agent| agent.mark(&origin.environment)).collect();
-    terms.siblings = has_siblings.then(|| format!("{marks:?}"));
+    // A job that a server has started with pipes has a server's shape and markers.
+    let is_known = origin.seen.is_some() || context.view.call(top.pid)?.says_mcp;
+    terms.may_spin = origin.kind == Kind::Agent || (is_a_sure_server && is_known);
+    // A resume changes an agent's pid, and `/clear` its session.
+    if matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero() {
+        let keys = |agent: &Agent<'_>| {
+            agent.mark(&origin.environment).into_iter().flatten().map(|it| Path::new(agent.name).join(it)).collect_vec()
+        };
+        terms.siblings = origin.agents.iter().flat_map(keys).collect();
+    }
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;
         (parts.folders, parts.socket_folders) = (folders.into_iter().map(Folder::SingleUse).collect(), socket_folders);

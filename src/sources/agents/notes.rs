@@ -6,6 +6,7 @@ use super::{company, orphans};
 use crate::launch::{Kind, Owner};
 use crate::machine::{Pid, Stat, View};
 use crate::sources::Context;
+use crate::sources::strays::is_an_adopter;
 use crate::sources::witnessed::sighting::SeenAgent;
 use crate::tools::{self, Agent};
 
@@ -22,6 +23,8 @@ pub fn look(context: &Context, seen: &mut Vec<SeenAgent>, candidates: &[Pid]) ->
         let Some(parent) = child.parent.and_then(|parent| view.seen(parent)) else { continue };
         if let Some((agent, kind)) = run_by(context, seen, &parent, child) {
             note(view, seen, (agent.name, &parent), kind, child);
+        } else if let Some((agent, above)) = detached_under(context, &parent, child) {
+            note(view, seen, (agent.name, &above), Kind::Job, child);
         }
     }
     for orphan in &orphans {
@@ -87,4 +90,15 @@ fn run_by<'a>(context: &'a Context, seen: &[SeenAgent], parent: &Stat, child: &S
     let is_a_command =
         if agent.wraps_its_commands() { origin::is_a_command_of(view, &agent, child, &its) } else { is_awaited() };
     is_a_command.then_some((agent, Kind::Command))
+}
+
+/// The agent further up, if `child` would pass for its command once `parent`, which has the same markers, has exited.
+fn detached_under<'a>(context: &'a Context, parent: &Stat, child: &Stat) -> Option<(Agent<'a>, Stat)> {
+    let (view, its) = (&*context.view, origin::environment(context, child));
+    let would_pass =
+        |agent: &Agent<'_>| !agent.wraps_its_commands() && origin::is_a_command_of(view, agent, child, &its);
+    let agent =
+        origin::marking(context, &its).into_iter().find(would_pass).filter(|_| child.session == Some(child.pid))?;
+    let above = view.ancestors(child).find(|it| agent.mark(&origin::environment(context, it)) != agent.mark(&its))?;
+    (above.pid != parent.pid && !is_an_adopter(&above)).then_some((agent, above))
 }

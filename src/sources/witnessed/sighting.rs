@@ -101,7 +101,7 @@ pub struct SeenAgent {
     pub ended: Option<Ticks>,
     pub servers: Vec<Fingerprint>,
     pub commands: Vec<Fingerprint>,
-    /// They look like commands, but had lost their parent while it lived.
+    /// They look like commands, but it did not start them.
     pub jobs: Vec<Fingerprint>,
 }
 
