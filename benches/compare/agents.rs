@@ -87,7 +87,10 @@ impl Stage {
             w.home.join("shop/build.py"),
             "import time\nwhile True: open('/tmp/built', 'a').write('.'); time.sleep(0.5)",
         );
-        let vite = |port: u16| format!("/run/tools/node_modules/.bin/vite --host 127.0.0.1 --port {port}");
+        // Only one may serve a folder.
+        w.sh("mkdir -p /tmp/site{5001..5006}");
+        let vite =
+            |port: u16| format!("/run/tools/node_modules/.bin/vite /tmp/site{port} --host 127.0.0.1 --port {port}");
         let watcher = "/run/tools/node_modules/.bin/vitest --watch --globals".to_owned();
         let start = |name: &str, steps: Vec<_>| {
             let prompt = format!("plan-{round}-{name}");

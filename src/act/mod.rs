@@ -66,17 +66,22 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
     let views = Views::new(settings);
     let ask = |(one, objection): (Condemned, Option<String>)| {
-        let grace = settings.grace - one.launch().parts.stop.time_to_exit.min(settings.grace / 2);
+        let grace = if one.launch().parts.stop.time_to_exit.is_zero() { settings.grace } else { settings.grace / 3 };
         let stopping = objection.map_or_else(|| Ok(Stopping::begin(&one, view.host.ticks, grace)), Err);
         one.launch().parts.remotes.iter().filter(|_| stopping.is_ok()).for_each(|remote| releases.begin(remote));
         (one.launch().label.id.clone(), (one, stopping))
     };
     condemned.iter().for_each(|one| let_exit(one, began));
     let asked = check_again(condemned, view).into_iter().map(ask).collect();
-    let proofs = patience::map(asked, workers(living), STALL, move |(one, stopping)| match stopping {
-        Ok(stopping) => finish(&one, stopping, &views, began),
-        Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
-    });
+    let proofs = patience::map(
+        asked,
+        workers(living, launches.iter().any(|it| !it.parts.folders.is_empty())),
+        STALL,
+        move |(one, stopping)| match stopping {
+            Ok(stopping) => finish(&one, stopping, &views, began),
+            Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
+        },
+    );
     let why = "the teardown got stuck; is its file system hanging?";
     let stuck = || Proof { left_behind: vec![why.to_owned()], ..Proof::default() };
     let mut proofs: Vec<Proof> = proofs.into_iter().map(|proof| proof.unwrap_or_else(stuck)).collect();
@@ -157,7 +162,7 @@ fn add_releases(launch: &Launch, troubles: Option<Vec<Trouble>>, proof: &mut Pro
 }
 
 /// One for each launch that may have to be waited for, as far as the descriptors go.
-fn workers(living: usize) -> usize {
-    const DESCRIPTORS_EACH: usize = 64;
-    (living + host::cores()).min(host::descriptor_limit() / DESCRIPTORS_EACH).clamp(1, 64)
+fn workers(living: usize, removes_folders: bool) -> usize {
+    let (descriptors_each, most) = if removes_folders { (64, 64) } else { (6, 320) };
+    (living + host::cores()).min(host::descriptor_limit() / descriptors_each).clamp(1, most)
 }

@@ -60,7 +60,7 @@ pub struct Lineage {
 pub struct Stop {
     /// The main process's own way to be asked, tried before SIGTERM. If it objects, it is left running.
     pub request: Option<Request>,
-    /// It gets this long to exit by itself before it is asked. That counts towards the grace.
+    /// It gets this long to exit by itself before it is asked, and then only a third of the grace.
     pub time_to_exit: Duration,
     /// The least time that it gets once it has been asked, whatever the grace.
     pub patience: Duration,

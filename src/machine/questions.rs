@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::memo::Memo;
 use super::*;
 use crate::engines::xvfb;
-use crate::os::column::{column, column_of};
+use crate::os::column::{column, column_of, those_that};
 use crate::os::fs::{self, Dir};
 use crate::os::{host, is_exhaustion, net, process, unix, visible};
 use crate::tools::{self, Call};
@@ -83,7 +83,7 @@ questions! {
         let read = move |pid| Ok(process::environment(pid, |name| names.iter().any(|it| it == name))?.0.pop_first());
         Ok(column_of(pids, "environment", read)?.into_iter().map(|(pid, _)| pid).collect())
     };
-    with_piped_input(pids: Pids) -> Fact<Pids> = Ok(pids.into_iter().filter(|pid| process::has_piped_input(*pid)).collect());
+    with_piped_input(pids: Pids) -> Fact<Pids> = Ok(those_that(&pids, process::has_piped_input));
     call(pid: Pid) -> Fact<Call> = {
         let its = process::environment(pid, |name| name == Call::VARIABLE).unwrap_or_default();
         Ok(Call::of(&Live.argv(pid)?, its.text(Call::VARIABLE).map(Path::new)))

@@ -39,3 +39,19 @@ pub fn column_of<R: Send + 'static>(
         move |pid: Pid| Ok(visible(format_args!("each process's {what}"), read(pid))?.flatten().map(|it| (pid, it)));
     patience::map(keyed, host::cores().min(4), STUCK_PROCESS, row).into_iter().flatten().flatten_ok().collect()
 }
+
+/// For a test that never waits, which spares each pid the cost of being watched.
+pub fn those_that(pids: &[Pid], pass: fn(Pid) -> bool) -> Vec<Pid> {
+    const LEAST_FOR_A_THREAD: usize = 256;
+    let mut shares = pids.chunks(pids.len().div_ceil(host::cores().min(4)).max(LEAST_FOR_A_THREAD));
+    let sift = move |share: &[Pid]| share.iter().copied().filter(|pid| pass(*pid)).collect_vec();
+    std::thread::scope(|scope| {
+        let own = shares.next().unwrap_or_default();
+        let helpers = shares.map(|share| (share, std::thread::Builder::new().spawn_scoped(scope, move || sift(share))));
+        let helpers = helpers.collect_vec();
+        let theirs = helpers
+            .into_iter()
+            .flat_map(|(share, helper)| helper.ok().and_then(|it| it.join().ok()).unwrap_or_else(|| sift(share)));
+        sift(own).into_iter().chain(theirs).collect()
+    })
+}
