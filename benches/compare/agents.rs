@@ -104,7 +104,8 @@ impl Stage {
             "dead",
             vec![Background(vite(5001)), Background(watcher.clone()), Background("python3 build.py".into()), Run(jobs)],
         );
-        let (build, open) = (the("python3 build.py"), start("open", vec![Background(vite(5004))]));
+        let (build, open) =
+            (the("python3 build.py"), start("open", vec![Background(format!("cd /tmp; cd site5004; {}", vite(5004)))]));
         let live = start("live", vec![Background(vite(5005)), Background(watcher)]);
         assert!(project.command("sh -c").arg(vite(5006) + " >/dev/null 2>&1 &").status().unwrap().success());
         let [_, job, pane, opened, _, own] = [5001, 5002, 5003, 5004, 5005, 5006].map(|port| w.listener(port));

@@ -8,7 +8,7 @@ use crate::sources::strays::is_an_adopter;
 use crate::tools;
 
 /// Each is looked at after one to two of these.
-const GENERATION: Duration = Duration::from_millis(500);
+const GENERATION: Duration = Duration::from_secs(1);
 
 pub struct Survivors {
     young: Vec<Pid>,

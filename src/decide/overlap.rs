@@ -70,7 +70,7 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
 /// The same for those with a sibling that has a client, as an API has in the front end that somebody has open.
 pub fn kept_by_siblings(decisions: &[Decision]) -> Vec<(usize, Finding)> {
     let with_a_client = decisions.iter().filter(|it| it.ruling.finding.reason == Reason::ClientConnected);
-    let used: HashMap<&PathBuf, &Launch> =
+    let used: HashMap<&String, &Launch> =
         with_a_client.flat_map(|it| it.launch.terms.siblings.iter().map(|key| (key, &*it.launch))).collect();
     let keeper = |(index, decision): (usize, &Decision)| {
         let sibling = &decision.launch.terms.siblings.iter().find_map(|key| used.get(key))?.label.id;

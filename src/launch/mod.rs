@@ -99,7 +99,7 @@ pub struct Terms {
     pub watched: Vec<Fingerprint>,
     pub wait: Option<Wait>,
     /// Those with a key in common are parts of one application, so a client of one restarts the wait of all.
-    pub siblings: Vec<PathBuf>,
+    pub siblings: Vec<String>,
     /// Its main process is known to serve only the owner, so its own use of a core is no work.
     pub may_spin: bool,
     /// The producer's lock file.

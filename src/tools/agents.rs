@@ -134,7 +134,7 @@ pub(super) const AGENTS: [Agent<'static>; 11] = [
 ];
 
 /// What the agents' own files are found by, and what says how a process came by its markers.
-const OTHER_VARIABLES: &str = "CLAUDE_CONFIG_DIR CLAUDE_JOB_DIR CODEX_HOME COPILOT_HOME STY OLDPWD";
+const OTHER_VARIABLES: &str = "CLAUDE_CONFIG_DIR CLAUDE_JOB_DIR CODEX_HOME CODEX_SESSION_ID COPILOT_HOME STY OLDPWD";
 
 /// Those of the config come first. One of them with a marker of the table's takes that row's place.
 pub fn agents(settings: &Settings) -> Vec<Agent<'_>> {

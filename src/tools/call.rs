@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use itertools::chain;
+use itertools::{Itertools, chain};
 use serde::{Deserialize, Serialize};
 
 use super::agents::{AGENTS, Agent, is_interpreter};
@@ -26,7 +26,7 @@ pub struct Call {
     pub detaches: bool,
     /// It is a server whose requests show in what it reads and writes.
     pub logs_requests: bool,
-    /// It has the word of an MCP or language server in it.
+    /// It has the word of an MCP or language server, other than in the name of a folder.
     pub says_mcp: bool,
     pub run_as: RunAs,
 }
@@ -61,12 +61,19 @@ impl Call {
             agent.scripts.iter().any(|part| shell_script.as_ref().is_some_and(|it| it.contains(part)))
         };
         let is_it = |agent: &&Agent<'_>| shell_script.is_none() && own().any(|path| agent.is_at(path));
-        let line = String::from_utf8_lossy(argv).to_lowercase();
+        // A server's own jobs lie in a folder of its name.
+        let name = |word: &OsStr| {
+            let word = word.to_string_lossy().to_lowercase();
+            if word.starts_with('@') { word } else { word.rsplit('/').next().unwrap_or_default().to_owned() }
+        };
+        let line = argv.words().map(name).join(" ");
         let ran = shell_ran.and_then(Path::file_name).unwrap_or_default();
         Self {
             agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
             is_daemon: has("daemon app-server --bg-pty-host gateway"),
-            resumes: has("--resume -r --continue -c --session -s") || argv.has("--resume") || argv.has("--session"),
+            resumes: has("--resume -r --continue -c --session -s resume fork")
+                || argv.has("--resume")
+                || argv.has("--session"),
             shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),
             detaches: shell_script
                 .iter()
@@ -115,6 +122,17 @@ mod tests {
         ] {
             assert_eq!(call(line, "").agent.as_deref(), agent, "{line}");
         }
+    }
+
+    #[test]
+    fn a_folder_does_not_make_a_server_and_a_subcommand_can_resume() {
+        let lines =
+            ["node|/lib/mcp-time.js", "npm exec @modelcontextprotocol/server-git", "python3|/a/search-mcp/index.py"];
+        assert_eq!(lines.map(|line| call(line, "").says_mcp), [true, true, false]);
+        assert_eq!(
+            ["codex|resume|1", "codex|fork|1", "codex|exec|go"].map(|line| call(line, "").resumes),
+            [true, true, false]
+        );
     }
 
     #[test]

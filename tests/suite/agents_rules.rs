@@ -177,22 +177,26 @@ if sys.argv[1] == 'asks': db.send(b'migrate')\nopen('/tmp/' + sys.argv[1], 'w');
 }
 
 #[test]
-fn a_client_of_one_command_keeps_those_from_before_a_resume_or_a_clear() {
+fn a_client_of_one_command_keeps_those_of_the_same_session_process_or_project() {
     as_plain_user(|w| {
         let agent = w.pretender(CLAUDE, &[&format!("command:{}{AS_CLAUDE}", serve(5001))]);
         let _ = (w.listener(5001), w.client(&[], "5001", ""), agent.kill());
-        let others = [
-            CLAUDE.to_owned(),
-            format!("CLAUDE_CODE_SESSION_ID=s2 CLAUDE_PID={}", agent.pid),
-            CLAUDE.replace("s1", "s3"),
-        ];
-        for (markers, time) in others.iter().zip(601..) {
-            w.pretender(markers, &[&format!("command:sleep {time}{AS_CLAUDE}")]).kill();
+        let (cleared, stranger) =
+            (format!("CLAUDE_CODE_SESSION_ID=s2 CLAUDE_PID={}", agent.pid), CLAUDE.replace("s1", "s3"));
+        for ((markers, project), time) in
+            [(CLAUDE, "/var"), (&cleared, "/var"), (&stranger, "/home/ada"), (&CLAUDE.replace("s1", "s4"), "/usr")]
+                .into_iter()
+                .zip(601..)
+        {
+            Proc::announced_by(
+                w.pretender_command(markers, &[&format!("command:sleep {time}{AS_CLAUDE}")]).current_dir(project),
+            )
+            .kill();
         }
-        let all = [601, 602, 603].map(|time| the(&format!("sleep {time}")));
+        let all = [601, 602, 603, 604].map(|time| the(&format!("sleep {time}")));
         std::thread::sleep(Duration::from_millis(1200));
         w.sweep(&["--min-age", "1s"]);
-        assert_eq!(alive(&all), [true, true, false]);
+        assert_eq!(alive(&all), [true, true, true, false]);
     });
 }
 
@@ -287,17 +291,30 @@ fn a_daemon_that_a_launcher_has_detached_is_no_command() {
 }
 
 #[test]
-fn a_later_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
+fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
     as_plain_user(|w| {
         root_sh("cp /usr/bin/sleep /run/bin/opencode");
-        let (dead, command) = (w.pretender(OPENCODE, &["command:sleep 601"]), the("sleep 601"));
-        dead.kill();
         w.sh("cd; tmux new -d opencode 602; cd /var/tmp; tmux new -d opencode 603");
         let (here, _elsewhere) = (the("opencode 602"), the("opencode 603"));
+        let (dead, command) = (w.pretender(OPENCODE, &["command:sleep 601"]), the("sleep 601"));
+        dead.kill();
         w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
         here.kill();
         w.sweep_when_rested(&[]);
         assert!(!command.is_alive());
+    });
+}
+
+#[test]
+fn the_command_of_a_sub_agent_of_codex_is_kept_by_whoever_has_its_session() {
+    as_plain_user(|w| {
+        let lock = w.home.join(".codex/thread-writer-locks/parent.lock");
+        write(&lock, "");
+        w.pretender("CODEX_THREAD_ID=child CODEX_SESSION_ID=parent", &["command:sleep 601"]).kill();
+        let resumed = w.idler(&format!("flock={}", lock.display()));
+        w.sweep(&[]).assert(&["keep holder_alive none"]);
+        resumed.kill();
+        w.sweep(&[]).assert(&["keep recently_used none"]);
     });
 }
 

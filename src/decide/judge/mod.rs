@@ -44,8 +44,7 @@ type CheckFn = fn(&Launch, &Facts, &Circumstances<'_>) -> Check;
 
 /// These need no fact but the owners.
 const FIRST_CHECKS: [CheckFn; 3] = [declared_protection, owners, objection];
-const FURTHER_CHECKS: [CheckFn; 8] =
-    [identity, observed_protection, lock, clients, counterparts, users, wait, other_records];
+const FURTHER_CHECKS: [CheckFn; 8] = [identity, observed_protection, lock, clients, work, users, wait, other_records];
 
 pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Ruling {
     let mut passed: Vec<String> = Vec::new();
@@ -181,7 +180,9 @@ fn clients(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Chec
     }
 }
 
-fn counterparts(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
+fn work(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
+    // The teardown needs it for its second look.
+    facts.work.clone()?;
     let awaited = facts.counterparts.as_ref().map_err(Clone::clone)?.iter().find(|it| it.stays(circumstances.doomed));
     awaited.map_or(Ok(None), |awaited| Err(Reason::Working.because(&awaited.doing)))
 }

@@ -45,6 +45,7 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
         return Ok(());
     }
     let (id, living) = (child.id("CLAUDE_CODE_SESSION_ID"), (child.living)()?);
+    life.knows_its_session = true;
     let own_job = child.origin.environment.path("CLAUDE_JOB_DIR");
     let mut its_jobs: Vec<&str> = Vec::new();
     let jobs = view.once(&format!("jobs in {}", home.display()), || jobs(view, &home.join("jobs")))?;

@@ -9,6 +9,7 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
     let Some(folder) = session.map(|(home, id)| home.join("session-state").join(id)) else { return Ok(()) };
     for name in child.view.names(&folder)?.unwrap_or_default() {
         let Some(pid) = name.strip_prefix("inuse.").and_then(|rest| rest.strip_suffix(".hold")) else { continue };
+        life.knows_its_session = true;
         // One that has resumed the session has servers of its own.
         let is_later =
             Pid::parse(pid).and_then(|pid| child.view.seen(pid)).is_some_and(|it| it.start > child.process.start);

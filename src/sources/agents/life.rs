@@ -16,6 +16,8 @@ pub struct Life {
     pub doubt: Option<Finding<Doubt>>,
     /// Why an agent that is not running may yet come back for it.
     pub may_return: Option<String>,
+    /// The files of the agent in question would show one that has resumed its session.
+    pub knows_its_session: bool,
     /// What shows that none has it.
     pub grounds: Vec<String>,
 }
@@ -50,6 +52,7 @@ impl Life {
         let Child { view, process, origin, .. } = child;
         let named = child.agent.filter(|pid| self.owners.iter().all(|owner| owner.pid != *pid));
         self.owners.extend(named.map(|pid| Owner { role: Role::Owner, pid, start: Start::NoLaterThan(process.start) }));
+        self.knows_its_session = false;
         match agent.state {
             State::Claude => claude::ask(child, self)?,
             State::Codex => codex::ask(child, self)?,
@@ -75,14 +78,15 @@ impl Life {
             );
             self.doubt.get_or_insert(Doubt::HolderAlive.because(why));
         }
-        let names_its_sessions = matches!(agent.state, State::Claude | State::Codex | State::Copilot);
         for other in (child.living)()?.iter() {
             let call = view.call(other.pid).unwrap_or_default();
             let is_elder = may_be_an_elders && other.start <= process.start && !call.is_daemon;
-            // On a terminal, a person can pick an earlier conversation from a menu.
-            let may_resume = call.resumes || (other.has_terminal && !names_its_sessions);
-            let may_be_its = (call.resumes && !names_its_sessions) || child.works_under(other);
-            let is_resumed = may_resume && other.start > process.start && may_be_its;
+            let has_resumed = call.resumes && other.start > process.start;
+            let is_resumed = match self.knows_its_session {
+                true => has_resumed && child.works_under(other),
+                // On a terminal, a person can pick an earlier conversation from a menu.
+                false => has_resumed || (other.has_terminal && child.works_under(other)),
+            };
             self.hold((is_elder || is_resumed).then_some(other));
         }
         self.grounds.extend(may_be_an_elders.then(|| format!("no {} that is older than it runs", agent.name)));

@@ -13,7 +13,7 @@ mod orphans;
 mod qwen;
 mod state_file;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -90,12 +90,8 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     // A job that a server has started with pipes has a server's shape and markers.
     let is_known = origin.seen.is_some() || context.view.call(top.pid)?.says_mcp;
     terms.may_spin = origin.kind == Kind::Agent || (is_a_sure_server && is_known);
-    // A resume changes an agent's pid, and `/clear` its session.
     if matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero() {
-        let keys = |agent: &Agent<'_>| {
-            agent.mark(&origin.environment).into_iter().flatten().map(|it| Path::new(agent.name).join(it)).collect_vec()
-        };
-        terms.siblings = origin.agents.iter().flat_map(keys).collect();
+        terms.siblings = sibling_keys(context, top, origin);
     }
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;
@@ -104,6 +100,16 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     let grounds = [origin.grounds.clone(), life.grounds].concat();
     let terms = Terms { owners: life.owners, doubt: life.doubt.or(company.doubt), grounds, ..terms };
     Ok(Launch { label: label(context, top, origin.kind, is_sure), terms, parts })
+}
+
+/// A resume changes an agent's pid, and a new conversation or a sub-agent its session, so any one tie will do.
+fn sibling_keys(Context { view, .. }: &Context, top: &Stat, origin: &Origin<'_>) -> Vec<String> {
+    let folders = view.cwd(top.pid).into_iter().chain(origin.environment.path("OLDPWD")).collect_vec();
+    let keys = |agent: &Agent<'_>| {
+        let ties = agent.mark(&origin.environment).into_iter().flatten().chain(folders.clone());
+        ties.map(|tie| format!("{} {}", agent.name, tie.display())).collect_vec()
+    };
+    origin.agents.iter().flat_map(keys).chain(origin.seen.map(|seen| format!("{:?}", seen.process))).collect()
 }
 
 fn label(Context { settings, .. }: &Context, top: &Stat, kind: Kind, is_sure: bool) -> Label {
