@@ -18,7 +18,7 @@ use crate::{engines, tools};
 const SHARE_OF_TIMERS: u32 = 500;
 const TICK: Duration = Duration::from_millis(10);
 
-/// How the requests to a process show.
+/// How the requests that a process takes or makes show.
 #[derive(PartialEq, Eq)]
 enum Requests {
     Counted,
@@ -97,7 +97,8 @@ fn spinners<'a>(launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
     &members[..if launch.terms.may_spin { members.len().min(wrappers + 1) } else { 0 }]
 }
 
-/// The kernel does not count what is moved by `recv` and `send`. A client on this machine leaves a trace on TCP alone.
+/// The kernel does not count what is moved by `recv` and `send`. A client on this machine leaves a trace on TCP alone,
+/// and a process that is a client itself may have a socket only between two looks.
 fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
     let (tcp, unix) = (view.tcp_sockets_of(*pid)?.unwrap_or_default(), view.unix_sockets(*pid)?.unwrap_or_default());
     let is_of_another_sort = |open: &Channel| matches!(open, Channel::Socket(inode) if tcp.iter().all(|it| it.inode != *inode) && unix.iter().all(|it| it.inode != *inode));
@@ -109,7 +110,6 @@ fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
     };
     Ok(match (listeners.peek().is_some(), view.unix_listeners(*pid).next().is_some()) {
         _ if view.descriptors(*pid)?.unwrap_or_default().values().any(is_of_another_sort) => Requests::OnlyWakeIt,
-        (false, false) => Requests::Counted,
         _ if is_counted() => Requests::Counted,
         (true, false) if listeners.all(|it| it.local.ip().is_loopback()) => Requests::Traced,
         _ => Requests::OnlyWakeIt,

@@ -18,7 +18,7 @@ pub struct Call {
     /// The agent of the table that it is.
     pub agent: Option<String>,
     pub is_daemon: bool,
-    /// It was told to take up an earlier conversation.
+    /// It was told to take up an earlier conversation, or serves a program that can tell it to.
     pub resumes: bool,
     /// The agent of the table for which it is a command's shell.
     pub shell_of: Option<String>,
@@ -71,7 +71,7 @@ impl Call {
         Self {
             agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
             is_daemon: has("daemon app-server --bg-pty-host gateway"),
-            resumes: has("--resume -r --continue -c --session -s resume fork")
+            resumes: has("--resume -r --continue -c --session -s resume fork serve web acp --acp --experimental-acp")
                 || argv.has("--resume")
                 || argv.has("--session"),
             shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),
@@ -130,7 +130,7 @@ mod tests {
             ["node|/lib/mcp-time.js", "npm exec @modelcontextprotocol/server-git", "python3|/a/search-mcp/index.py"];
         assert_eq!(lines.map(|line| call(line, "").says_mcp), [true, true, false]);
         assert_eq!(
-            ["codex|resume|1", "codex|fork|1", "codex|exec|go"].map(|line| call(line, "").resumes),
+            ["codex|resume|1", "opencode|serve", "codex|exec|go"].map(|line| call(line, "").resumes),
             [true, true, false]
         );
     }

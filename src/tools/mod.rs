@@ -106,7 +106,7 @@ pub fn is_shell(argv: &Argv) -> bool {
 
 /// By the name of its program: it takes requests with `read`, which the kernel counts, and not with `recv`.
 pub fn reads_its_requests(program: &str) -> bool {
-    ["node", "nodejs", "java"].contains(&program)
+    ["node", "nodejs", "java", "esbuild"].contains(&program)
 }
 
 /// By its short name: it may do nothing but start the one program below it.

@@ -319,6 +319,21 @@ fn the_command_of_a_sub_agent_of_codex_is_kept_by_whoever_has_its_session() {
 }
 
 #[test]
+fn a_client_whose_connections_come_and_go_is_at_work() {
+    as_plain_user(|w| {
+        let load = "import socket, time\nwhile True:\n    with socket.socket() as it: it.connect_ex(('127.0.0.1', 6000))\n    time.sleep(0.7)";
+        write("/tmp/load.py", load);
+        let (agent, loader) = (w.pretender(OPENCODE, &["command:python3 /tmp/load.py"]), the("python3 /tmp/load.py"));
+        agent.kill();
+        for _ in 0..4 {
+            std::thread::sleep(Duration::from_millis(1100));
+            w.json(&["--min-age", "2s"]).assert(&["keep recently_used none"]);
+        }
+        assert!(loader.is_alive());
+    });
+}
+
+#[test]
 fn a_hook_is_no_server() {
     as_plain_user(|w| {
         w.pretender(CLAUDE, &["server:sleep 601"]).kill();
@@ -333,8 +348,13 @@ fn a_window_a_terminal_a_key_agent_or_an_agent_keeps_its_command_under_any_polic
     as_plain_user(|w| {
         w.desktop();
         root_sh("cp /usr/bin/sleep /run/bin/codex");
-        let commands = ["DISPLAY=:7 xev", "script -c 'sleep 601' /dev/null", "ssh-agent -D; true", "codex 602; true"]
-            .map(|it| format!("command:{it}"));
+        let commands = [
+            "trap '' PIPE; DISPLAY=:7 xev",
+            "script -c 'sleep 601' /dev/null",
+            "ssh-agent -D; true",
+            "codex 602; true",
+        ]
+        .map(|it| format!("command:{it}"));
         let agent = w.pretender(OPENCODE, &commands.each_ref().map(String::as_str));
         let all = ["xev", "sleep 601", "ssh-agent", "codex"].map(the);
         eventually("the window is open", || w.sh("DISPLAY=:7 xwininfo -root -tree").contains("Event Tester"));
