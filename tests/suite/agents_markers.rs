@@ -143,8 +143,9 @@ fn a_server_that_has_overwritten_its_environment_is_known_only_to_the_service() 
         let children =
             ["server:perl -e '$0 = q(titled) . q( ) x 9000; sleep 600'", "server:sleep 601", "command:ssh-agent"];
         let agent = w.pretender(OPENCODE, &children);
-        eventually("it has forked", || matches!(running("ssh-agent")[..], [_, keys] if keys.parent() == Some(1)));
-        let (server, keys) = (the("titled"), the("ssh-agent"));
+        let forked = || running("ssh-agent").into_iter().find(|it| *it != agent && it.parent() == Some(1));
+        eventually("it has forked", || forked().is_some());
+        let (server, keys) = (the("titled"), forked().unwrap());
         agent.kill();
         w.sweep_when_rested(&[]);
         assert_eq!(said(w.json(&["--idle-after", "0s"]).one(|_| true)), "reap idle reported");
