@@ -64,6 +64,7 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     let began = Instant::now();
     let launches: Vec<Arc<Launch>> = condemned.iter().map(|one| Arc::clone(one.launch())).collect();
     let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
+    let workers = workers(living, launches.iter().any(|launch| !launch.parts.folders.is_empty()));
     let views = Views::new(settings);
     let ask = |(one, objection): (Condemned, Option<String>)| {
         let grace = if one.launch().parts.stop.time_to_exit.is_zero() { settings.grace } else { settings.grace / 3 };
@@ -73,15 +74,10 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     };
     condemned.iter().for_each(|one| let_exit(one, began));
     let asked = check_again(condemned, view).into_iter().map(ask).collect();
-    let proofs = patience::map(
-        asked,
-        workers(living, launches.iter().any(|it| !it.parts.folders.is_empty())),
-        STALL,
-        move |(one, stopping)| match stopping {
-            Ok(stopping) => finish(&one, stopping, &views, began),
-            Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
-        },
-    );
+    let proofs = patience::map(asked, workers, STALL, move |(one, stopping)| match stopping {
+        Ok(stopping) => finish(&one, stopping, &views, began),
+        Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
+    });
     let why = "the teardown got stuck; is its file system hanging?";
     let stuck = || Proof { left_behind: vec![why.to_owned()], ..Proof::default() };
     let mut proofs: Vec<Proof> = proofs.into_iter().map(|proof| proof.unwrap_or_else(stuck)).collect();

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::engines;
 use crate::launch::{Evidence, Kind, Launch};
 use crate::machine::{Pid, Role, Stat, UnixSocket, View, Way};
+use crate::{engines, tools};
 
 /// A sweep opens a folder only to judge it. bystanders::racing_sweeps_do_not_take_each_other_for_a_folders_users
 ///
@@ -62,5 +62,5 @@ pub fn cover_hidden_sockets(view: &View, launch: &Launch, member: &Stat) -> bool
 /// A key agent hides where it came from, and has done nothing that is lost with it while it has no client.
 /// run_end::a_detached_server_with_no_client_or_only_the_runs_own_ends
 pub fn cover_unknown_origin(member: &Stat) -> bool {
-    member.name.ends_with("-agent")
+    tools::is_key_agent(member)
 }

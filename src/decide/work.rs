@@ -101,19 +101,21 @@ fn spinners<'a>(launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
 /// and a process that is a client itself may have a socket only between two looks.
 fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
     let (tcp, unix) = (view.tcp_sockets_of(*pid)?.unwrap_or_default(), view.unix_sockets(*pid)?.unwrap_or_default());
-    let is_of_another_sort = |open: &Channel| matches!(open, Channel::Socket(inode) if tcp.iter().all(|it| it.inode != *inode) && unix.iter().all(|it| it.inode != *inode));
-    let mut listeners = tcp.iter().filter(|socket| socket.state == TcpState::Listening).peekable();
-    let is_counted = || {
-        let program = view.program(*pid).unwrap_or_default();
-        tools::reads_its_requests(&program.file_name().unwrap_or_default().to_string_lossy())
-            || view.call(*pid).is_ok_and(|call| call.logs_requests)
-    };
-    Ok(match (listeners.peek().is_some(), view.unix_listeners(*pid).next().is_some()) {
-        _ if view.descriptors(*pid)?.unwrap_or_default().values().any(is_of_another_sort) => Requests::OnlyWakeIt,
-        _ if is_counted() => Requests::Counted,
-        (true, false) if listeners.all(|it| it.local.ip().is_loopback()) => Requests::Traced,
-        _ => Requests::OnlyWakeIt,
-    })
+    let is_known = |inode: u64| tcp.iter().any(|it| it.inode == inode) || unix.iter().any(|it| it.inode == inode);
+    let is_of_another_sort = |open: &Channel| matches!(open, Channel::Socket(inode) if !is_known(*inode));
+    if view.descriptors(*pid)?.unwrap_or_default().values().any(is_of_another_sort) {
+        return Ok(Requests::OnlyWakeIt);
+    }
+    let program = view.program(*pid).unwrap_or_default();
+    if tools::reads_its_requests(&program.file_name().unwrap_or_default().to_string_lossy())
+        || view.call(*pid).is_ok_and(|call| call.logs_requests)
+    {
+        return Ok(Requests::Counted);
+    }
+    let hosts = tcp.iter().filter(|it| it.state == TcpState::Listening).map(|it| it.local.ip()).collect_vec();
+    let is_on_loopback = !hosts.is_empty() && hosts.iter().all(|host| host.is_loopback());
+    let is_traced = is_on_loopback && view.unix_listeners(*pid).next().is_none();
+    Ok(if is_traced { Requests::Traced } else { Requests::OnlyWakeIt })
 }
 
 /// A migration does nothing while its database works, nor a build while another has its lock. A server's connections may be a mere pool.

@@ -105,7 +105,17 @@ impl View {
 
     /// The TCP sockets of the network that `pid` is on.
     pub fn tcp_sockets(&self, pid: Pid) -> Fact<Arc<[TcpSocket]>> {
-        self.tcp_table(if self.is_on_our_network(pid)? { self.host.reaper } else { pid })
+        self.tcp_table(self.viewer_for(pid)?)
+    }
+
+    /// The same for Unix sockets.
+    pub fn unix_sockets_around(&self, pid: Pid) -> Fact<Arc<[UnixSocket]>> {
+        self.all_unix_sockets(self.viewer_for(pid)?)
+    }
+
+    /// All on our own network share one reading of its tables.
+    fn viewer_for(&self, pid: Pid) -> Fact<Pid> {
+        Ok(if self.is_on_our_network(pid)? { self.host.reaper } else { pid })
     }
 
     /// Those that it has open. `None` when its descriptors are hidden.

@@ -67,12 +67,12 @@ pub fn has_a_watched_window(view: &View, pid: Pid) -> bool {
 fn connected_to(view: &View, pid: Pid) -> Fact<Vec<String>> {
     let own = view.unix_sockets(pid)?.unwrap_or_default();
     let far_ends: Vec<u64> = own.into_iter().filter_map(|socket| socket.peers).concat();
-    let all = view.all_unix_sockets(if view.is_on_our_network(pid)? { view.host.reaper } else { pid })?;
+    let all = view.unix_sockets_around(pid)?;
     Ok(all.iter().filter(|it| far_ends.contains(&it.inode)).filter_map(name_of).map(str::to_owned).collect())
 }
 
 fn is_on_unwatched_displays(view: &View, browser: Pid) -> Fact<bool> {
-    let (served_as, all) = (connected_to(view, browser)?, view.all_unix_sockets(browser)?);
+    let (served_as, all) = (connected_to(view, browser)?, view.unix_sockets_around(browser)?);
     let numbers: Vec<u32> = served_as.iter().filter_map(|name| xvfb::number_of_socket(name)).unique().collect();
     if numbers.is_empty() || served_as.iter().any(|name| xvfb::is_compositors_socket(name)) {
         return Ok(false);

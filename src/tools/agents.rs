@@ -164,7 +164,7 @@ impl<'a> Agent<'a> {
     /// The same for all that one run of it has started. `None` where it has left no marker.
     pub fn mark(&self, environment: &Environment) -> Option<Vec<PathBuf>> {
         let values = self.markers.split(' ').filter_map(|name| Some(environment.text(name)?.into()));
-        let folder = codex_folder(environment).filter(|_| self.state == State::Codex);
+        let folder = if self.state == State::Codex { codex_folder(environment) } else { None };
         Some(chain(values, folder).collect()).filter(|mark: &Vec<PathBuf>| !mark.is_empty())
     }
 

@@ -71,7 +71,7 @@ impl Call {
         Self {
             agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
             is_daemon: has("daemon app-server --bg-pty-host gateway"),
-            resumes: has("--resume -r --continue -c --session -s resume fork serve web acp --acp --experimental-acp")
+            resumes: has("-r --continue -c -s resume fork serve web acp --acp --experimental-acp")
                 || argv.has("--resume")
                 || argv.has("--session"),
             shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),

@@ -159,10 +159,14 @@ pub fn is_tmux(process: &Stat) -> bool {
     process.name.starts_with("tmux")
 }
 
-/// A terminal multiplexer or a key agent, by its short name.
-pub fn keeps_sessions_or_keys(name: &str) -> bool {
+pub fn is_key_agent(process: &Stat) -> bool {
+    process.name.ends_with("-agent")
+}
+
+/// A terminal multiplexer, a key agent or one of its helpers.
+pub fn keeps_sessions_or_keys(process: &Stat) -> bool {
     const NAMES: &str = "screen SCREEN zellij dtach abduco mosh-server scdaemon keyboxd dirmngr gnome-keyring-d";
-    name.starts_with("tmux") || name.ends_with("-agent") || NAMES.split(' ').any(|known| known == name)
+    is_tmux(process) || is_key_agent(process) || NAMES.split(' ').any(|known| known == process.name)
 }
 
 /// By the path of a descriptor.

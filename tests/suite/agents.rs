@@ -101,7 +101,6 @@ fn hermes(w: &World, script: &str) -> Proc {
 #[test]
 fn the_terminal_of_hermes_is_cleaned_up_after_unless_a_later_hermes_has_adopted_the_command() {
     as_plain_user(|w| {
-        w.pretender("", &[]).kill();
         let job = format!("bash -c \"setsid {} >/dev/null 2>&1 & true\"", serve(5003));
         let dead = hermes(
             w,

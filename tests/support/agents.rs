@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::model::{Model, URL};
 use super::process::running;
-use super::world::{TOOLS, write};
+use super::world::{TOOLS, exists, write};
 use super::{Proc, World, eventually};
 
 /// An MCP server with a helper, which outlasts the end of its input.
@@ -64,6 +64,9 @@ pub struct Project {
 }
 
 pub fn serve(port: u16) -> String {
+    if !exists("/tmp/serve.py") {
+        write("/tmp/serve.py", DEV_SERVER);
+    }
     format!("python3 /tmp/serve.py {port}")
 }
 
@@ -82,7 +85,6 @@ impl World {
     }
 
     pub fn pretender_command(&self, markers: &str, children: &[&str]) -> Command {
-        write("/tmp/serve.py", DEV_SERVER);
         write("/tmp/pretender.py", PRETENDER);
         let mut command = self.tool("python3");
         command.arg("/tmp/pretender.py").args(children).env("MARKERS", markers).current_dir(&self.home);
@@ -108,7 +110,6 @@ impl World {
     pub fn project_with(&self, agent: Agent, servers: Value) -> Project {
         let (shop, sticky) = (self.home.join("shop"), ["/usr/bin/python3", "/tmp/sticky.py"]);
         std::fs::create_dir_all(&shop).unwrap();
-        write("/tmp/serve.py", DEV_SERVER);
         let put = |file: &str, content: Value| write(self.home.join(file), content.to_string());
         let settings = |login: &str| json!({"security": {"auth": {"selectedType": login}}, "privacy": {"usageStatisticsEnabled": false}, "mcpServers": servers});
         match agent {

@@ -56,7 +56,7 @@ impl Company {
 /// Browsers are for `strays`, whoever started them.
 pub fn is_never_a_leak(context: &Context, process: &Stat) -> bool {
     let argv = context.view.argv(process.pid).unwrap_or_default();
-    tools::keeps_sessions_or_keys(&process.name)
+    tools::keeps_sessions_or_keys(process)
         || engines::is_part_of_a_browser(&process.name, &argv)
         || engines::is_debuggable(&argv)
         || agent_that_is(context, process).is_some()
@@ -81,7 +81,7 @@ fn untouchable(context: &Context, member: &Stat, top: &Stat, kind: Kind) -> Opti
         Ok(argv) if engines::is_debuggable(&argv) && !tools::is_shell(&argv) => displays::is_visible(view, *pid),
         _ => displays::has_a_watched_window(view, *pid),
     };
-    let why = if tools::keeps_sessions_or_keys(name) {
+    let why = if tools::keeps_sessions_or_keys(member) {
         "keeps sessions or keys"
     } else if member.has_terminal && member.session != top.session {
         "is on a live terminal"

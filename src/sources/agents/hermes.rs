@@ -23,7 +23,7 @@ pub fn lists(view: &View, process: &Stat, its: &Environment) -> bool {
 
 pub fn ask(Child { view, process, origin, living, .. }: &Child<'_>, life: &mut Life) -> Fact<()> {
     let Some(home) = home(&origin.environment) else { return Ok(()) };
-    let pythons = view.named(|name| tools::is_python(name) || name.starts_with("hermes"))?;
+    let pythons = view.once("pythons", || view.named(|name| tools::is_python(name) || name.starts_with("hermes")))?;
     let session = origin.environment.text("HERMES_SESSION_ID");
     let is_a_sibling = |it: &Stat| {
         let is_of_its_session =

@@ -79,11 +79,12 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
         (false, span) => (Cause::Idle.because(format!("{what}, and has had no use for {span}")), wait),
     };
     let (mut terms, mut parts) = (Terms::of(cause), Parts::of(top.fingerprint()));
-    if is_a_sure_server && origin.ended.is_none() {
+    let ended = origin.seen.and_then(|agent| agent.ended);
+    if is_a_sure_server && ended.is_none() {
         // Nothing says when its input ended.
         parts.stop.time_to_exit = TIME_TO_EXIT;
     } else {
-        let gauge = Gauge::Work(WorkGauge { not_before: origin.ended, is_coarse });
+        let gauge = Gauge::Work(WorkGauge { not_before: ended, is_coarse });
         let until_then = format!("{what}, but has not rested for long enough");
         terms = terms.after(if is_coarse { period } else { period.max(SHORTEST_REST) }, gauge, until_then);
     }
@@ -113,9 +114,11 @@ fn sibling_keys(Context { view, .. }: &Context, top: &Stat, origin: &Origin<'_>)
 }
 
 fn label(Context { settings, .. }: &Context, top: &Stat, kind: Kind, is_sure: bool) -> Label {
-    let may_act = |source: &str| settings.policy(source) == Policy::Reap;
-    let gives_way =
-        !may_act(NAME) && (may_act(strays::NAME) || may_act(LEFTOVERS) || settings.policy(NAME) == Policy::Off);
+    let gives_way = match settings.policy(NAME) {
+        Policy::Off => true,
+        Policy::Report => strays::may_be_reaped(settings),
+        Policy::Reap => false,
+    };
     let evidence = if is_sure && !gives_way { Evidence::Marker } else { Evidence::Remark };
     // Not the key of a stray, which may be a leftover too.
     let key = PathBuf::from(format!("{}-{}-{kind}", top.pid, top.start.0));

@@ -94,11 +94,13 @@ fn run_by<'a>(context: &'a Context, seen: &[SeenAgent], parent: &Stat, child: &S
 
 /// The agent further up, if `child` would pass for its command once `parent`, which has the same markers, has exited.
 fn detached_under<'a>(context: &'a Context, parent: &Stat, child: &Stat) -> Option<(Agent<'a>, Stat)> {
+    if child.session != Some(child.pid) {
+        return None;
+    }
     let (view, its) = (&*context.view, origin::environment(context, child));
     let would_pass =
         |agent: &Agent<'_>| !agent.wraps_its_commands() && origin::is_a_command_of(view, agent, child, &its);
-    let agent =
-        origin::marking(context, &its).into_iter().find(would_pass).filter(|_| child.session == Some(child.pid))?;
+    let agent = origin::marking(context, &its).into_iter().find(would_pass)?;
     let above = view.ancestors(child).find(|it| agent.mark(&origin::environment(context, it)) != agent.mark(&its))?;
     (above.pid != parent.pid && !is_an_adopter(&above)).then_some((agent, above))
 }

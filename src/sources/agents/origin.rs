@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{company, hermes, orphans};
 use crate::launch::Kind;
-use crate::machine::{Channel, Environment, Pid, Stat, Ticks, View};
+use crate::machine::{Channel, Environment, Pid, Stat, View};
 use crate::sources::Context;
 use crate::sources::witnessed::sighting::SeenAgent;
 use crate::tools::{self, Agent, Pane, RunAs, State};
@@ -17,8 +17,6 @@ pub struct Origin<'a> {
     pub environment: Environment,
     /// The agent that the service saw it under.
     pub seen: Option<&'a SeenAgent>,
-    /// When the service saw that end.
-    pub ended: Option<Ticks>,
     pub grounds: Vec<String>,
 }
 
@@ -68,7 +66,7 @@ impl<'a> Origin<'a> {
             _ => "it has lost its parent, and is not a command that an agent waited for",
         };
         let grounds = marked.chain(watched).chain([shape.to_owned()]).collect();
-        Some(Self { kind, agents, environment, seen, ended: seen.and_then(|seen| seen.ended), grounds })
+        Some(Self { kind, agents, environment, seen, grounds })
     }
 
     /// An agent whose terminal has been closed, and that keeps a core busy.
@@ -81,14 +79,7 @@ impl<'a> Origin<'a> {
         let agent = is_lost.then(|| company::agent_that_is(context, process))??;
         let grounds =
             vec![format!("it is {}, and the terminal that is its input and its output has been closed", agent.name)];
-        Some(Self {
-            kind: Kind::Agent,
-            agents: vec![agent],
-            environment: Environment::default(),
-            seen: None,
-            ended: None,
-            grounds,
-        })
+        Some(Self { kind: Kind::Agent, agents: vec![agent], environment: Environment::default(), seen: None, grounds })
     }
 
     pub fn in_words(&self, top: &Stat) -> String {
@@ -132,7 +123,7 @@ pub fn marking<'a>(context: &'a Context, its: &Environment) -> Vec<Agent<'a>> {
 }
 
 /// A server stays in its agent's session, which is older than the agent or its own. A command gets a new one.
-pub fn is_a_server_of(agent: &Agent<'_>, process: &Stat, its: &Environment) -> bool {
+fn is_a_server_of(agent: &Agent<'_>, process: &Stat, its: &Environment) -> bool {
     let is_in_a_later_session = || agent.pid(its).zip(process.session).is_some_and(|(agent, leader)| agent < leader);
     process.session != Some(process.pid)
         && !agent.marks_a_hook(its)

@@ -70,16 +70,24 @@ fn is_mere_wrapper(view: &View, process: &Stat, argv: &Argv) -> Fact<bool> {
 
 /// It is known to take orphans in.
 pub fn is_an_adopter(process: &Stat) -> bool {
-    process.pid.is_init() || is_one_of(&ADOPTERS, &process.name) || is_one_of(&SMALL_INITS, &process.name)
+    process.pid.is_init() || has_an_adopters_name(process)
+}
+
+fn has_an_adopters_name(Stat { name, .. }: &Stat) -> bool {
+    is_one_of(&ADOPTERS, name) || is_one_of(&SMALL_INITS, name)
+}
+
+/// It lists every process, which the witness cannot afford for each new one.
+fn has_an_older_sibling(view: &View, child: &Stat, parent: &Stat, fits: impl Fn(&Stat) -> bool) -> Fact<bool> {
+    Ok(view.tree()?.children(parent.pid).any(|it| (it.start, it.pid) < (child.start, child.pid) && fits(it)))
 }
 
 /// Whether `child` came to `parent` as an orphan, rather than being started by it.
 pub fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) -> Fact<bool> {
-    let tree = view.tree()?;
-    let older = || tree.children(parent.pid).filter(|sibling| (sibling.start, sibling.pid) < (child.start, child.pid));
+    let is_a_small_init = is_one_of(&SMALL_INITS, &parent.name);
     // A small init runs its program once, so a later namesake of that is another.
     let is_its_program = parents_argv.words().skip(1).any(|word| Path::new(word).ends_with(&child.name))
-        && !(is_one_of(&SMALL_INITS, &parent.name) && older().any(|sibling| sibling.name == child.name));
+        && !(is_a_small_init && has_an_older_sibling(view, child, parent, |it| it.name == child.name)?);
     let is_a_service = view
         .environment(child.pid)
         .is_ok_and(|environment| environment.text("SYSTEMD_EXEC_PID").and_then(Pid::parse) == Some(child.pid));
@@ -89,12 +97,12 @@ pub fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv
     if is_its_program || is_a_service || is_a_pane {
         return Ok(false);
     }
-    if is_one_of(&SMALL_INITS, &parent.name) && parents_argv.words().nth(1).is_some() {
+    if is_a_small_init && parents_argv.words().nth(1).is_some() {
         // Its program may have become anything by now. It leads a group, unlike what was running before the init.
         let leads = |process: &Stat| process.group == Some(process.pid);
-        return Ok(older().any(|sibling| leads(sibling) || !leads(child)));
+        return has_an_older_sibling(view, child, parent, |it| leads(it) || !leads(child));
     }
-    if is_one_of(&ADOPTERS, &parent.name) || is_one_of(&SMALL_INITS, &parent.name) {
+    if has_an_adopters_name(parent) {
         return Ok(true);
     }
     // A child is born into its parent's session, and can only leave it for one of its own.

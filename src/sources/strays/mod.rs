@@ -17,12 +17,18 @@ use itertools::chain;
 
 use super::survey::Place;
 use super::{Context, Survey, browsers};
+use crate::config::{Policy, Settings};
 use crate::launch::{Folder, Launch};
 use crate::machine::{FileId, Root, Trust};
 use crate::{engines, tools};
 
 pub const NAME: &str = "strays";
 pub const LEFTOVERS: &str = "leftovers";
+
+/// Whether a guess may act, and better evidence that may not has to give way to it.
+pub fn may_be_reaped(settings: &Settings) -> bool {
+    [NAME, LEFTOVERS].iter().any(|source| settings.policy(source) == Policy::Reap)
+}
 
 pub fn survey(Context { settings, .. }: &Context, survey: &mut Survey) {
     let source = std::cmp::max_by_key(LEFTOVERS, NAME, |source| settings.policy(source));

@@ -97,8 +97,7 @@ fn describe(context: &Context, all: &Sightings, top: &Sighting) -> Fact<Option<L
 }
 
 fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Sighting) -> Label {
-    let may_act = |source: &str| settings.policy(source) == Policy::Reap;
-    let gives_way = !may_act(NAME) && (may_act(strays::NAME) || may_act(strays::LEFTOVERS));
+    let gives_way = settings.policy(NAME) != Policy::Reap && strays::may_be_reaped(settings);
     let evidence = if gives_way { Evidence::Remark } else { Evidence::Sighting };
     let kind = match part {
         Part::Browser => Kind::Browser,
