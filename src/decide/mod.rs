@@ -14,6 +14,7 @@ mod late;
 mod left_running;
 mod overlap;
 mod ports;
+mod siblings;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -101,7 +102,8 @@ impl Decider<'_> {
                     Circumstances { protect, history: &decision.history, doomed: &doomed, shared, unread };
                 decision.ruling = judge::judge(&decision.launch, &decision.facts, &circumstances);
             }
-            let newly_shared = [overlap::kept_by_siblings(&decisions), overlap::kept_by_others(&decisions)].concat();
+            let of_siblings = siblings::kept(&decisions, self.settings.idle_after);
+            let newly_shared = [of_siblings, overlap::kept_by_others(&decisions)].concat();
             if newly_shared.is_empty() && self::doomed(&decisions) == doomed {
                 break;
             }

@@ -67,22 +67,6 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
     decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
 }
 
-/// The same for those with a sibling that has a client, as an API has in the front end that somebody has open.
-pub fn kept_by_siblings(decisions: &[Decision]) -> Vec<(usize, Finding)> {
-    let with_a_client = decisions.iter().filter(|it| it.ruling.finding.reason == Reason::ClientConnected);
-    let used: HashMap<&String, &Launch> =
-        with_a_client.flat_map(|it| it.launch.terms.siblings.iter().map(|key| (key, &*it.launch))).collect();
-    let keeper = |(index, decision): (usize, &Decision)| {
-        let sibling = &decision.launch.terms.siblings.iter().find_map(|key| used.get(key))?.label.id;
-        Some((
-            index,
-            Reason::ClientConnected
-                .because(format!("it may be part of {sibling}, which is of the same agent and has a client")),
-        ))
-    };
-    decisions.iter().enumerate().filter(|(_, it)| it.ruling.verdict == Verdict::Reap).filter_map(keeper).collect()
-}
-
 fn doomed_with(decision: &Decision) -> HashSet<Claim> {
     let folders = decision.launch.parts.folders.iter().filter(|folder| folder.is_disposable()).map(Folder::named);
     let folders =

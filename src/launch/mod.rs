@@ -98,8 +98,10 @@ pub struct Terms {
     /// Processes other than owners whose exit would change these terms.
     pub watched: Vec<Fingerprint>,
     pub wait: Option<Wait>,
-    /// Those with a key in common are parts of one application, so a client of one restarts the wait of all.
+    /// Those with a key in common are parts of one application, so a use of one may be a use of all.
     pub siblings: Vec<String>,
+    /// A later step of it may connect to a sibling on these.
+    pub named_ports: Vec<u16>,
     /// Its main process is known to serve only the owner, so its own use of a core is no work.
     pub may_spin: bool,
     /// The producer's lock file.
@@ -181,6 +183,7 @@ impl Terms {
             watched: Vec::new(),
             wait: None,
             siblings: Vec::new(),
+            named_ports: Vec::new(),
             may_spin: false,
             lock: None,
         }

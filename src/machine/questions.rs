@@ -10,6 +10,7 @@ use super::memo::Memo;
 use super::*;
 use crate::engines::xvfb;
 use crate::os::column::{column, column_of, those_that};
+use crate::os::exits::Statuses;
 use crate::os::fs::{self, Dir};
 use crate::os::{host, is_exhaustion, net, process, unix, visible};
 use crate::tools::{self, Call};
@@ -66,8 +67,8 @@ questions! {
     program(pid: Pid) -> Fact<PathBuf> = process::program(pid).map_err(of_process(pid));
     /// Empty for a process that is exiting.
     argv(pid: Pid) -> Fact<Argv> = Ok(visible("a command line", process::argv(pid))?.unwrap_or_default());
-    /// Asked of a process that shows no descriptors: one that is exiting has lost its command line too.
-    is_exiting(pid: Pid) -> Fact<bool> = Ok(Live.argv(pid)?.is_empty());
+    /// Asked of a process that shows no descriptors: one that is exiting loses its command line too, thread by thread.
+    is_exiting(pid: Pid) -> Fact<bool> = Ok(Statuses::is_ending(pid) || Live.argv(pid)?.is_empty());
     /// Only the variables in the table of tools.
     environment(pid: Pid) -> Fact<Environment> = process::environment(pid, tools::is_known_variable)
         .map_err(|error| Unknown::reading(format_args!("the environment of process {pid}"), error));
@@ -177,6 +178,8 @@ questions! {
     /// How long a file there can be used without its access time moving. `None` where it never moves.
     access_time_lag(root: &Root) -> Fact<Option<Duration>> = root.dir().map(fs::access_time_lag).map_err(bare);
     birth(folder: &Entry) -> Fact<Birth> = Ok(Birth { time: folder.born, generation: folder.open().ok().and_then(fs::generation) });
+    /// Fails where the file system does not keep it.
+    created(path: &Path) -> Fact<Option<SystemTime>> = files::found(path, path.metadata().and_then(|it| it.created()));
     /// The latest date of anything in a folder, or the first that is past `enough`. `None` when it is gone.
     last_change(folder: &Path, date: Date, enough: SystemTime) -> Fact<Option<SystemTime>> =
         files::found(folder, Dir::open(folder).and_then(|dir| fs::last_change(&dir, date.reader(), enough)));

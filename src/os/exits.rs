@@ -8,7 +8,7 @@ use itertools::Itertools;
 use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
-use super::platform::exits::Statuses;
+pub use super::platform::exits::Statuses;
 use super::platform::watch::Handle;
 use super::process::Fingerprint;
 use super::signal::{self, Signal};

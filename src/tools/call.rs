@@ -2,8 +2,10 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use itertools::{Itertools, chain};
+use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::agents::{AGENTS, Agent, is_interpreter};
@@ -11,6 +13,11 @@ use super::is_python;
 use crate::os::argv::Argv;
 
 const DETACHERS: [&str; 5] = ["nohup", "setsid", "disown", "daemonize", "start-stop-daemon"];
+/// After a `sleep`, these change nothing for anybody.
+const NO_STEPS: [&str; 4] = ["true", "exit", "pwd", "echo"];
+
+static AFTER_A_SLEEP: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bsleep [^;&|'\n]+(?:&&|;|\n)\s*([a-z./]+)"));
+static LOCAL_PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})\b"));
 
 /// All that a verdict takes from it. The line itself may hold keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,6 +31,12 @@ pub struct Call {
     pub shell_of: Option<String>,
     /// It is a shell whose script detaches something.
     pub detaches: bool,
+    /// It is a shell whose script loops or takes another step after a `sleep`.
+    pub pauses: bool,
+    /// It is a shell whose script is not on its command line.
+    pub reads_its_script: bool,
+    /// Those of this machine that it was told to connect to.
+    pub ports: Vec<u16>,
     /// It is a server whose requests show in what it reads and writes.
     pub logs_requests: bool,
     /// It has the word of an MCP or language server, other than in the name of a folder.
@@ -67,6 +80,7 @@ impl Call {
             if word.starts_with('@') { word } else { word.rsplit('/').next().unwrap_or_default().to_owned() }
         };
         let line = argv.words().map(name).join(" ");
+        let whole = argv.words().map(OsStr::to_string_lossy).filter(|word| word.contains(':')).join(" ");
         let ran = shell_ran.and_then(Path::file_name).unwrap_or_default();
         Self {
             agent: AGENTS.iter().find(is_it).map(|agent| agent.name.to_owned()),
@@ -79,6 +93,9 @@ impl Call {
                 .iter()
                 .flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-'))
                 .any(|word| DETACHERS.contains(&word)),
+            pauses: shell_script.iter().flat_map(|it| found(&AFTER_A_SLEEP, it)).any(|next| !NO_STEPS.contains(&next)),
+            reads_its_script: program.ends_with("sh") && shell_script.is_none(),
+            ports: found(&LOCAL_PORT, &whole).filter_map(|port| port.parse().ok()).collect(),
             says_mcp: ["mcp", "modelcontextprotocol", "stdio"].iter().any(|word| line.contains(word)),
             logs_requests: has("http.server"),
             run_as: match shell_script {
@@ -99,6 +116,15 @@ impl Call {
             },
         }
     }
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("it is valid")
+}
+
+/// The first group of each match.
+fn found<'a>(pattern: &'a Regex, text: &'a str) -> impl Iterator<Item = &'a str> {
+    pattern.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.as_str()))
 }
 
 #[cfg(test)]
@@ -132,6 +158,24 @@ mod tests {
         assert_eq!(
             ["codex|resume|1", "opencode|serve", "codex|exec|go"].map(|line| call(line, "").resumes),
             [true, true, false]
+        );
+    }
+
+    #[test]
+    fn a_script_shows_whether_it_goes_on_after_a_sleep_and_which_ports_it_uses() {
+        for (script, pauses) in [
+            ("while :; do ./poll; sleep 300; done", true),
+            ("eval 'sleep 1h && ./deploy' && pwd -P", true),
+            ("sleep $WAIT\nmake", true),
+            ("eval 'sleep 600' < /dev/null && pwd -P", false),
+            ("sleep 600; echo done", false),
+            ("{ sleep 600\n}; code=$?", false),
+        ] {
+            assert_eq!(call(&format!("bash|-c|{script}"), "").pauses, pauses, "{script}");
+        }
+        assert_eq!(
+            call("sh|-c|make && curl http://localhost:81/ 127.0.0.1:82 db:83 localhost:99999", "").ports,
+            [81, 82]
         );
     }
 

@@ -73,14 +73,11 @@ fn a_command_that_computes_writes_starts_programs_waits_for_a_server_or_is_visit
             "while sleep 0.7; do :; done",
             &serve(5001),
         ];
-        let commands = working
-            .iter()
-            .chain(&["python3 -m http.server 5002 -b 127.0.0.1"])
-            .map(|it| format!("command:{it}"))
-            .collect::<Vec<_>>();
-        let agent = w.pretender(OPENCODE, &commands.iter().map(String::as_str).collect::<Vec<_>>());
+        let agent = w.pretender(OPENCODE, &working.map(|it| format!("command:{it}")).each_ref().map(String::as_str));
+        let mut stranger = w.pretender_command(OPENCODE, &["command:python3 -m http.server 5002 -b 127.0.0.1"]);
+        let stranger = Proc::announced_by(stranger.current_dir("/usr"));
         let (_, polling, all) = (w.listener(5001), w.listener(5002), agent.children());
-        agent.kill();
+        let _ = (agent.kill(), stranger.kill());
         for _ in 0..5 {
             w.sh("echo >/dev/tcp/127.0.0.1/5001");
             std::thread::sleep(Duration::from_secs(1));
@@ -201,6 +198,27 @@ fn a_client_of_one_command_keeps_those_of_the_same_session_process_or_project() 
 }
 
 #[test]
+fn a_site_with_brief_visits_keeps_its_api_for_a_while_and_a_build_keeps_the_server_that_it_names() {
+    as_plain_user(|w| {
+        write("/tmp/build.py", "import time\nwhile True: open('/tmp/log', 'a').write('.'); time.sleep(0.2)");
+        let command = |port: u16| format!("command:{}", serve(port));
+        let site = w.pretender(OPENCODE, &[&command(5001), &command(5002)]);
+        let build = "command:python3 /tmp/build.py && curl localhost:5003";
+        let mut builder = w.pretender_command(OPENCODE, &[build, &command(5003), &command(5004)]);
+        let builder = Proc::announced_by(builder.current_dir("/usr"));
+        let all = [5001, 5002, 5003, 5004].map(|port| w.listener(port));
+        let _ = (site.kill(), builder.kill());
+        let visit_and_sweep = |more: &str| w.sh(&format!("echo >/dev/tcp/127.0.0.1/5001; reaper --min-age 2s {more}"));
+        eventually("the server that nothing needs has gone", || !visit_and_sweep("").is_empty() && !all[3].is_alive());
+        std::thread::sleep(Duration::from_secs(1));
+        visit_and_sweep("");
+        assert_eq!(alive(&all), [true, true, true, false]);
+        visit_and_sweep("--idle-after 2s");
+        assert_eq!(alive(&all), [true, false, true, false]);
+    });
+}
+
+#[test]
 fn a_later_gateway_or_a_resumed_agent_keeps_a_command_that_no_file_or_folder_ties_to_it() {
     as_plain_user(|w| {
         root_sh("cp /usr/bin/dash /run/bin/hermes; cp /usr/bin/dash /run/bin/opencode");
@@ -249,14 +267,21 @@ fn a_command_that_waits_for_a_lock_or_pauses_between_steps_stays() {
     as_plain_user(|w| {
         write("/tmp/lock", "");
         let builder = w.idler("flock=/tmp/lock");
-        let agent =
-            w.pretender(OPENCODE, &["command:flock /tmp/lock touch /tmp/built", "command:sleep 1.1; sleep 601; true"]);
-        let pause = the("sleep 601");
+        write("/tmp/poll", "while date; do sleep 603; done >/dev/null");
+        let commands = [
+            "command:flock /tmp/lock touch /tmp/built",
+            "command:sleep 1.1; sleep 601; true",
+            "command:while :; do sleep 602; done",
+            "command:sh /tmp/poll; true",
+        ];
+        let agent = w.pretender(OPENCODE, &commands);
+        let pauses = [601, 602, 603].map(|time| the(&format!("sleep {time}")));
         agent.kill();
         assert_eq!(w.sweep_when_rested(&[]), NOTHING);
-        w.sweep(&["--min-age", "0s", "--idle-after", "0s"]).assert(&["keep working none", "reap idle reported"]);
+        let listed = [&["keep working none"][..], &["reap idle reported"; 3]].concat();
+        w.sweep(&["--min-age", "0s", "--idle-after", "0s"]).assert(&listed);
         builder.kill();
-        eventually("it has built", || exists("/tmp/built") && pause.is_alive());
+        eventually("it has built", || exists("/tmp/built") && alive(&pauses) == [true; 3]);
     });
 }
 

@@ -13,7 +13,7 @@ use rustix::net::netlink::{CONNECTOR, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use socket2::{SockFilter, SockRef};
 
-use super::process::open;
+use super::process::{live_thread, open};
 use super::watch::Handle;
 use crate::os::host::Feature;
 use crate::os::process::{Fingerprint, Pid};
@@ -59,8 +59,9 @@ impl Statuses {
     /// It has been killed or has begun to exit, and the kernel is still freeing its memory.
     pub fn is_ending(pid: Pid) -> bool {
         let is_killed = |stat: &Stat| stat.signal & (1 << (libc::SIGKILL - 1)) != 0;
-        let is_exiting = |stat: &Stat| stat.flags & StatFlags::PF_EXITING.bits() != 0;
-        open(pid).ok().and_then(|it| it.stat().ok()).is_some_and(|stat| is_killed(&stat) || is_exiting(&stat))
+        let is_exiting = |stat: &Stat| stat.flags & (StatFlags::PF_EXITING | StatFlags::PF_SIGNALED).bits() != 0;
+        let stat = open(live_thread(pid)).ok().and_then(|it| it.stat().ok());
+        stat.is_some_and(|stat| is_killed(&stat) || is_exiting(&stat))
     }
 
     /// When it is readable, there is something to [`Self::collect`].

@@ -72,7 +72,15 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
             life.owners.extend(Some(holder(view, session)?).filter(|holder| Some(holder.pid) != child.agent));
         }
     }
-    // After `/clear` no file has its id. Whoever has taken it over still has the folder of its output open.
+    // After `/clear` no file has its id.
+    let projects = home.join("projects");
+    for later in child.successors()? {
+        let Some(session) = sessions.iter().flat_map(|(_, it)| it).find(|it| it.pid == later.pid) else { continue };
+        let transcript = format!("{}.jsonl", session.session_id);
+        let has_it = |project: &String| child.may_go_on_in(&projects.join(project).join(&transcript), &later);
+        life.hold(view.names(&projects)?.iter().flatten().any(has_it).then_some(&later));
+    }
+    // One that has taken it over still has the folder of its output open.
     let output = view.file_at(child.process.pid, 1).ok();
     if let Some(tasks) = output.as_deref().and_then(Path::parent).filter(|folder| folder.ends_with("tasks")) {
         life.hold(

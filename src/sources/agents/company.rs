@@ -22,6 +22,8 @@ pub struct Company {
     pub may_be_meant_to_stay: Option<String>,
     /// Or a display.
     pub has_a_browser: bool,
+    /// Those of this machine that its command lines name.
+    pub named_ports: Vec<u16>,
 }
 
 impl Company {
@@ -42,6 +44,7 @@ impl Company {
             let is_a_browser = engines::is_any_browser(&member.name, &argv) || engines::is_display(&member.name);
             let is_for_a_browser = is_a_browser || tools::is_driver(&member.name, &argv);
             company.has_a_browser |= is_a_browser;
+            company.named_ports.extend(view.call(member.pid)?.ports);
             company.doubt = company.doubt.or_else(|| untouchable(context, &member, top, kind));
             let why = match why_it_may_stay(view, &member, top, kind, &pids, is_for_a_browser) {
                 Err(_) if view.is_exiting(member.pid)? => None,
@@ -95,6 +98,15 @@ fn untouchable(context: &Context, member: &Stat, top: &Stat, kind: Kind) -> Opti
     Some(Doubt::Visible.because(format!("{name} (pid {pid}) in it {why}")))
 }
 
+/// It is a `sleep` that follows other work, or that more work follows.
+fn is_a_pause(view: &View, member: &Stat, top: &Stat) -> Fact<bool> {
+    let Some(shell) = member.parent.filter(|_| member.name == "sleep" && member != top) else { return Ok(false) };
+    let script = view.call(shell)?;
+    Ok(top.start.until(member.start) >= FIRST_STEP
+        || script.pauses
+        || (script.reads_its_script && view.work(shell)?.faults_of_children > 0))
+}
+
 fn why_it_may_stay(
     view: &View,
     member: &Stat,
@@ -115,7 +127,6 @@ fn why_it_may_stay(
     let was_detached = member.pid != top.pid && run_as(member)? == RunAs::Detached && is_its_own;
     let has_left = member.session != top.session && member.session == Some(*pid) && view.descriptor(*pid, 0)?.is_none();
     let is_deaf = member.ignores_hang_up && !top.ignores_hang_up;
-    let is_a_pause = name == "sleep" && top.start.until(member.start) >= FIRST_STEP;
     // A shell that has become its last command leaves that with the jobs that it had started.
     let is_inherited = member.parent == Some(top.pid)
         && !tools::is_a_runner(&top.name)
@@ -124,7 +135,7 @@ fn why_it_may_stay(
     let why = match kind {
         Kind::Command if is_inherited => "was started in the background",
         Kind::Command if view.call(*pid)?.detaches => "may have detached a job",
-        Kind::Command if is_a_pause => "is a pause between two steps",
+        Kind::Command if is_a_pause(view, member, top)? => "is a pause between two steps",
         Kind::Server | Kind::Command if was_detached || (!is_for_a_browser && (has_left || is_deaf)) => "was detached",
         Kind::Server if listens => "listens",
         Kind::Command if listens && !view.counterparts(*pid, pids, false)?.is_empty() => {

@@ -92,7 +92,7 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     let is_known = origin.seen.is_some() || context.view.call(top.pid)?.says_mcp;
     terms.may_spin = origin.kind == Kind::Agent || (is_a_sure_server && is_known);
     if matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero() {
-        terms.siblings = sibling_keys(context, top, origin);
+        (terms.siblings, terms.named_ports) = (sibling_keys(context, top, origin), company.named_ports);
     }
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;
