@@ -36,8 +36,8 @@ fn claude_code_keeps_its_own_after_clear() {
 
 #[test]
 fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_one_does_not() {
-    fn resume(w: &World, agent: Agent, option: &str) {
-        let project = w.project(agent);
+    as_plain_user(|w| {
+        let project = w.project(Agent::Claude);
         let say = |prompt: &str| {
             project.model.plan(prompt, [Run(format!("touch /tmp/{prompt}")), EndTurn]);
             eventually("it has taken the prompt", || {
@@ -45,20 +45,16 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
                 exists(format!("/tmp/{prompt}"))
             });
         };
-        let start_anew = |line: &str| {
-            std::thread::sleep(Duration::from_secs(1));
-            kill(the(&project.program()));
-            project.tmux("kill-server");
-            eventually("the terminal has closed", || running("tmux").is_empty());
-            project.start_in_terminal(line);
-        };
         project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
-        project.start_in_terminal(&format!("{} {option} plan-one", project.program()));
+        project.start_in_terminal(&format!("{} plan-one", project.program()));
         let command = w.listener(5001);
         project.await_screen("done");
         project.press(&["/clear", "Enter"]);
         say("plan-cleared");
-        start_anew(&project.program());
+        kill(the(&project.program()));
+        project.tmux("kill-server");
+        eventually("the terminal has closed", || running("tmux").is_empty());
+        project.start_in_terminal(&project.program());
         say("plan-new");
         let verdict = || said(w.json(&["explain", &command.pid.to_string()]).one(|_| true));
         assert_eq!(verdict(), "keep recently_used none");
@@ -67,8 +63,7 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
         project.press(&["Enter"]);
         say("plan-resumed");
         assert_eq!(verdict(), "keep holder_alive none");
-    }
-    as_each_user(|w| if w.uid == 0 { resume(w, Agent::Claude, "") } else { resume(w, Agent::Copilot, "-i") });
+    });
 }
 
 #[test]

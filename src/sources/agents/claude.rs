@@ -1,5 +1,6 @@
 //! Claude Code hands a command on to another process: on a resume, a respawn, or a move to the background.
 
+use std::ops::Range;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -72,13 +73,10 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
             life.owners.extend(Some(holder(view, session)?).filter(|holder| Some(holder.pid) != child.agent));
         }
     }
-    // After `/clear` no file has its id.
-    let projects = home.join("projects");
-    for later in child.successors()? {
+    // After `/clear` no file has its id, and a person may pick the next conversation from a menu.
+    for later in living.iter().filter(|it| it.start > child.process.start && child.works_under(it)) {
         let Some(session) = sessions.iter().flat_map(|(_, it)| it).find(|it| it.pid == later.pid) else { continue };
-        let transcript = format!("{}.jsonl", session.session_id);
-        let has_it = |project: &String| child.may_go_on_in(&projects.join(project).join(&transcript), &later);
-        life.hold(view.names(&projects)?.iter().flatten().any(has_it).then_some(&later));
+        life.hold(began_between(view, &home, session, child.process.start..later.start)?.then_some(later));
     }
     // One that has taken it over still has the folder of its output open.
     let output = view.file_at(child.process.pid, 1).ok();
@@ -89,6 +87,15 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
     }
     life.grounds.push(format!("no live session or background job in {} has taken it over", home.display()));
     Ok(())
+}
+
+fn began_between(view: &View, home: &Path, session: &Session, moments: Range<Ticks>) -> Fact<bool> {
+    let (projects, transcript) = (home.join("projects"), format!("{}.jsonl", session.session_id));
+    let has_it = |project: &String| match view.created(&projects.join(project).join(&transcript)) {
+        Ok(created) => created.is_some_and(|time| moments.contains(&view.moment_of(time))),
+        Err(_) => true,
+    };
+    Ok(view.names(&projects)?.iter().flatten().any(has_it))
 }
 
 fn holder(view: &View, Session { pid, proc_start, pid_domain, .. }: &Session) -> Fact<Owner> {

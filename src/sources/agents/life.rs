@@ -130,20 +130,7 @@ impl Child<'_> {
             .filter(|id| id.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)))
     }
 
-    /// Those of its kind that were started later, in its project.
-    pub fn successors(&self) -> Fact<Vec<Stat>> {
-        let is_one = |agent: &&Stat| agent.start > self.process.start && self.works_under(agent);
-        Ok((self.living)()?.iter().filter(is_one).cloned().collect())
-    }
-
-    /// Whether the conversation that is `stored` there began after the process, and before `agent`, which has it now.
-    /// Then `/clear` may have made it of the process's own, and a person has picked it from a menu.
-    pub fn may_go_on_in(&self, stored: &Path, agent: &Stat) -> bool {
-        let meanwhile = self.process.start..agent.start;
-        self.view.created(stored).map_or(true, |it| it.is_some_and(|it| meanwhile.contains(&self.view.moment_of(it))))
-    }
-
-    fn works_under(&self, agent: &Stat) -> bool {
+    pub fn works_under(&self, agent: &Stat) -> bool {
         let [own, agents] = [self.process, agent].map(|it| self.view.cwd(it.pid).ok());
         let left = self.origin.environment.path("OLDPWD");
         own.zip(agents).is_none_or(|(own, agents)| [own].iter().chain(&left).any(|it| it.starts_with(&agents)))
