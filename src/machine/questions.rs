@@ -222,6 +222,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_process_is_exiting_from_the_moment_that_it_is_killed() {
+        for _ in 0..20 {
+            let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+            let pid = Pid::new(child.id() as i32).unwrap();
+            while Live.argv(pid).unwrap().is_empty() {}
+            assert_eq!(Live.is_exiting(pid), Ok(false));
+            child.kill().unwrap();
+            assert_eq!(Live.is_exiting(pid), Ok(true));
+            child.wait().unwrap();
+        }
+    }
+
+    #[test]
     fn a_process_that_has_exited_has_no_sockets() {
         let mut child = std::process::Command::new("true").spawn().unwrap();
         child.wait().unwrap();

@@ -179,7 +179,8 @@ fn note_folders(context: &Context, sighting: &mut Sighting, process: &Stat) {
     };
     let mut found: Vec<(Entry, Vec<std::path::PathBuf>)> = Vec::new();
     if sighting.part == Part::Display {
-        sighting.display = view.display_number(process.pid);
+        // One that is dying shows none.
+        sighting.display = view.display_number(process.pid).or(sighting.display);
         found.extend(displays::folder(context, process.pid).map(|folder| (folder, Vec::new())));
     } else if let Ok(Some(browser)) = browsers::describe(context, process) {
         if let Some(profile) = browser.profile.as_ref().and_then(Folder::entry) {
