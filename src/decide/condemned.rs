@@ -97,7 +97,8 @@ impl Condemned {
     pub fn has_worked(&self, view: &View) -> Fact<bool> {
         let Some(before) = self.work.clone()? else { return Ok(false) };
         let members = family::with_descendants(view, family::living(view, &self.family.members))?;
-        Ok(!members.is_empty() && work::counter(view, &self.launch, &members)? != Some(before))
+        let (now, meanwhile) = (work::glance(view, &self.launch, &members)?, self.launch.parts.stop.time_to_exit);
+        Ok(!members.is_empty() && (now.counter != Some(before) || now.used.is_some_and(|ago| ago < meanwhile)))
     }
 
     /// The `records` are read again, and last: a job that is retried takes its folder up while the old server stops.

@@ -135,7 +135,7 @@ impl Facts {
         };
         self.idle = idle::of(view, launch, &family.members, &ports, history.seen);
         if !launch.parts.stop.time_to_exit.is_zero() {
-            self.work = work::counter(view, launch, &family.members);
+            self.work = work::glance(view, launch, &family.members).map(|reading| reading.counter);
         }
         Self { ports: Ok(ports), ..self }
     }

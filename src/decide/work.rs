@@ -11,7 +11,7 @@ use super::family::{self, Family};
 use super::idle::{self, Reading};
 use super::ports::{Port, Server};
 use crate::launch::{Launch, WorkGauge};
-use crate::machine::{Channel, Fact, Fingerprint, Stat, TcpState, View};
+use crate::machine::{Channel, Fact, Fingerprint, Stat, TcpSocket, TcpState, View};
 use crate::{engines, tools};
 
 /// Timers alone keep a server at less than this part of a core.
@@ -38,7 +38,7 @@ pub fn read(
 ) -> Fact<Reading> {
     let (mut counter, mut cpu, mut wakeups, mut still_for) = (DefaultHasher::new(), Duration::ZERO, 0, Duration::MAX);
     let mut browsers: Vec<Fingerprint> = Vec::new();
-    let spinners = spinners(launch, members);
+    let (spinners, mut called) = (spinners(launch, members), None);
     for member in members {
         let argv = view.argv(member.pid)?;
         if engines::is_part_of_a_browser(&member.name, &argv) {
@@ -50,13 +50,17 @@ pub fn read(
             let (work, connections) = (view.work(member.pid)?, view.connections(member.pid)?);
             let sent: Vec<u64> = connections.into_iter().map(|it| view.traffic(it).map(|it| it.bytes)).try_collect()?;
             (member.fingerprint(), work.bytes_stored, work.faults_of_children, sent).hash(&mut counter);
-            cpu += if spinners.contains(member) { Duration::ZERO } else { work.cpu };
+            if !spinners.contains(member) {
+                cpu += work.cpu;
+                work.bytes_moved.hash(&mut counter);
+                called = called.into_iter().chain(last_unseen_call(view, member, period)?).min();
+            }
             if gauge.is_coarse {
                 still_for = Duration::ZERO;
                 return Ok(());
             }
             let (activity, requests) = (view.activity(member.pid)?, requests(view, member)?);
-            (work.bytes_moved, (requests == Requests::OnlyWakeIt).then_some(activity.wakeups)).hash(&mut counter);
+            (requests == Requests::OnlyWakeIt).then_some(activity.wakeups).hash(&mut counter);
             wakeups += if requests == Requests::Traced { activity.wakeups } else { 0 };
             still_for = still_for.min(activity.asleep_for);
             Ok(())
@@ -81,14 +85,35 @@ pub fn read(
         still_for: still_for.min(driven.still_for),
         counter: Some(counter.finish()),
         wakeups,
-        used: visited.into_iter().chain(gauge.not_before.map(|moment| view.since(moment))).min(),
+        used: [visited, called, gauge.not_before.map(|moment| view.since(moment))].into_iter().flatten().min(),
         ..Reading::default()
     })
 }
 
 /// For two looks at a server that is given time to exit.
-pub fn counter(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Option<u64>> {
-    Ok(read(view, launch, &WorkGauge { not_before: None, is_coarse: true }, Duration::ZERO, members, &[])?.counter)
+pub(super) fn glance(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Reading> {
+    let gauge = WorkGauge { not_before: None, is_coarse: true };
+    read(view, launch, &gauge, launch.parts.stop.time_to_exit, members, &[])
+}
+
+/// How long ago it may have made a request that the kernel does not count, if that is within `period`. A name or TLS
+/// makes a client read and write, which leaves plain connections on loopback; and nothing shows whose trace is whose.
+fn last_unseen_call(view: &View, member: &Stat, period: Duration) -> Fact<Option<Duration>> {
+    let on_loopback = |socket: &TcpSocket| match socket.state {
+        TcpState::Closed(ago) if socket.remote.ip().to_canonical().is_loopback() => Some(ago),
+        _ => None,
+    };
+    let newest = view.tcp_sockets(member.pid)?.iter().filter_map(on_loopback).min();
+    match newest.filter(|ago| *ago < period) {
+        Some(ago) if !reads_its_requests(view, member) => Ok(Some(ago.max(view.activity(member.pid)?.asleep_for))),
+        _ => Ok(None),
+    }
+}
+
+fn reads_its_requests(view: &View, Stat { pid, .. }: &Stat) -> bool {
+    let program = view.program(*pid).unwrap_or_default();
+    tools::reads_its_requests(&program.file_name().unwrap_or_default().to_string_lossy())
+        || view.call(*pid).is_ok_and(|call| call.logs_requests)
 }
 
 /// The main process, with the wrappers above it. What it has started is at work when it computes.
@@ -99,17 +124,14 @@ fn spinners<'a>(launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
 
 /// The kernel does not count what is moved by `recv` and `send`. A client on this machine leaves a trace on TCP alone,
 /// and a process that is a client itself may have a socket only between two looks.
-fn requests(view: &View, Stat { pid, .. }: &Stat) -> Fact<Requests> {
+fn requests(view: &View, member @ Stat { pid, .. }: &Stat) -> Fact<Requests> {
     let (tcp, unix) = (view.tcp_sockets_of(*pid)?.unwrap_or_default(), view.unix_sockets(*pid)?.unwrap_or_default());
     let is_known = |inode: u64| tcp.iter().any(|it| it.inode == inode) || unix.iter().any(|it| it.inode == inode);
     let is_of_another_sort = |open: &Channel| matches!(open, Channel::Socket(inode) if !is_known(*inode));
     if view.descriptors(*pid)?.unwrap_or_default().values().any(is_of_another_sort) {
         return Ok(Requests::OnlyWakeIt);
     }
-    let program = view.program(*pid).unwrap_or_default();
-    if tools::reads_its_requests(&program.file_name().unwrap_or_default().to_string_lossy())
-        || view.call(*pid).is_ok_and(|call| call.logs_requests)
-    {
+    if reads_its_requests(view, member) {
         return Ok(Requests::Counted);
     }
     let hosts = tcp.iter().filter(|it| it.state == TcpState::Listening).map(|it| it.local.ip()).collect_vec();

@@ -13,10 +13,12 @@ use super::is_python;
 use crate::os::argv::Argv;
 
 const DETACHERS: [&str; 5] = ["nohup", "setsid", "disown", "daemonize", "start-stop-daemon"];
-/// After a `sleep`, these change nothing for anybody.
-const NO_STEPS: [&str; 4] = ["true", "exit", "pwd", "echo"];
-
-static AFTER_A_SLEEP: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bsleep [^;&|'\n]+(?:&&|;|\n)\s*([a-z./]+)"));
+/// A `sleep`, what changes nothing for anybody, and the end of the script or of an agent's wrapper.
+static LAST_SLEEP: LazyLock<Regex> = LazyLock::new(|| {
+    let (no_steps, wrappers) =
+        (r"((&&|;) (true|exit|echo [\w ]*))*", r"(< /dev/null )?&& pwd -P|__hermes_ec|\)\n__code");
+    pattern(&format!(r#"^sleep [\w. ]+{no_steps}['"\\\s]*($|{wrappers})"#))
+});
 static LOCAL_PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:localhost|127\.0\.0\.1|\[::1\]):(\d{1,5})\b"));
 
 /// All that a verdict takes from it. The line itself may hold keys.
@@ -31,10 +33,8 @@ pub struct Call {
     pub shell_of: Option<String>,
     /// It is a shell whose script detaches something.
     pub detaches: bool,
-    /// It is a shell whose script loops or takes another step after a `sleep`.
-    pub pauses: bool,
-    /// It is a shell whose script is not on its command line.
-    pub reads_its_script: bool,
+    /// It is a shell whose script has one `sleep`, as its last step.
+    pub ends_in_a_sleep: bool,
     /// Those of this machine that it was told to connect to.
     pub ports: Vec<u16>,
     /// It is a server whose requests show in what it reads and writes.
@@ -93,9 +93,10 @@ impl Call {
                 .iter()
                 .flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-'))
                 .any(|word| DETACHERS.contains(&word)),
-            pauses: shell_script.iter().flat_map(|it| found(&AFTER_A_SLEEP, it)).any(|next| !NO_STEPS.contains(&next)),
-            reads_its_script: program.ends_with("sh") && shell_script.is_none(),
-            ports: found(&LOCAL_PORT, &whole).filter_map(|port| port.parse().ok()).collect(),
+            ends_in_a_sleep: shell_script
+                .as_ref()
+                .is_some_and(|it| it.find("sleep ").is_some_and(|at| LAST_SLEEP.is_match(&it[at..]))),
+            ports: LOCAL_PORT.captures_iter(&whole).filter_map(|found| found[1].parse().ok()).collect(),
             says_mcp: ["mcp", "modelcontextprotocol", "stdio"].iter().any(|word| line.contains(word)),
             logs_requests: has("http.server"),
             run_as: match shell_script {
@@ -120,11 +121,6 @@ impl Call {
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("it is valid")
-}
-
-/// The first group of each match.
-fn found<'a>(pattern: &'a Regex, text: &'a str) -> impl Iterator<Item = &'a str> {
-    pattern.captures_iter(text).filter_map(|groups| Some(groups.get(1)?.as_str()))
 }
 
 #[cfg(test)]
@@ -163,15 +159,18 @@ mod tests {
 
     #[test]
     fn a_script_shows_whether_it_goes_on_after_a_sleep_and_which_ports_it_uses() {
-        for (script, pauses) in [
-            ("while :; do ./poll; sleep 300; done", true),
-            ("eval 'sleep 1h && ./deploy' && pwd -P", true),
-            ("sleep $WAIT\nmake", true),
-            ("eval 'sleep 600' < /dev/null && pwd -P", false),
-            ("sleep 600; echo done", false),
-            ("{ sleep 600\n}; code=$?", false),
+        for (script, is_last) in [
+            ("while :; do ./poll; sleep 300; done", false),
+            ("eval 'sleep 1h && ./deploy' && pwd -P", false),
+            ("sleep 40 && echo now && A=1 deploy", false),
+            ("sleep 40; echo now >done", false),
+            ("sh -c 'sleep 40' && deploy", false),
+            ("sleep 1; sleep 40", false),
+            ("eval 'sleep 600' < /dev/null && pwd -P", true),
+            ("make; sleep 600; echo done", true),
+            ("(\nsleep 600\n)\n__code=$?", true),
         ] {
-            assert_eq!(call(&format!("bash|-c|{script}"), "").pauses, pauses, "{script}");
+            assert_eq!(call(&format!("bash|-c|{script}"), "").ends_in_a_sleep, is_last, "{script}");
         }
         assert_eq!(
             call("sh|-c|make && curl http://localhost:81/ 127.0.0.1:82 db:83 localhost:99999", "").ports,

@@ -63,6 +63,9 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
         project.press(&["Enter"]);
         say("plan-resumed");
         assert_eq!(verdict(), "keep holder_alive none");
+        project.press(&["/clear", "Enter"]);
+        say("plan-last");
+        assert_eq!(verdict(), "keep holder_alive none");
     });
 }
 

@@ -267,7 +267,7 @@ fn a_command_that_waits_for_a_lock_or_pauses_between_steps_stays() {
     as_plain_user(|w| {
         write("/tmp/lock", "");
         let builder = w.idler("flock=/tmp/lock");
-        write("/tmp/poll", "while date; do sleep 603; done >/dev/null");
+        write("/tmp/poll", "sleep 603; make");
         let commands = [
             "command:flock /tmp/lock touch /tmp/built",
             "command:sleep 1.1; sleep 601; true",
@@ -317,11 +317,13 @@ fn a_daemon_that_a_launcher_has_detached_is_no_command() {
 
 #[test]
 fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
-    as_plain_user(|w| {
-        root_sh("cp /usr/bin/sleep /run/bin/opencode");
-        w.sh("cd; tmux new -d opencode 602; cd /var/tmp; tmux new -d opencode 603");
-        let (here, _elsewhere) = (the("opencode 602"), the("opencode 603"));
-        let (dead, command) = (w.pretender(OPENCODE, &["command:sleep 601"]), the("sleep 601"));
+    as_each_user(|w| {
+        let (agent, markers) = if w.uid == 0 { ("opencode", OPENCODE) } else { ("codex", "CODEX_THREAD_ID=t1") };
+        root_sh(&format!("cp /usr/bin/sleep /run/bin/{agent}"));
+        w.sh(&format!("cd; tmux new -d {agent} 602; cd /var/tmp; tmux new -d {agent} 603"));
+        let (here, _elsewhere) = (the(&format!("{agent} 602")), the(&format!("{agent} 603")));
+        let dead = w.pretender(&format!("{markers} PWD={}", w.home.display()), &["command:cd /usr; sleep 601; true"]);
+        let command = the("sleep 601");
         dead.kill();
         w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
         here.kill();
@@ -355,6 +357,26 @@ fn a_client_whose_connections_come_and_go_is_at_work() {
             w.json(&["--min-age", "2s"]).assert(&["keep recently_used none"]);
         }
         assert!(loader.is_alive());
+    });
+}
+
+#[test]
+fn such_a_client_is_at_work_also_if_it_listens_or_has_a_servers_shape() {
+    as_plain_user(|w| {
+        let hub = "import socket\nhub = socket.create_server(('127.0.0.1', 6000))\nwhile True: hub.accept()[0].close()";
+        let load = "import socket, sys, time\nhealth = sys.argv[1:] and socket.create_server(('127.0.0.1', 5001))
+while True: socket.create_connection(('127.0.0.1', 6000)).close(); time.sleep(0.7)";
+        write("/tmp/hub.py", hub);
+        write("/tmp/load.py", load);
+        let hub = Proc::announced_by(w.command("sh").args(["-c", "echo $$; exec python3 /tmp/hub.py"]));
+        w.listener(6000);
+        let agent = w.pretender(OPENCODE, &["command:python3 /tmp/load.py port", "server:python3 /tmp/load.py"]);
+        let (_, all) = (w.listener(5001), agent.children());
+        agent.kill();
+        for _ in 0..3 {
+            w.json(&["--min-age", "2s"]).assert(&["keep busy none", "keep recently_used none"]);
+        }
+        assert_eq!((alive(&all), hub.is_alive()), (vec![true; 2], true));
     });
 }
 

@@ -36,7 +36,8 @@ marked = {**os.environ, **dict(pair.split('=', 1) for pair in os.environ.pop('MA
 children = []
 for role, what in (argument.split(':', 1) for argument in sys.argv[1:]):
     how = dict(args=shlex.split(what), stdin=s.PIPE) if role == 'server' else dict(args=['/bin/bash', '-c', what], stdin=s.DEVNULL, start_new_session=True)
-    (ours, out), (also_ours, err) = socket.socketpair(), socket.socketpair()
+    pair = (lambda: map(open, os.pipe(), 'rw')) if 'CODEX_THREAD_ID' in marked else socket.socketpair
+    (ours, out), (also_ours, err) = pair(), pair()
     children += [s.Popen(**how, env=marked, stdout=out, stderr=err), ours, also_ours]; out.close(); err.close()
 print(os.getpid(), flush=True); time.sleep(600)
 ";

@@ -1,6 +1,5 @@
 //! Claude Code hands a command on to another process: on a resume, a respawn, or a move to the background.
 
-use std::ops::Range;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -9,7 +8,7 @@ use serde::Deserialize;
 use super::life::{Child, Life};
 use super::state_file;
 use crate::launch::{Kind, Owner, Role, Start};
-use crate::machine::{Fact, Pid, Ticks, Unknown, View};
+use crate::machine::{Fact, Pid, Stat, Ticks, Unknown, View};
 
 const NEWEST_KNOWN: (u32, u32) = (2, 1);
 
@@ -73,10 +72,9 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
             life.owners.extend(Some(holder(view, session)?).filter(|holder| Some(holder.pid) != child.agent));
         }
     }
-    // After `/clear` no file has its id, and a person may pick the next conversation from a menu.
-    for later in living.iter().filter(|it| it.start > child.process.start && child.works_under(it)) {
-        let Some(session) = sessions.iter().flat_map(|(_, it)| it).find(|it| it.pid == later.pid) else { continue };
-        life.hold(began_between(view, &home, session, child.process.start..later.start)?.then_some(later));
+    for other in living.iter().filter(|it| it.has_terminal && child.works_under(it)) {
+        let open = sessions.iter().flat_map(|(_, it)| it).find(|it| it.pid == other.pid).map(|it| &*it.session_id);
+        life.hold(may_have_picked_it(child, &home.join("projects"), other, open)?.then_some(other));
     }
     // One that has taken it over still has the folder of its output open.
     let output = view.file_at(child.process.pid, 1).ok();
@@ -89,13 +87,28 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
     Ok(())
 }
 
-fn began_between(view: &View, home: &Path, session: &Session, moments: Range<Ticks>) -> Fact<bool> {
-    let (projects, transcript) = (home.join("projects"), format!("{}.jsonl", session.session_id));
-    let has_it = |project: &String| match view.created(&projects.join(project).join(&transcript)) {
-        Ok(created) => created.is_some_and(|time| moments.contains(&view.moment_of(time))),
-        Err(_) => true,
+/// `/clear` begins a conversation that nothing ties to the last. So this asks whether `agent`, which has the one that is
+/// `open`, has taken up the command's own conversation, or any that began after the command.
+fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: Option<&str>) -> Fact<bool> {
+    let (view, Some(own)) = (child.view, child.id("CLAUDE_CODE_SESSION_ID")) else { return Ok(false) };
+    let mut folders = view.names(projects)?.unwrap_or_default().into_iter().map(|name| projects.join(name));
+    let Some(folder) = folders.find(|it| view.id_of(&it.join(format!("{own}.jsonl"))).is_some()) else {
+        return Ok(false);
     };
-    Ok(view.names(&projects)?.iter().flatten().any(has_it))
+    for name in view.names(&folder)?.unwrap_or_default() {
+        let (Some(id), transcript) = (name.strip_suffix(".jsonl"), folder.join(&name)) else { continue };
+        let Some(written) = view.meta(&transcript)?.map(|it| view.moment_of(it.modified)) else { continue };
+        let Ok(Some(began)) = view.created(&transcript) else { return Ok(true) };
+        let (began, is_open) = (view.moment_of(began), open == Some(id));
+        let is_taken_up = match agent.start > child.process.start {
+            true => began < agent.start && (is_open || written > agent.start),
+            false => is_open,
+        };
+        if is_taken_up && (id == own || began >= child.process.start) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn holder(view: &View, Session { pid, proc_start, pid_domain, .. }: &Session) -> Fact<Owner> {

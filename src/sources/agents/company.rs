@@ -1,7 +1,6 @@
 //! What in a leak's own tree speaks against ending it.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use itertools::{Itertools, chain};
 use pathfinding::prelude::bfs_reach;
@@ -11,9 +10,6 @@ use crate::launch::{Doubt, Finding, Kind};
 use crate::machine::{Fact, Pid, Stat, View, closed, is_a_chosen_port, listening_ports};
 use crate::sources::{Context, displays};
 use crate::tools::{self, Agent, RunAs, State};
-
-/// A `sleep` that began later than this after its command follows other work.
-const FIRST_STEP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Company {
@@ -98,13 +94,10 @@ fn untouchable(context: &Context, member: &Stat, top: &Stat, kind: Kind) -> Opti
     Some(Doubt::Visible.because(format!("{name} (pid {pid}) in it {why}")))
 }
 
-/// It is a `sleep` that follows other work, or that more work follows.
-fn is_a_pause(view: &View, member: &Stat, top: &Stat) -> Fact<bool> {
-    let Some(shell) = member.parent.filter(|_| member.name == "sleep" && member != top) else { return Ok(false) };
-    let script = view.call(shell)?;
-    Ok(top.start.until(member.start) >= FIRST_STEP
-        || script.pauses
-        || (script.reads_its_script && view.work(shell)?.faults_of_children > 0))
+/// It is a `sleep`, and the scripts above it do not show that nothing follows.
+fn is_a_pause(view: &View, member: &Stat, pids: &HashSet<Pid>) -> bool {
+    let ends_there = |shell: Stat| view.call(shell.pid).is_ok_and(|call| call.ends_in_a_sleep);
+    member.name == "sleep" && !view.ancestors(member).take_while(|it| pids.contains(&it.pid)).all(ends_there)
 }
 
 fn why_it_may_stay(
@@ -135,7 +128,7 @@ fn why_it_may_stay(
     let why = match kind {
         Kind::Command if is_inherited => "was started in the background",
         Kind::Command if view.call(*pid)?.detaches => "may have detached a job",
-        Kind::Command if is_a_pause(view, member, top)? => "is a pause between two steps",
+        Kind::Command if is_a_pause(view, member, pids) => "may be a pause between two steps",
         Kind::Server | Kind::Command if was_detached || (!is_for_a_browser && (has_left || is_deaf)) => "was detached",
         Kind::Server if listens => "listens",
         Kind::Command if listens && !view.counterparts(*pid, pids, false)?.is_empty() => {

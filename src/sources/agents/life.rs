@@ -82,11 +82,10 @@ impl Life {
             let call = view.call(other.pid).unwrap_or_default();
             let is_elder = may_be_an_elders && other.start <= process.start && !call.is_daemon;
             let has_resumed = call.resumes && other.start > process.start;
-            let is_resumed = match self.knows_its_session {
-                true => has_resumed && child.works_under(other),
-                // On a terminal, a person can pick an earlier conversation from a menu.
-                false => has_resumed || (other.has_terminal && child.works_under(other)),
-            };
+            // On a terminal, a person can pick an earlier conversation from a menu. Only Claude Code's files show which.
+            let may_have_picked = other.has_terminal && agent.state != State::Claude;
+            let is_resumed = (has_resumed && !self.knows_its_session)
+                || ((has_resumed || may_have_picked) && child.works_under(other));
             self.hold((is_elder || is_resumed).then_some(other));
         }
         self.grounds.extend(may_be_an_elders.then(|| format!("no {} that is older than it runs", agent.name)));
@@ -132,8 +131,8 @@ impl Child<'_> {
 
     pub fn works_under(&self, agent: &Stat) -> bool {
         let [own, agents] = [self.process, agent].map(|it| self.view.cwd(it.pid).ok());
-        let left = self.origin.environment.path("OLDPWD");
-        own.zip(agents).is_none_or(|(own, agents)| [own].iter().chain(&left).any(|it| it.starts_with(&agents)))
+        let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.origin.environment.path(name));
+        own.zip(agents).is_none_or(|(own, agents)| earlier.chain([own]).any(|it| it.starts_with(&agents)))
     }
 }
 
