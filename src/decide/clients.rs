@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use pathfinding::prelude::bfs_reach;
 
-use super::exceptions;
 use super::facts::Outsider;
 use super::family::{self, Family, is_a_browser};
 use super::ports::{self, Port, Server};
+use super::{exceptions, siblings};
 use crate::engines;
 use crate::launch::{Evidence, Kind, Launch};
 use crate::machine::{Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, View, peers};
@@ -48,6 +48,9 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
             clients.extend(search.holding(view.far_end(process.pid, 0)?, "holds its input")?);
             clients.extend(process.has_terminal.then(|| Outsider::unnamed("holds its terminal")));
         }
+    }
+    if servers.iter().any(|server| !server.ports.is_empty()) {
+        clients.extend(siblings::open_page(view, launch, family)?);
     }
     clients.retain(|client| !family.has(view, client));
     Ok(clients)

@@ -133,7 +133,7 @@ impl Facts {
         } else {
             folder_use::while_running(view, launch, family, &servers)
         };
-        self.idle = idle::of(view, launch, &family.members, &ports, history.seen);
+        self.idle = idle::of(view, launch, &family.members, &ports, history);
         if !launch.parts.stop.time_to_exit.is_zero() {
             self.work = work::glance(view, launch, &family.members).map(|reading| reading.counter);
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 
 use super::ports::Port;
-use super::work;
+use super::{History, work};
 use crate::launch::{DaemonGauge, Gauge, Launch};
 use crate::machine::{Fact, Fingerprint, Stat, TcpSocket, TcpState, View};
 
@@ -37,8 +37,8 @@ pub(super) struct Reading {
     pub used: Option<Duration>,
 }
 
-/// Time in which nobody looked counts only if the reading has not moved since it was `seen`.
-pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: Option<Idleness>) -> Fact<Idleness> {
+/// Time in which nobody looked counts only if the reading has not moved since it was last seen.
+pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], history: &History) -> Fact<Idleness> {
     let Some(wait) = launch.terms.wait.as_ref().filter(|wait| !wait.period.is_zero()) else {
         return Ok(Idleness::default());
     };
@@ -53,12 +53,18 @@ pub fn of(view: &View, launch: &Launch, members: &[Stat], ports: &[Port], seen: 
         Gauge::Daemon(daemon) => of_daemon(view, daemon, ports)?,
         Gauge::Work(gauge) => work::read(view, launch, gauge, wait.period, members, ports)?,
     };
-    let unseen = match seen {
+    let unseen = match history.seen {
         Some(seen) if seen.counter == counter && (seen.wakeups == wakeups || seen.age < TRACE) => seen.unused_for,
         Some(_) => Duration::ZERO,
         None => at_first_look,
     };
-    let age = launch.parts.named_processes().map(|process| view.since(process.start)).chain(used).min();
+    let age = launch
+        .parts
+        .named_processes()
+        .map(|process| view.since(process.start))
+        .chain(used)
+        .chain(history.unheld_for)
+        .min();
     Ok(Idleness {
         unused_for: still_for.max(unseen).min(age.unwrap_or(Duration::MAX)),
         counter,

@@ -22,6 +22,7 @@ mod work;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use condemned::Condemned;
 pub use draining::Draining;
@@ -52,6 +53,8 @@ pub struct History {
     pub owners: Vec<Fingerprint>,
     /// What an earlier sweep read, and how long it has been unused if that still stands.
     pub seen: Option<Idleness>,
+    /// Since a sweep first found it without the agent that had resumed it.
+    pub unheld_for: Option<Duration>,
     /// What an unfinished teardown has left.
     pub processes: Vec<Fingerprint>,
     pub socket_folders: Vec<PathBuf>,

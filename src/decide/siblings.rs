@@ -5,14 +5,18 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::Decision;
-use crate::launch::{Finding, Reason, Verdict};
+use super::facts::Outsider;
+use super::family::{self, Family};
+use crate::engines;
+use crate::launch::{Finding, Launch, Reason, Verdict};
+use crate::machine::{Channel, Fact, Pid, TcpState, View, is_a_chosen_port, listening_ports};
 
 /// The condemned launches that a sibling keeps, each with the reason.
 pub fn kept(decisions: &[Decision], idle_after: Duration) -> Vec<(usize, Finding)> {
     let staying = decisions.iter().filter(|it| it.ruling.verdict != Verdict::Reap);
-    let by_key = staying.flat_map(|it| it.launch.terms.siblings.iter().map(move |key| (key, it))).into_group_map();
+    let by_key = staying.flat_map(|it| keys(it).map(move |key| (key, it))).into_group_map();
     let keeper = |(index, condemned): (usize, &Decision)| {
-        let mut siblings = condemned.launch.terms.siblings.iter().filter_map(|key| by_key.get(key)).flatten();
+        let mut siblings = keys(condemned).filter_map(|key| by_key.get(key)).flatten();
         siblings.find_map(|sibling| {
             let (reason, does) = use_by(sibling, condemned, idle_after)?;
             let id = &sibling.launch.label.id;
@@ -22,13 +26,42 @@ pub fn kept(decisions: &[Decision], idle_after: Duration) -> Vec<(usize, Finding
     decisions.iter().enumerate().filter(|(_, it)| it.ruling.verdict == Verdict::Reap).filter_map(keeper).collect()
 }
 
+/// A browser that has a page open which anybody else serves from the same project: that page may call this server.
+pub fn open_page(view: &View, launch: &Launch, family: &Family) -> Fact<Option<Outsider>> {
+    let (Some(application), Some(top)) = (&launch.terms.application, family.members.first()) else { return Ok(None) };
+    let (sockets, own) = (view.tcp_sockets(top.pid)?, family::pids(&family.members));
+    let is_in_the_project = |pid: &Pid| {
+        !own.contains(pid) && view.cwd(*pid).is_ok_and(|cwd| application.folders.iter().any(|it| cwd.starts_with(it)))
+    };
+    let may_be_a_browser =
+        |pid: &Pid| view.seen(*pid).is_some_and(|it| it.name.starts_with("ssh") || engines::is_browser_name(&it.name));
+    let served = listening_ports(&sockets).into_iter().filter(|port| is_a_chosen_port(*port)).collect_vec();
+    for near in sockets.iter().filter(|it| it.state == TcpState::Established && served.contains(&it.local.port())) {
+        if !view.holders(Channel::Socket(near.inode))?.iter().any(is_in_the_project) {
+            continue;
+        }
+        let far = sockets.iter().find(|far| far.is_far_end_of(near));
+        let clients = far.map(|far| view.holders(Channel::Socket(far.inode))).transpose()?.unwrap_or_default();
+        if clients.is_empty() || clients.iter().any(may_be_a_browser) {
+            let does = format!("has a page of the same project open, on port {}", near.local.port());
+            return Ok(Some(Outsider::named_if_alive(view, clients.first().copied(), &does)));
+        }
+    }
+    Ok(None)
+}
+
+fn keys(decision: &Decision) -> impl Iterator<Item = &String> {
+    decision.launch.terms.application.iter().flat_map(|application| &application.keys)
+}
+
 fn use_by(sibling: &Decision, condemned: &Decision, idle_after: Duration) -> Option<(Reason, &'static str)> {
     let rest = |it: &Decision| it.facts.idle.as_ref().map_or(Duration::ZERO, |idle| idle.unused_for);
     let ports = |it: &Decision| it.facts.ports.iter().flatten().map(|port| port.number).collect_vec();
+    let named = &sibling.launch.terms.application.as_ref()?.named_ports;
     let wait = condemned.launch.terms.wait.as_ref()?.period;
     if sibling.ruling.finding.reason == Reason::ClientConnected {
         Some((Reason::ClientConnected, "has a client"))
-    } else if ports(condemned).iter().any(|port| sibling.launch.terms.named_ports.contains(port)) {
+    } else if ports(condemned).iter().any(|port| named.contains(port)) {
         Some((Reason::RecentlyUsed, "names its port"))
     } else {
         // A server that only polls its files looks the same for ever, so this hold has an end.

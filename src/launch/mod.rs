@@ -98,14 +98,23 @@ pub struct Terms {
     /// Processes other than owners whose exit would change these terms.
     pub watched: Vec<Fingerprint>,
     pub wait: Option<Wait>,
-    /// Those with a key in common are parts of one application, so a use of one may be a use of all.
-    pub siblings: Vec<String>,
-    /// A later step of it may connect to a sibling on these.
-    pub named_ports: Vec<u16>,
+    /// For an agent's command or job that has a wait.
+    pub application: Option<Application>,
     /// Its main process is known to serve only the owner, so its own use of a core is no work.
     pub may_spin: bool,
     /// The producer's lock file.
     pub lock: Option<(Root, &'static str)>,
+}
+
+/// What ties a program to others, so that a use of one may be a use of all.
+#[derive(Clone, Debug)]
+pub struct Application {
+    /// Siblings have one in common.
+    pub keys: Vec<String>,
+    /// A later step of it may connect to a sibling on these.
+    pub named_ports: Vec<u16>,
+    /// Where it works, and where it was started.
+    pub folders: Vec<PathBuf>,
 }
 
 /// A time for which the launch must have been unused.
@@ -182,8 +191,7 @@ impl Terms {
             owners: Vec::new(),
             watched: Vec::new(),
             wait: None,
-            siblings: Vec::new(),
-            named_ports: Vec::new(),
+            application: None,
             may_spin: false,
             lock: None,
         }

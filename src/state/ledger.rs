@@ -66,7 +66,12 @@ pub struct Activity {
     /// A second counter, and when both were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wakeups: Option<(u64, Ticks)>,
+    /// When a sweep first found it without its holder. [`STILL_HELD`] until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub let_go: Option<Ticks>,
 }
+
+const STILL_HELD: Ticks = Ticks(u64::MAX);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -146,11 +151,12 @@ impl Ledger {
         let is_its = |seen: &&Activity| {
             launch.parts.named_processes().next() == Some(seen.process) && seen.scope == view.scope_label()
         };
-        let seen = self.activity.get(id).filter(|seen| is_its(seen) && seen.counter.is_some());
+        let seen = self.activity.get(id).filter(is_its);
         History {
             hold,
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
-            seen: seen.map(|seen| {
+            unheld_for: seen.and_then(|seen| seen.let_go).map(|moment| view.since(moment)),
+            seen: seen.filter(|seen| seen.counter.is_some()).map(|seen| {
                 let (wakeups, read) = seen.wakeups.unwrap_or((0, Ticks(0)));
                 Idleness { counter: seen.counter, unused_for: view.since(seen.since), wakeups, age: view.since(read) }
             }),
@@ -221,21 +227,23 @@ impl Ledger {
     }
 
     fn note(&mut self, view: &View, decision: &Decision) {
-        let (Launch { label, parts, .. }, facts) = (&*decision.launch, &decision.facts);
+        let (Launch { label, parts, terms }, facts) = (&*decision.launch, &decision.facts);
         let reason = decision.ruling().finding.reason;
         // A launch that is in use again has its failures cleared: only failures in a row count.
         if let Some(teardown) = self.launches.get_mut(&label.id).filter(|it| reason.shows_use() && !it.untracked) {
             (teardown.failures, teardown.first_failure) = (0, None);
         }
-        if let (Ok(idle), Some(process)) = (&facts.idle, parts.named_processes().next())
-            && idle.counter.is_some()
-        {
-            let since = view.host.ticks.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
-            let wakeups = (idle.wakeups > 0).then_some((idle.wakeups, view.host.ticks));
-            self.activity.insert(
-                label.id.clone(),
-                Activity { process, scope: view.scope_label(), counter: idle.counter, since, wakeups },
-            );
+        let is_held = reason == Reason::HolderAlive && terms.application.is_some();
+        let idle = facts.idle.clone().unwrap_or_default();
+        if let Some(process) = parts.named_processes().next().filter(|_| is_held || idle.counter.is_some()) {
+            let now = view.host.ticks;
+            let since = now.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
+            let wakeups = (idle.wakeups > 0).then_some((idle.wakeups, now));
+            let earlier = self.activity.get(&label.id).and_then(|seen| seen.let_go);
+            let let_go = if is_held { Some(STILL_HELD) } else { earlier.map(|moment| moment.min(now)) };
+            let activity =
+                Activity { process, scope: view.scope_label(), counter: idle.counter, since, wakeups, let_go };
+            self.activity.insert(label.id.clone(), activity);
         }
         let processes: Vec<Fingerprint> = facts.live_owners().map(Stat::fingerprint).collect();
         if let Some(record) =

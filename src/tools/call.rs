@@ -31,6 +31,8 @@ pub struct Call {
     pub resumes: bool,
     /// The agent of the table for which it is a command's shell.
     pub shell_of: Option<String>,
+    /// It is a shell with a script on its command line.
+    pub has_a_script: bool,
     /// It is a shell whose script detaches something.
     pub detaches: bool,
     /// It is a shell whose script has one `sleep`, as its last step.
@@ -89,6 +91,7 @@ impl Call {
                 || argv.has("--resume")
                 || argv.has("--session"),
             shell_of: AGENTS.iter().find(wrote_it).map(|agent| agent.name.to_owned()),
+            has_a_script: shell_script.is_some(),
             detaches: shell_script
                 .iter()
                 .flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-'))

@@ -219,6 +219,53 @@ fn a_site_with_brief_visits_keeps_its_api_for_a_while_and_a_build_keeps_the_serv
 }
 
 #[test]
+fn an_open_page_that_a_person_serves_from_the_project_keeps_its_api() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/bash /run/bin/firefox; cp /usr/bin/bash /run/bin/other");
+        w.sh(&format!("mkdir ~/web; cd ~/web; tmux new -d '{}'; tmux new -d -c /usr '{}'", serve(5173), serve(5174)));
+        let agent = w.pretender(OPENCODE, &[&format!("command:{}", serve(5001))]);
+        let (api, _, _) = (w.listener(5001), w.listener(5173), w.listener(5174));
+        let open = |program: &str, port: u16| {
+            let script = format!("exec 3<>/dev/tcp/127.0.0.1/{port}; echo $$; read -u 3");
+            Proc::announced_by(w.command(program).args(["-c", &script]))
+        };
+        let (page, _, _) = (open("firefox", 5173), open("firefox", 5174), agent.kill());
+        eventually("the page keeps it", || w.json(&["--min-age", "1s"]).all() == ["keep client_connected none"]);
+        page.kill();
+        let _tool = open("other", 5173);
+        eventually("it has gone", || w.json(&["--min-age", "1s"]).code == 0 && !api.is_alive());
+    });
+}
+
+#[test]
+fn the_wait_begins_anew_when_an_agent_that_had_resumed_a_command_dies_too() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/dash /run/bin/opencode");
+        w.pretender(OPENCODE, &["command:sleep 601"]).kill();
+        std::thread::sleep(Duration::from_millis(3100));
+        write("/tmp/lives", "echo $$; sleep 600; true");
+        let resumed = Proc::announced_by(w.command("opencode").args(["/tmp/lives", "--continue"]));
+        w.json(&["--min-age", "3s"]).assert(&["keep holder_alive none"]);
+        resumed.kill();
+        for _ in 0..2 {
+            w.json(&["--min-age", "3s"]).assert(&["keep recently_used none"]);
+        }
+        eventually("it has gone", || w.json(&["--min-age", "3s"]).all() == [REAPED]);
+    });
+}
+
+#[test]
+fn the_service_leaves_a_command_whose_shell_has_become_nohup() {
+    as_plain_user(|w| {
+        let (daemon, agent) = (w.daemon(""), w.pretender(OPENCODE, &["command:nohup sleep 601"]));
+        let command = the("sleep 601");
+        daemon.await_watch(agent);
+        agent.kill();
+        assert_eq!((w.sweep_when_rested(&[]), command.is_alive()), (vec![], true));
+    });
+}
+
+#[test]
 fn a_later_gateway_or_a_resumed_agent_keeps_a_command_that_no_file_or_folder_ties_to_it() {
     as_plain_user(|w| {
         root_sh("cp /usr/bin/dash /run/bin/hermes; cp /usr/bin/dash /run/bin/opencode");
@@ -320,7 +367,8 @@ fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
     as_each_user(|w| {
         let (agent, markers) = if w.uid == 0 { ("opencode", OPENCODE) } else { ("codex", "CODEX_THREAD_ID=t1") };
         root_sh(&format!("cp /usr/bin/sleep /run/bin/{agent}"));
-        w.sh(&format!("cd; tmux new -d {agent} 602; cd /var/tmp; tmux new -d {agent} 603"));
+        // As in a worktree, it has moved on from where it was started.
+        w.sh(&format!("cd; tmux new -d env -C /etc PWD=$HOME {agent} 602; cd /var/tmp; tmux new -d {agent} 603"));
         let (here, _elsewhere) = (the(&format!("{agent} 602")), the(&format!("{agent} 603")));
         let dead = w.pretender(&format!("{markers} PWD={}", w.home.display()), &["command:cd /usr; sleep 601; true"]);
         let command = the("sleep 601");

@@ -1,5 +1,6 @@
 //! Claude Code hands a command on to another process: on a resume, a respawn, or a move to the background.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -72,9 +73,10 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
             life.owners.extend(Some(holder(view, session)?).filter(|holder| Some(holder.pid) != child.agent));
         }
     }
+    let open = sessions.iter().flat_map(|(_, it)| it).filter(|it| living.iter().any(|live| live.pid == it.pid));
+    let open: HashMap<&str, Pid> = open.map(|it| (&*it.session_id, it.pid)).collect();
     for other in living.iter().filter(|it| it.has_terminal && child.works_under(it)) {
-        let open = sessions.iter().flat_map(|(_, it)| it).find(|it| it.pid == other.pid).map(|it| &*it.session_id);
-        life.hold(may_have_picked_it(child, &home.join("projects"), other, open)?.then_some(other));
+        life.hold(may_have_picked_it(child, &home.join("projects"), other, &open)?.then_some(other));
     }
     // One that has taken it over still has the folder of its output open.
     let output = view.file_at(child.process.pid, 1).ok();
@@ -87,9 +89,9 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
     Ok(())
 }
 
-/// `/clear` begins a conversation that nothing ties to the last. So this asks whether `agent`, which has the one that is
-/// `open`, has taken up the command's own conversation, or any that began after the command.
-fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: Option<&str>) -> Fact<bool> {
+/// A command goes on through `/clear` and `/resume`, and nothing ties the next conversation to it. So this asks whether
+/// a later `agent` has taken up any conversation, or an earlier one has one `open` that began after the command.
+fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: &HashMap<&str, Pid>) -> Fact<bool> {
     let (view, Some(own)) = (child.view, child.id("CLAUDE_CODE_SESSION_ID")) else { return Ok(false) };
     let mut folders = view.names(projects)?.unwrap_or_default().into_iter().map(|name| projects.join(name));
     let Some(folder) = folders.find(|it| view.id_of(&it.join(format!("{own}.jsonl"))).is_some()) else {
@@ -99,12 +101,14 @@ fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: Op
         let (Some(id), transcript) = (name.strip_suffix(".jsonl"), folder.join(&name)) else { continue };
         let Some(written) = view.meta(&transcript)?.map(|it| view.moment_of(it.modified)) else { continue };
         let Ok(Some(began)) = view.created(&transcript) else { return Ok(true) };
-        let (began, is_open) = (view.moment_of(began), open == Some(id));
-        let is_taken_up = match agent.start > child.process.start {
-            true => began < agent.start && (is_open || written > agent.start),
-            false => is_open,
+        let (began, is_later) = (view.moment_of(began), agent.start > child.process.start);
+        let is_taken_up = match open.get(id) {
+            Some(pid) if *pid != agent.pid => false,
+            Some(_) if !is_later => began >= child.process.start,
+            Some(_) => began < agent.start,
+            None => is_later && (began..written).contains(&agent.start),
         };
-        if is_taken_up && (id == own || began >= child.process.start) {
+        if is_taken_up {
             return Ok(true);
         }
     }

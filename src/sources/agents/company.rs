@@ -117,7 +117,9 @@ fn why_it_may_stay(
     let is_from_a_shell =
         member.parent.and_then(|it| view.seen(it)).is_some_and(|it| ["bash", "zsh"].contains(&&*it.name));
     let is_its_own = run_as(top)? != RunAs::Detached || (is_from_a_shell && !member.is_a_mere_fork);
-    let was_detached = member.pid != top.pid && run_as(member)? == RunAs::Detached && is_its_own;
+    let has_replaced_its_shell = kind == Kind::Command && !view.call(top.pid)?.has_a_script;
+    let was_detached =
+        run_as(member)? == RunAs::Detached && if member == top { has_replaced_its_shell } else { is_its_own };
     let has_left = member.session != top.session && member.session == Some(*pid) && view.descriptor(*pid, 0)?.is_none();
     let is_deaf = member.ignores_hang_up && !top.ignores_hang_up;
     // A shell that has become its last command leaves that with the jobs that it had started.

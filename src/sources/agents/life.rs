@@ -129,10 +129,12 @@ impl Child<'_> {
             .filter(|id| id.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)))
     }
 
+    /// An agent may have moved on from where it was started, as into a worktree.
     pub fn works_under(&self, agent: &Stat) -> bool {
-        let [own, agents] = [self.process, agent].map(|it| self.view.cwd(it.pid).ok());
-        let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.origin.environment.path(name));
-        own.zip(agents).is_none_or(|(own, agents)| earlier.chain([own]).any(|it| it.starts_with(&agents)))
+        let (Ok(_), Ok(now)) = (self.view.cwd(self.process.pid), self.view.cwd(agent.pid)) else { return true };
+        let first = self.view.environment(agent.pid).unwrap_or_default().path("PWD");
+        let own = self.origin.folders(self.view, self.process);
+        first.into_iter().chain([now]).any(|project| own.iter().any(|it| it.starts_with(&project)))
     }
 }
 

@@ -22,7 +22,7 @@ use super::strays::{self, LEFTOVERS};
 use super::survey::Place;
 use super::{Context, Survey, witnessed};
 use crate::config::Policy;
-use crate::launch::{Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Parts, Terms, WorkGauge};
+use crate::launch::{Application, Cause, Evidence, Folder, Gauge, Kind, Label, Launch, Parts, Terms, WorkGauge};
 use crate::machine::{Fact, Stat};
 use crate::text;
 use crate::tools::Agent;
@@ -92,7 +92,9 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     let is_known = origin.seen.is_some() || context.view.call(top.pid)?.says_mcp;
     terms.may_spin = origin.kind == Kind::Agent || (is_a_sure_server && is_known);
     if matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero() {
-        (terms.siblings, terms.named_ports) = (sibling_keys(context, top, origin), company.named_ports);
+        let folders = origin.folders(&context.view, top);
+        let keys = sibling_keys(origin, &folders);
+        terms.application = Some(Application { keys, named_ports: company.named_ports, folders });
     }
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;
@@ -104,10 +106,9 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
 }
 
 /// A resume changes an agent's pid, and a new conversation or a sub-agent its session, so any one tie will do.
-fn sibling_keys(Context { view, .. }: &Context, top: &Stat, origin: &Origin<'_>) -> Vec<String> {
-    let folders = view.cwd(top.pid).into_iter().chain(origin.environment.path("OLDPWD")).collect_vec();
+fn sibling_keys(origin: &Origin<'_>, folders: &[PathBuf]) -> Vec<String> {
     let keys = |agent: &Agent<'_>| {
-        let ties = agent.mark(&origin.environment).into_iter().flatten().chain(folders.clone());
+        let ties = agent.mark(&origin.environment).into_iter().flatten().chain(folders.to_vec());
         ties.map(|tie| format!("{} {}", agent.name, tie.display())).collect_vec()
     };
     origin.agents.iter().flat_map(keys).chain(origin.seen.map(|seen| format!("{:?}", seen.process))).collect()

@@ -1,6 +1,8 @@
 //! Which agent a process comes from, and as what. A marker is inherited, so it counts only with the shape that the
 //! agent gives such a child.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 
 use super::{company, hermes, orphans};
@@ -80,6 +82,12 @@ impl<'a> Origin<'a> {
         let grounds =
             vec![format!("it is {}, and the terminal that is its input and its output has been closed", agent.name)];
         Some(Self { kind: Kind::Agent, agents: vec![agent], environment: Environment::default(), seen: None, grounds })
+    }
+
+    /// Where it works, and where it was before a `cd`.
+    pub fn folders(&self, view: &View, top: &Stat) -> Vec<PathBuf> {
+        let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.environment.path(name));
+        view.cwd(top.pid).into_iter().chain(earlier).unique().collect()
     }
 
     pub fn in_words(&self, top: &Stat) -> String {
