@@ -113,7 +113,7 @@ pub struct Application {
     pub keys: Vec<String>,
     /// A later step of it may connect to a sibling on these.
     pub named_ports: Vec<u16>,
-    /// Where it works, and where it was started.
+    /// Those that may be its project.
     pub folders: Vec<PathBuf>,
 }
 

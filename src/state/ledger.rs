@@ -66,7 +66,7 @@ pub struct Activity {
     /// A second counter, and when both were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wakeups: Option<(u64, Ticks)>,
-    /// When a sweep first found it without its holder. [`STILL_HELD`] until then.
+    /// When a sweep last found a client, or first found it without its holder. [`STILL_HELD`] while it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub let_go: Option<Ticks>,
 }
@@ -240,7 +240,12 @@ impl Ledger {
             let since = now.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
             let wakeups = (idle.wakeups > 0).then_some((idle.wakeups, now));
             let earlier = self.activity.get(&label.id).and_then(|seen| seen.let_go);
-            let let_go = if is_held { Some(STILL_HELD) } else { earlier.map(|moment| moment.min(now)) };
+            let let_go = match reason {
+                _ if is_held => Some(STILL_HELD),
+                // A sibling's client does not wake it, so the kernel's dates would forget that use.
+                Reason::ClientConnected if terms.application.is_some() => Some(now),
+                _ => earlier.map(|moment| moment.min(now)),
+            };
             let activity =
                 Activity { process, scope: view.scope_label(), counter: idle.counter, since, wakeups, let_go };
             self.activity.insert(label.id.clone(), activity);

@@ -222,16 +222,23 @@ fn a_site_with_brief_visits_keeps_its_api_for_a_while_and_a_build_keeps_the_serv
 fn an_open_page_that_a_person_serves_from_the_project_keeps_its_api() {
     as_plain_user(|w| {
         root_sh("cp /usr/bin/bash /run/bin/firefox; cp /usr/bin/bash /run/bin/other");
-        w.sh(&format!("mkdir ~/web; cd ~/web; tmux new -d '{}'; tmux new -d -c /usr '{}'", serve(5173), serve(5174)));
-        let agent = w.pretender(OPENCODE, &[&format!("command:{}", serve(5001))]);
+        w.sh(
+            "cd; git init -q shop; cd shop; mkdir web; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty",
+        );
+        w.sh("cd ~/shop; git worktree add -qd '../shop é'; mkdir '../shop é/api' ~/blog");
+        w.sh(&format!("tmux new -d -c ~/shop/web '{}'; tmux new -d -c ~/blog '{}'", serve(5173), serve(5174)));
+        let mut agent = w.pretender_command(OPENCODE, &[&format!("command:{}", serve(5001))]);
+        let agent = Proc::announced_by(agent.current_dir(w.home.join("shop é/api")).env("OLDPWD", &w.home));
         let (api, _, _) = (w.listener(5001), w.listener(5173), w.listener(5174));
         let open = |program: &str, port: u16| {
             let script = format!("exec 3<>/dev/tcp/127.0.0.1/{port}; echo $$; read -u 3");
             Proc::announced_by(w.command(program).args(["-c", &script]))
         };
         let (page, _, _) = (open("firefox", 5173), open("firefox", 5174), agent.kill());
-        eventually("the page keeps it", || w.json(&["--min-age", "1s"]).all() == ["keep client_connected none"]);
+        std::thread::sleep(Duration::from_millis(2200));
+        w.json(&["--min-age", "2s"]).assert(&["keep client_connected none"]);
         page.kill();
+        w.json(&["--min-age", "2s"]).assert(&["keep recently_used none"]);
         let _tool = open("other", 5173);
         eventually("it has gone", || w.json(&["--min-age", "1s"]).code == 0 && !api.is_alive());
     });

@@ -11,6 +11,7 @@ pub mod notes;
 mod origin;
 mod orphans;
 mod qwen;
+mod repository;
 mod state_file;
 
 use std::path::PathBuf;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::{company, hermes, orphans};
+use super::{company, hermes, orphans, repository};
 use crate::launch::Kind;
 use crate::machine::{Channel, Environment, Pid, Stat, View};
 use crate::sources::Context;
@@ -84,10 +84,13 @@ impl<'a> Origin<'a> {
         Some(Self { kind: Kind::Agent, agents: vec![agent], environment: Environment::default(), seen: None, grounds })
     }
 
-    /// Where it works, and where it was before a `cd`.
+    /// Where it works, where it was before a `cd`, and the repository that it is in.
     pub fn folders(&self, view: &View, top: &Stat) -> Vec<PathBuf> {
-        let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.environment.path(name));
-        view.cwd(top.pid).into_iter().chain(earlier).unique().collect()
+        let (cwd, its) = (view.cwd(top.pid).ok(), &self.environment);
+        let repositories = cwd.iter().flat_map(|cwd| repository::around(view, cwd));
+        // Nearly every shell has been there, and it is no project.
+        let wider = repositories.chain(its.path("OLDPWD")).filter(|folder| its.path("HOME").as_ref() != Some(folder));
+        cwd.iter().cloned().chain(its.path("PWD")).chain(wider).unique().collect()
     }
 
     pub fn in_words(&self, top: &Stat) -> String {
