@@ -66,6 +66,9 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
         project.press(&["/clear", "Enter"]);
         say("plan-last");
         assert_eq!(verdict(), "keep holder_alive none");
+        // As if the resumed conversation had been in a worktree.
+        w.sh("cd ~/.claude/projects/*; mkdir $PWD--claude-worktrees-a; mv $(grep -l plan-resumed *.jsonl) $PWD--claude-worktrees-a");
+        assert_eq!(verdict(), "keep holder_alive none");
     });
 }
 

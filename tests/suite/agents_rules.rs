@@ -388,6 +388,25 @@ fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
 }
 
 #[test]
+fn an_agent_elsewhere_in_the_repository_or_in_the_home_that_a_command_left_may_have_resumed_it() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/sleep /run/bin/opencode");
+        w.sh("cd; git init -q shop; mkdir shop/api shop/web");
+        let mut dead = w.pretender_command(OPENCODE, &["command:sleep 601"]);
+        Proc::announced_by(dead.current_dir(w.home.join("shop/api"))).kill();
+        w.pretender(OPENCODE, &["command:cd /var/tmp && sleep 602"]).kill();
+        let all = [the("sleep 601"), the("sleep 602")];
+        w.sh("cd ~/shop/web; tmux new -d opencode 603");
+        the("opencode 603");
+        w.json(&["--dry-run"]).assert(&["keep holder_alive none", "keep recently_used none"]);
+        w.sh("cd; tmux new -d opencode 604");
+        the("opencode 604");
+        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"; 2]);
+        assert_eq!(alive(&all), [true; 2]);
+    });
+}
+
+#[test]
 fn the_command_of_a_sub_agent_of_codex_is_kept_by_whoever_has_its_session() {
     as_plain_user(|w| {
         let lock = w.home.join(".codex/thread-writer-locks/parent.lock");

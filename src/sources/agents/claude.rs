@@ -93,12 +93,16 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
 /// a later `agent` has taken up any conversation, or an earlier one has one `open` that began after the command.
 fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: &HashMap<&str, Pid>) -> Fact<bool> {
     let (view, Some(own)) = (child.view, child.id("CLAUDE_CODE_SESSION_ID")) else { return Ok(false) };
-    let mut folders = view.names(projects)?.unwrap_or_default().into_iter().map(|name| projects.join(name));
-    let Some(folder) = folders.find(|it| view.id_of(&it.join(format!("{own}.jsonl"))).is_some()) else {
-        return Ok(false);
-    };
-    for name in view.names(&folder)?.unwrap_or_default() {
-        let (Some(id), transcript) = (name.strip_suffix(".jsonl"), folder.join(&name)) else { continue };
+    let folders = view.names(projects)?.unwrap_or_default();
+    let has_its_own = |folder: &&String| view.id_of(&projects.join(folder).join(format!("{own}.jsonl"))).is_some();
+    let Some(its) = folders.iter().find(has_its_own) else { return Ok(false) };
+    // A worktree has a folder of its own, which is named after the project's.
+    let project = |folder: &str| folder.split("--claude-worktrees-").next().map(str::to_owned);
+    let folders = folders.iter().filter(|folder| project(folder) == project(its)).map(|folder| projects.join(folder));
+    let files =
+        folders.flat_map(|it| view.names(&it).into_iter().flatten().flatten().map(move |name| (it.join(&name), name)));
+    for (transcript, name) in files {
+        let Some(id) = name.strip_suffix(".jsonl") else { continue };
         let Some(written) = view.meta(&transcript)?.map(|it| view.moment_of(it.modified)) else { continue };
         let Ok(Some(began)) = view.created(&transcript) else { return Ok(true) };
         let (began, is_later) = (view.moment_of(began), agent.start > child.process.start);

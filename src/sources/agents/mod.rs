@@ -93,7 +93,10 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     let is_known = origin.seen.is_some() || context.view.call(top.pid)?.says_mcp;
     terms.may_spin = origin.kind == Kind::Agent || (is_a_sure_server && is_known);
     if matches!(origin.kind, Kind::Command | Kind::Job) && !wait.is_zero() {
-        let folders = origin.folders(&context.view, top);
+        let mut folders = origin.folders(&context.view, top);
+        // Nearly every shell has been in the home, which is a project only for what works there.
+        let home = origin.environment.path("HOME").filter(|home| context.view.cwd(top.pid).as_ref() != Ok(home));
+        folders.retain(|folder| Some(folder) != home.as_ref());
         let keys = sibling_keys(origin, &folders);
         terms.application = Some(Application { keys, named_ports: company.named_ports, folders });
     }

@@ -86,11 +86,9 @@ impl<'a> Origin<'a> {
 
     /// Where it works, where it was before a `cd`, and the repository that it is in.
     pub fn folders(&self, view: &View, top: &Stat) -> Vec<PathBuf> {
-        let (cwd, its) = (view.cwd(top.pid).ok(), &self.environment);
-        let repositories = cwd.iter().flat_map(|cwd| repository::around(view, cwd));
-        // Nearly every shell has been there, and it is no project.
-        let wider = repositories.chain(its.path("OLDPWD")).filter(|folder| its.path("HOME").as_ref() != Some(folder));
-        cwd.iter().cloned().chain(its.path("PWD")).chain(wider).unique().collect()
+        let cwd = view.cwd(top.pid).ok();
+        let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.environment.path(name));
+        cwd.iter().flat_map(|cwd| repository::around(view, cwd)).chain(cwd.clone()).chain(earlier).unique().collect()
     }
 
     pub fn in_words(&self, top: &Stat) -> String {

@@ -16,5 +16,7 @@ pub fn around(view: &View, folder: &Path) -> Vec<PathBuf> {
 fn linked_from(view: &View, top: &Path) -> Option<PathBuf> {
     let (_, link) = view.record(&view.root(top, Trust::Temp).ok()??, ".git", LONGEST_LINK).ok()??;
     let inner = view.real_path(&top.join(String::from_utf8_lossy(&link).trim_end().strip_prefix("gitdir: ")?));
-    Some(inner.ancestors().find(|it| it.ends_with(".git"))?.parent()?.to_owned())
+    let store = inner.ancestors().find(|it| it.ends_with("worktrees") || it.ends_with("modules"))?.parent()?;
+    // A bare repository has no top.
+    Some(if store.ends_with(".git") { store.parent()? } else { store }.to_owned())
 }
