@@ -8,9 +8,10 @@ use itertools::Itertools;
 use super::Case;
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
-use crate::decide::{Condemned, Decider, Locks};
+use crate::decide::{Condemned, Decider, Locks, with_descendants};
 use crate::launch::{Launch, Reason};
-use crate::machine::View;
+use crate::machine::{Stat, View};
+use crate::os::exits::Statuses;
 use crate::sources::{self, Context};
 
 /// Decides on it, and tears it down whatever its source's policy. No lock or ledger is needed.
@@ -38,7 +39,7 @@ fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
         let view = View::live();
         let decider = Decider { view: &view, settings, history: &|_| Default::default(), locks: Locks::Probing };
         let case = Case::unacted(decider.decide(launches.to_vec(), None).remove(0));
-        let is_at_rest = !case.facts.members().iter().any(|member| member.running);
+        let is_at_rest = !case.facts.members().iter().any(|member| member.running) && !spares_the_dying(&view, &case);
         if pause > LONGEST_PAUSE || (is_at_rest && case.finding().reason != Reason::Unknown) {
             break (case, view);
         }
@@ -48,4 +49,11 @@ fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
     let proofs = act::execute(Condemned::among([&*case]), &view, settings, &Releases::waiting(Duration::ZERO));
     proofs.into_iter().for_each(|proof| case.conclude(false, proof));
     case
+}
+
+/// A dying process hides its descriptors before it closes them, so its connections pass for an outsider's.
+fn spares_the_dying(view: &View, case: &Case) -> bool {
+    let servers = case.facts.family.iter().flat_map(|family| &family.left_running).map(|(server, _)| server.clone());
+    let is_dying = |it: &Stat| Statuses::is_ending(it.pid) || it.fingerprint().living() == Ok(None);
+    servers.flat_map(|server| with_descendants(view, [server]).unwrap_or_default()).any(|it| is_dying(&it))
 }
