@@ -63,6 +63,10 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
         project.press(&["Enter"]);
         say("plan-resumed");
         assert_eq!(verdict(), "keep holder_alive none");
+        // As if the command had been started in a worktree that lies elsewhere.
+        w.sh("cd ~/.claude/projects/*; mkdir ../elsewhere; mv $(grep -l plan-one *.jsonl) ../elsewhere");
+        assert_eq!(verdict(), "keep holder_alive none");
+        w.sh("cd ~/.claude/projects; mv elsewhere/* ./-*; rmdir elsewhere");
         project.press(&["/clear", "Enter"]);
         say("plan-last");
         assert_eq!(verdict(), "keep holder_alive none");

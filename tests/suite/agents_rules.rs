@@ -390,19 +390,33 @@ fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
 #[test]
 fn an_agent_elsewhere_in_the_repository_or_in_the_home_that_a_command_left_may_have_resumed_it() {
     as_plain_user(|w| {
-        root_sh("cp /usr/bin/sleep /run/bin/opencode");
+        root_sh("cp /usr/bin/sleep /run/bin/codex");
         w.sh("cd; git init -q shop; mkdir shop/api shop/web");
-        let mut dead = w.pretender_command(OPENCODE, &["command:sleep 601"]);
+        let mut dead = w.pretender_command("CODEX_THREAD_ID=t1", &["command:sleep 601"]);
         Proc::announced_by(dead.current_dir(w.home.join("shop/api"))).kill();
-        w.pretender(OPENCODE, &["command:cd /var/tmp && sleep 602"]).kill();
+        w.pretender("CODEX_THREAD_ID=t2", &["command:cd /var/tmp && sleep 602"]).kill();
         let all = [the("sleep 601"), the("sleep 602")];
-        w.sh("cd ~/shop/web; tmux new -d opencode 603");
-        the("opencode 603");
+        w.sh("cd ~/shop/web; tmux new -d codex 603");
+        the("codex 603");
         w.json(&["--dry-run"]).assert(&["keep holder_alive none", "keep recently_used none"]);
-        w.sh("cd; tmux new -d opencode 604");
-        the("opencode 604");
+        w.sh("cd; tmux new -d codex 604");
+        the("codex 604");
         w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"; 2]);
         assert_eq!(alive(&all), [true; 2]);
+    });
+}
+
+#[test]
+fn a_later_agent_on_a_terminal_in_any_project_keeps_a_command_that_shows_neither_its_session_nor_its_agents_folder() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/sleep /run/bin/opencode");
+        w.sh("cd /var/tmp; tmux new -d opencode 602");
+        the("opencode 602");
+        w.pretender(OPENCODE, &["command:sleep 601"]).kill();
+        w.json(&["--dry-run"]).assert(&["keep recently_used none"]);
+        w.sh("sleep 0.1; cd /var/tmp; tmux new -d opencode 603");
+        the("opencode 603");
+        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
     });
 }
 

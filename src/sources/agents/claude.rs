@@ -94,11 +94,13 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
 fn may_have_picked_it(child: &Child<'_>, projects: &Path, agent: &Stat, open: &HashMap<&str, Pid>) -> Fact<bool> {
     let (view, Some(own)) = (child.view, child.id("CLAUDE_CODE_SESSION_ID")) else { return Ok(false) };
     let folders = view.names(projects)?.unwrap_or_default();
-    let has_its_own = |folder: &&String| view.id_of(&projects.join(folder).join(format!("{own}.jsonl"))).is_some();
-    let Some(its) = folders.iter().find(has_its_own) else { return Ok(false) };
-    // A worktree has a folder of its own, which is named after the project's.
-    let project = |folder: &str| folder.split("--claude-worktrees-").next().map(str::to_owned);
-    let folders = folders.iter().filter(|folder| project(folder) == project(its)).map(|folder| projects.join(folder));
+    let folder_of =
+        |id: &str| folders.iter().find(|it| view.id_of(&projects.join(it).join(format!("{id}.jsonl"))).is_some());
+    // A transcript follows its conversation into a worktree, whose folder is named after the project's only if it lies in that.
+    let project = |folder: &String| folder.split("--claude-worktrees-").next().map(str::to_owned);
+    let agents_own = open.iter().filter(|(_, pid)| **pid == agent.pid).map(|(id, _)| *id);
+    let near = agents_own.chain([own]).filter_map(folder_of).map(project).collect_vec();
+    let folders = folders.iter().filter(|folder| near.contains(&project(folder))).map(|folder| projects.join(folder));
     let files =
         folders.flat_map(|it| view.names(&it).into_iter().flatten().flatten().map(move |name| (it.join(&name), name)));
     for (transcript, name) in files {

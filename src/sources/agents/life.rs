@@ -84,7 +84,10 @@ impl Life {
             let has_resumed = call.resumes && other.start > process.start;
             // On a terminal, a person can pick an earlier conversation from a menu. Only Claude Code's files show which.
             let may_have_picked = other.has_terminal && agent.state != State::Claude;
-            let is_resumed = (has_resumed && !self.knows_its_session)
+            // A shell that has become its command no longer says where the agent worked.
+            let may_be_anywhere =
+                has_resumed || (may_have_picked && other.start > process.start && !agent.wraps_its_commands());
+            let is_resumed = (may_be_anywhere && !self.knows_its_session)
                 || ((has_resumed || may_have_picked) && child.works_under(other));
             self.hold((is_elder || is_resumed).then_some(other));
         }
