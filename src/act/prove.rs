@@ -17,12 +17,13 @@ pub const FRESH: Duration = Duration::from_millis(250);
 pub struct Views {
     settings: Arc<Settings>,
     latest: Mutex<Option<Arc<Context>>>,
-    listing: Mutex<()>,
+    /// The last one whose processes were asked for.
+    listed: Mutex<Option<Arc<View>>>,
 }
 
 impl Views {
     pub fn new(settings: &Arc<Settings>) -> Self {
-        Self { settings: Arc::clone(settings), latest: Mutex::default(), listing: Mutex::default() }
+        Self { settings: Arc::clone(settings), latest: Mutex::default(), listed: Mutex::default() }
     }
 
     /// One that began no earlier than `moment`.
@@ -32,10 +33,12 @@ impl Views {
         Arc::clone(latest.get_or_insert_with(|| Context::live(&self.settings)))
     }
 
-    /// A new one. Its processes are listed before the next may begin, so all who come meanwhile share that next one.
+    /// A new one. All who come while processes are being listed wait for that to end, and then share the next one.
     pub fn of_processes(&self) -> Arc<View> {
-        let (moment, _turn) = (Instant::now(), patience::lock(&self.listing));
+        let (moment, under_way) = (Instant::now(), patience::lock(&self.listed).clone());
+        let _ = under_way.map(|view| view.tree());
         let view = Arc::clone(&self.since(moment).view);
+        *patience::lock(&self.listed) = Some(Arc::clone(&view));
         let _ = view.tree();
         view
     }
