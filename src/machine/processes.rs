@@ -14,6 +14,8 @@ pub struct Tree {
     children: HashMap<Pid, Vec<usize>>,
     /// By the leader of their session, and by that of their process group.
     followers: HashMap<Pid, Vec<usize>>,
+    /// A crowded machine has few names.
+    namesakes: Vec<Vec<usize>>,
 }
 
 impl Tree {
@@ -40,6 +42,8 @@ impl View {
                 let leaders = [stat.session, stat.group].into_iter().flatten().dedup().filter(|leader| leader != pid);
                 leaders.for_each(|leader| tree.followers.entry(leader).or_default().push(index));
             }
+            let by_name = (0..tree.processes.len()).into_group_map_by(|&index| &tree.processes[index].1.name);
+            tree.namesakes = by_name.into_values().collect();
             Ok(tree)
         })
     }
@@ -94,6 +98,9 @@ impl View {
 
     /// This user's processes, in any namespace, whose short name passes `wanted`. A name only says where to look.
     pub fn named(&self, wanted: impl Fn(&str) -> bool) -> Fact<Vec<Stat>> {
-        Ok(self.tree()?.all().filter(|it| wanted(&it.name) && self.is_this_users(it.pid)).cloned().collect())
+        let tree = self.tree()?;
+        let namesakes = tree.namesakes.iter().filter(|all| wanted(&tree.processes[all[0]].1.name));
+        let all = namesakes.flatten().sorted_unstable().map(|&index| &tree.processes[index].1);
+        Ok(all.filter(|it| self.is_this_users(it.pid)).cloned().collect())
     }
 }
