@@ -120,6 +120,7 @@ impl Daemon {
                     carryover = remembered;
                     agenda.swept(Instant::now(), Duration::from_millis(round.digest.ms), round.look_again);
                     agenda.hear(Instant::now(), round.missed);
+                    witness.iter().for_each(|witness| witness.note_unclaimed_commands(round.has_an_unclaimed_command));
                     let is_waiting = round.watches_processes || witness.as_ref().is_some_and(Witness::is_watching);
                     let idle = watcher.filter(|_| !is_waiting && agenda.due.is_none());
                     if !publish(self, round.digest, idle.map(Arc::as_ref)) {

@@ -43,6 +43,8 @@ pub struct Round {
     pub missed: News,
     pub look_again: Option<Instant>,
     pub watches_processes: bool,
+    /// A dead agent's command or job, that no other agent keeps.
+    pub has_an_unclaimed_command: bool,
 }
 
 impl Carryover {
@@ -70,7 +72,11 @@ impl Carryover {
         let shortage = watcher.and_then(|watcher| watcher.arm(&processes, watches, &mut missed).err());
         journal.complain_once("watches", shortage.as_ref().map(self::shortage));
         let look_again = self.plan(&acted_on);
-        Round { digest: Digest::of(&sweep), missed, look_again, watches_processes: !processes.is_empty() }
+        let has_an_unclaimed_command = acted_on
+            .iter()
+            .any(|case| case.launch.terms.application.is_some() && case.facts.live_owners().next().is_none());
+        let watches_processes = !processes.is_empty();
+        Round { digest: Digest::of(&sweep), missed, look_again, watches_processes, has_an_unclaimed_command }
     }
 
     fn plan(&mut self, cases: &[&Case]) -> Option<Instant> {

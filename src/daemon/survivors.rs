@@ -48,6 +48,13 @@ pub fn among(mut pids: Vec<Pid>) -> Vec<Pid> {
     pids
 }
 
+/// Those whose name an agent could have.
+pub fn named_like_an_agent(pids: &[Pid], settings: &Settings) -> Vec<Pid> {
+    let agents = tools::agents(settings);
+    let fits = |pid: Pid| process::name(pid).is_ok_and(|name| agents.iter().any(|agent| agent.may_be_named(&name)));
+    pids.iter().copied().filter(|pid| fits(*pid) && !process::is_a_thread(*pid)).collect()
+}
+
 /// Its user, if its parent has the name that an agent could have, or it has lost its parent and runs a script.
 /// Root may read neither the descriptors nor the environment of another user's process.
 pub fn user_of_a_possible_child(pid: Pid, settings: &Settings) -> Option<u32> {

@@ -39,6 +39,7 @@ struct Shared {
     /// The look that led to that wish.
     look: Mutex<Option<Arc<Context>>>,
     is_watching: AtomicBool,
+    has_an_unclaimed_command: AtomicBool,
 }
 
 struct WitnessThread {
@@ -73,8 +74,8 @@ impl Witness {
         let ns = Context::live(settings).view.scope_label();
         let sightings = if stored.ns == ns { stored } else { Sightings::new(ns) };
         let (settings, wants_a_sweep) = (Mutex::new(Arc::clone(settings)), Notify::new());
-        let shared =
-            Arc::new(Shared { settings, wants_a_sweep, look: Mutex::default(), is_watching: AtomicBool::new(false) });
+        let (look, is_watching, has_an_unclaimed_command) = Default::default();
+        let shared = Arc::new(Shared { settings, wants_a_sweep, look, is_watching, has_an_unclaimed_command });
         let mut thread = WitnessThread {
             shared: Arc::clone(&shared),
             journal: journal.clone(),
@@ -109,6 +110,11 @@ impl Witness {
         (look.view.taken.elapsed() < JUST_NOW && Arc::ptr_eq(&look.settings, &settings)).then_some(look)
     }
 
+    /// While there is one, each agent that starts is worth a sweep: it may take that up, and be gone before the next.
+    pub fn note_unclaimed_commands(&self, are_any: bool) {
+        self.shared.has_an_unclaimed_command.store(are_any, SeqCst);
+    }
+
     /// Whether it waits for any process to end.
     pub fn is_watching(&self) -> bool {
         self.shared.is_watching.load(SeqCst)
@@ -133,7 +139,11 @@ impl WitnessThread {
             // An orphan is waiting, and the next tick will do for what is new.
             if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
-                lasting.extend(survivors::among(self.starts.survivors.take()));
+                let survivors = self.starts.survivors.take();
+                if self.shared.has_an_unclaimed_command.load(SeqCst) && self.has_an_agent(&survivors) {
+                    self.shared.wants_a_sweep.notify_one();
+                }
+                lasting.extend(survivors::among(survivors));
                 self.has_seen_births |= self.starts.is_busy;
                 next_tick = Instant::now() + self.starts.pause(self.open().next().is_some());
             }
@@ -149,6 +159,16 @@ impl WitnessThread {
     fn is_new(&self, pid: Pid) -> bool {
         let is_known = |process: Fingerprint| self.sightings.of(process).is_some();
         process::user(pid).is_ok_and(|user| user == host::uid()) && !Fingerprint::of(pid).is_ok_and(is_known)
+    }
+
+    fn has_an_agent(&self, pids: &[Pid]) -> bool {
+        let settings = Arc::clone(&patience::lock(&self.shared.settings));
+        let named = survivors::named_like_an_agent(pids, &settings);
+        if named.is_empty() {
+            return false;
+        }
+        let is_any = move || agents::notes::has_an_agent(&Context::live(&settings), &named);
+        patience::one("new agents".to_owned(), patience::READING, is_any).unwrap_or(true)
     }
 
     /// Those that may still gain a user.

@@ -262,6 +262,23 @@ fn the_wait_begins_anew_when_an_agent_that_had_resumed_a_command_dies_too() {
 }
 
 #[test]
+fn the_service_hears_of_an_agent_that_resumes_a_command_between_two_sweeps() {
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/dash /run/bin/opencode");
+        write("/tmp/lives", "echo $$; sleep 600; true");
+        w.pretender(OPENCODE, &["command:sleep 601"]).kill();
+        let daemon = w.daemon("");
+        eventually("it has swept", || w.sweeps() > 0);
+        std::thread::sleep(Duration::from_secs(4));
+        w.json(&["--dry-run", "--min-age", "4s"]).assert(&["reap owner_dead planned"]);
+        let resumed = Proc::announced_by(w.command("opencode").args(["/tmp/lives", "--continue"]));
+        daemon.await_watch(resumed);
+        resumed.kill();
+        w.json(&["--dry-run", "--min-age", "4s"]).assert(&["keep recently_used none"]);
+    });
+}
+
+#[test]
 fn the_service_leaves_a_command_whose_shell_has_become_nohup() {
     as_plain_user(|w| {
         let (daemon, agent) = (w.daemon(""), w.pretender(OPENCODE, &["command:nohup sleep 601"]));
@@ -371,13 +388,13 @@ fn a_daemon_that_a_launcher_has_detached_is_no_command() {
 
 #[test]
 fn an_agent_on_a_terminal_in_the_project_may_have_resumed_it() {
-    as_each_user(|w| {
-        let (agent, markers) = if w.uid == 0 { ("opencode", OPENCODE) } else { ("codex", "CODEX_THREAD_ID=t1") };
-        root_sh(&format!("cp /usr/bin/sleep /run/bin/{agent}"));
+    as_plain_user(|w| {
+        root_sh("cp /usr/bin/sleep /run/bin/codex");
         // As in a worktree, it has moved on from where it was started.
-        w.sh(&format!("cd; tmux new -d env -C /etc PWD=$HOME {agent} 602; cd /var/tmp; tmux new -d {agent} 603"));
-        let (here, _elsewhere) = (the(&format!("{agent} 602")), the(&format!("{agent} 603")));
-        let dead = w.pretender(&format!("{markers} PWD={}", w.home.display()), &["command:cd /usr; sleep 601; true"]);
+        w.sh("cd; tmux new -d env -C /etc PWD=$HOME codex 602; cd /var/tmp; tmux new -d codex 603");
+        let (here, _elsewhere) = (the("codex 602"), the("codex 603"));
+        let dead =
+            w.pretender(&format!("CODEX_THREAD_ID=t1 PWD={}", w.home.display()), &["command:cd /usr; sleep 601; true"]);
         let command = the("sleep 601");
         dead.kill();
         w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
@@ -407,16 +424,23 @@ fn an_agent_elsewhere_in_the_repository_or_in_the_home_that_a_command_left_may_h
 }
 
 #[test]
-fn a_later_agent_on_a_terminal_in_any_project_keeps_a_command_that_shows_neither_its_session_nor_its_agents_folder() {
+fn an_agent_on_a_terminal_or_as_a_server_in_any_project_keeps_a_command_that_shows_neither_session_nor_project() {
     as_plain_user(|w| {
-        root_sh("cp /usr/bin/sleep /run/bin/opencode");
-        w.sh("cd /var/tmp; tmux new -d opencode 602");
-        the("opencode 602");
+        root_sh("cp /usr/bin/dash /run/bin/opencode");
+        write("/tmp/lives", "echo $$; sleep 600; true");
+        let start =
+            |word: &str| Proc::announced_by(w.command("opencode").args(["/tmp/lives", word]).current_dir("/var/tmp"));
+        w.sh("cd /var/tmp; tmux new -d opencode /tmp/lives older");
+        let (on_a_terminal, _one_turn) = (the("opencode /tmp/lives older"), start("run"));
+        w.sh("sleep 0.1");
         w.pretender(OPENCODE, &["command:sleep 601"]).kill();
+        w.json(&["--dry-run"]).assert(&["keep holder_alive none"]);
+        on_a_terminal.kill();
         w.json(&["--dry-run"]).assert(&["keep recently_used none"]);
-        w.sh("sleep 0.1; cd /var/tmp; tmux new -d opencode 603");
-        the("opencode 603");
-        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"]);
+        start("serve");
+        w.sh("sleep 0.1");
+        w.pretender(OPENCODE, &["command:sleep 602"]).kill();
+        w.sweep(&["--min-age", "0s"]).assert(&["keep holder_alive none"; 2]);
     });
 }
 

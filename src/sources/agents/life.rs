@@ -81,12 +81,12 @@ impl Life {
         for other in (child.living)()?.iter() {
             let call = view.call(other.pid).unwrap_or_default();
             let is_elder = may_be_an_elders && other.start <= process.start && !call.is_daemon;
-            let has_resumed = call.resumes && other.start > process.start;
+            // One that is older may have been told to since, which only a session's file could rule out.
+            let has_resumed = call.resumes && (other.start > process.start || !self.knows_its_session);
             // On a terminal, a person can pick an earlier conversation from a menu. Only Claude Code's files show which.
             let may_have_picked = other.has_terminal && agent.state != State::Claude;
             // A shell that has become its command no longer says where the agent worked.
-            let may_be_anywhere =
-                has_resumed || (may_have_picked && other.start > process.start && !agent.wraps_its_commands());
+            let may_be_anywhere = has_resumed || (may_have_picked && !agent.wraps_its_commands());
             let is_resumed = (may_be_anywhere && !self.knows_its_session)
                 || ((has_resumed || may_have_picked) && child.works_under(other));
             self.hold((is_elder || is_resumed).then_some(other));

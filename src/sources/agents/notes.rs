@@ -46,6 +46,11 @@ pub fn look(context: &Context, seen: &mut Vec<SeenAgent>, candidates: &[Pid]) ->
     has_orphans
 }
 
+pub fn has_an_agent(context: &Context, pids: &[Pid]) -> bool {
+    let ours = pids.iter().filter(|pid| context.view.is_ours(**pid));
+    ours.filter_map(|pid| context.view.seen(*pid)).any(|it| company::agent_that_is(context, &it).is_some())
+}
+
 fn note(view: &View, seen: &mut Vec<SeenAgent>, (name, agent): (&str, &Stat), kind: Kind, child: &Stat) {
     let (process, child) = (agent.fingerprint(), child.fingerprint());
     if seen.len() < MOST_AGENTS && seen.iter().all(|known| known.process != process) {
