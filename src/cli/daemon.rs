@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::args::Common;
 use super::{Exit, Failure};
+use crate::config::Settings;
 use crate::daemon::Daemon;
 use crate::os::host;
 use crate::report::journal::Journal;
@@ -14,8 +15,8 @@ pub fn run(common: &Common, for_all_users: bool, verbose: bool) -> Exit {
         super::sweep::check_all_users(common)?;
     }
     let flags = common.clone();
-    let reload = Arc::new(move || flags.settings().map_err(|failure| failure.message));
-    let daemon = Daemon { settings: common.settings()?, reload, journal: Journal::new(true), verbose };
+    let reload = Arc::new(move || settings(&flags).map_err(|failure| failure.message));
+    let daemon = Daemon { settings: settings(common)?, reload, journal: Journal::new(true), verbose };
     let served = if for_all_users {
         let mut arguments = common.for_worker();
         arguments.extend(["daemon"].into_iter().chain(verbose.then_some("--verbose")).map(Into::into));
@@ -26,4 +27,10 @@ pub fn run(common: &Common, for_all_users: bool, verbose: bool) -> Exit {
         daemon.serve()
     };
     served.map(|()| 0).map_err(Failure::new)
+}
+
+fn settings(common: &Common) -> Result<Arc<Settings>, Failure> {
+    let mut settings = common.settings()?;
+    Arc::make_mut(&mut settings).is_service = true;
+    Ok(settings)
 }

@@ -49,6 +49,9 @@ pub struct Settings {
     pub places: Places,
     /// This is one user's part of `--all-users`.
     pub is_worker: bool,
+    /// This is `reaper daemon`.
+    #[serde(skip)]
+    pub is_service: bool,
     /// The system's file, and the one that `--config` named.
     #[serde(skip)]
     operator_files: [ConfigText; 2],

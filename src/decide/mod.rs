@@ -53,7 +53,7 @@ pub struct History {
     pub owners: Vec<Fingerprint>,
     /// What an earlier sweep read, and how long it has been unused if that still stands.
     pub seen: Option<Idleness>,
-    /// Since a client, or an agent that had resumed it, was last known to keep it.
+    /// Since a client or an agent may last have kept it.
     pub unheld_for: Option<Duration>,
     /// What an unfinished teardown has left.
     pub processes: Vec<Fingerprint>,

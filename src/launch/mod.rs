@@ -115,6 +115,8 @@ pub struct Application {
     pub named_ports: Vec<u16>,
     /// Those that may be its project.
     pub folders: Vec<PathBuf>,
+    /// The service has found it, and so will sweep again when its wait is over.
+    pub is_watched: bool,
 }
 
 /// A time for which the launch must have been unused.

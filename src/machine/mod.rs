@@ -7,6 +7,7 @@ mod mounts;
 mod processes;
 mod questions;
 mod references;
+mod repository;
 mod sockets;
 #[cfg(test)]
 pub mod tests;

@@ -66,7 +66,7 @@ pub struct Activity {
     /// A second counter, and when both were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wakeups: Option<(u64, Ticks)>,
-    /// When a sweep last found a client, or first found it without its holder. [`STILL_HELD`] while it has one.
+    /// When a sweep last found a client, or first found it without an agent. [`STILL_HELD`] while it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub let_go: Option<Ticks>,
 }
@@ -155,7 +155,7 @@ impl Ledger {
         History {
             hold,
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
-            unheld_for: seen.and_then(|seen| seen.let_go).map(|moment| view.since(moment)),
+            unheld_for: self.let_go(view, launch).map(|moment| view.since(moment)),
             seen: seen.filter(|seen| seen.counter.is_some()).map(|seen| {
                 let (wakeups, read) = seen.wakeups.unwrap_or((0, Ticks(0)));
                 Idleness { counter: seen.counter, unused_for: view.since(seen.since), wakeups, age: view.since(read) }
@@ -163,6 +163,16 @@ impl Ledger {
             processes: teardown.map_or(Vec::new(), |teardown| here(view, &teardown.scope, &teardown.processes)),
             socket_folders: teardown.iter().flat_map(|teardown| &teardown.socket_folders).map(PathBuf::from).collect(),
         }
+    }
+
+    /// A command's rest counts only since its agent went. If one is new to sweeps that keep up, that may be just now.
+    fn let_go(&self, view: &View, Launch { label, terms, .. }: &Launch) -> Option<Ticks> {
+        if let Some(seen) = self.activity.get(&label.id).filter(|seen| seen.scope == view.scope_label()) {
+            return seen.let_go;
+        }
+        let (application, wait) = terms.application.as_ref().zip(terms.wait.as_ref())?;
+        let is_recent = |sweep: &LastSweep| unix_time().saturating_sub(sweep.at) < wait.period.as_secs();
+        (application.is_watched || self.last_sweep.as_ref().is_some_and(is_recent)).then_some(view.host.ticks)
     }
 
     /// Notes a teardown that is about to begin. If it is the last that may fail, the launch is untracked first.
@@ -233,13 +243,13 @@ impl Ledger {
         if let Some(teardown) = self.launches.get_mut(&label.id).filter(|it| reason.shows_use() && !it.untracked) {
             (teardown.failures, teardown.first_failure) = (0, None);
         }
-        let is_held = reason == Reason::HolderAlive && terms.application.is_some();
+        let is_held = matches!(reason, Reason::OwnerAlive | Reason::HolderAlive) && terms.application.is_some();
         let idle = facts.idle.clone().unwrap_or_default();
         if let Some(process) = parts.named_processes().next().filter(|_| is_held || idle.counter.is_some()) {
             let now = view.host.ticks;
             let since = now.minus(if reason.shows_use() { Duration::ZERO } else { idle.unused_for });
             let wakeups = (idle.wakeups > 0).then_some((idle.wakeups, now));
-            let earlier = self.activity.get(&label.id).and_then(|seen| seen.let_go);
+            let earlier = self.let_go(view, &decision.launch);
             let let_go = match reason {
                 _ if is_held => Some(STILL_HELD),
                 // A sibling's client does not wake it, so the kernel's dates would forget that use.

@@ -220,15 +220,14 @@ fn a_site_with_brief_visits_keeps_its_api_for_a_while_and_a_build_keeps_the_serv
 
 #[test]
 fn an_open_page_that_a_person_serves_from_the_project_keeps_its_api() {
-    as_plain_user(|w| {
+    as_each_user(|w| {
+        let (web, api) = if w.uid == 0 { ("shop é/web", "shop/api") } else { ("shop/web", "shop é/api") };
         root_sh("cp /usr/bin/bash /run/bin/firefox; cp /usr/bin/bash /run/bin/other");
-        w.sh(
-            "cd; git init -q shop; cd shop; mkdir web; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty",
-        );
-        w.sh("cd ~/shop; git worktree add -qd '../shop é'; mkdir '../shop é/api' ~/blog");
-        w.sh(&format!("tmux new -d -c ~/shop/web '{}'; tmux new -d -c ~/blog '{}'", serve(5173), serve(5174)));
+        w.sh("cd; git init -q shop; cd shop; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty");
+        w.sh("cd ~/shop; git worktree add -qd '../shop é'; mkdir web api '../shop é/web' '../shop é/api' ~/blog");
+        w.sh(&format!("tmux new -d -c ~/'{web}' '{}'; tmux new -d -c ~/blog '{}'", serve(5173), serve(5174)));
         let mut agent = w.pretender_command(OPENCODE, &[&format!("command:{}", serve(5001))]);
-        let agent = Proc::announced_by(agent.current_dir(w.home.join("shop é/api")).env("OLDPWD", &w.home));
+        let agent = Proc::announced_by(agent.current_dir(w.home.join(api)).env("OLDPWD", &w.home));
         let (api, _, _) = (w.listener(5001), w.listener(5173), w.listener(5174));
         let open = |program: &str, port: u16| {
             let script = format!("exec 3<>/dev/tcp/127.0.0.1/{port}; echo $$; read -u 3");
@@ -258,6 +257,42 @@ fn the_wait_begins_anew_when_an_agent_that_had_resumed_a_command_dies_too() {
             w.json(&["--min-age", "3s"]).assert(&["keep recently_used none"]);
         }
         eventually("it has gone", || w.json(&["--min-age", "3s"]).all() == [REAPED]);
+    });
+}
+
+/// Its command has slept for four seconds, under a shell that has died with the agent.
+fn crash_a_codex_with_its_shell(w: &World, before: impl FnOnce()) -> Proc {
+    let agent =
+        w.pretender("CODEX_THREAD_ID=t1", &["command:sh -c 'exec python3 -c \"import signal; signal.pause()\"'; true"]);
+    let command = the("python3 -c import signal; signal.pause()");
+    let shell = Proc::of(w.sh(&format!("ps -o sid= -p {}", command.pid)).trim().parse::<i32>().unwrap());
+    std::thread::sleep(Duration::from_millis(4200));
+    before();
+    agent.kill();
+    shell.kill();
+    command
+}
+
+#[test]
+fn the_service_counts_no_rest_from_before_it_found_a_command_without_its_agent() {
+    as_plain_user(|w| {
+        let command = crash_a_codex_with_its_shell(w, || ());
+        w.json(&["--dry-run", "--min-age", "4s"]).assert(&["reap owner_dead planned"]);
+        let _daemon = w.daemon("min_age = '4s'");
+        eventually("it has swept", || w.sweeps() > 0);
+        assert!(command.is_alive());
+        eventually("it has gone", || !command.is_alive());
+    });
+}
+
+#[test]
+fn sweeps_on_a_timer_count_no_rest_from_before_the_agent_died() {
+    as_plain_user(|w| {
+        crash_a_codex_with_its_shell(w, || _ = w.json(&["--min-age", "4s"]));
+        for _ in 0..2 {
+            w.json(&["--min-age", "4s"]).assert(&["keep recently_used none"]);
+        }
+        eventually("it has gone", || w.json(&["--min-age", "4s"]).all() == [REAPED]);
     });
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::origin::Origin;
-use super::{claude, codex, company, copilot, hermes, qwen, repository};
+use super::{claude, codex, company, copilot, hermes, qwen};
 use crate::launch::{Doubt, Finding, Kind, Owner, Role, Start};
 use crate::machine::{Fact, Stat, View};
 use crate::sources::Context;
@@ -137,10 +137,10 @@ impl Child<'_> {
         let (Ok(_), Ok(now)) = (self.view.cwd(self.process.pid), self.view.cwd(agent.pid)) else { return true };
         let first = self.view.environment(agent.pid).unwrap_or_default().path("PWD");
         let own = self.origin.folders(self.view, self.process);
-        repository::around(self.view, &now)
+        self.view
+            .projects_of(&now)
             .into_iter()
             .chain(first)
-            .chain([now])
             .any(|project| own.iter().any(|it| it.starts_with(&project)))
     }
 }

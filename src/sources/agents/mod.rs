@@ -11,7 +11,6 @@ pub mod notes;
 mod origin;
 mod orphans;
 mod qwen;
-mod repository;
 mod state_file;
 
 use std::path::PathBuf;
@@ -98,7 +97,8 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
         let home = origin.environment.path("HOME").filter(|home| context.view.cwd(top.pid).as_ref() != Ok(home));
         folders.retain(|folder| Some(folder) != home.as_ref());
         let keys = sibling_keys(origin, &folders);
-        terms.application = Some(Application { keys, named_ports: company.named_ports, folders });
+        let is_watched = settings.is_service;
+        terms.application = Some(Application { keys, named_ports: company.named_ports, folders, is_watched });
     }
     if company.has_a_browser {
         let (folders, socket_folders) = strays::under(context, top, &[])?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::{company, hermes, orphans, repository};
+use super::{company, hermes, orphans};
 use crate::launch::Kind;
 use crate::machine::{Channel, Environment, Pid, Stat, View};
 use crate::sources::Context;
@@ -86,9 +86,8 @@ impl<'a> Origin<'a> {
 
     /// Where it works, where it was before a `cd`, and the repository that it is in.
     pub fn folders(&self, view: &View, top: &Stat) -> Vec<PathBuf> {
-        let cwd = view.cwd(top.pid).ok();
         let earlier = ["PWD", "OLDPWD"].into_iter().filter_map(|name| self.environment.path(name));
-        cwd.iter().flat_map(|cwd| repository::around(view, cwd)).chain(cwd.clone()).chain(earlier).unique().collect()
+        view.cwd(top.pid).iter().flat_map(|cwd| view.projects_of(cwd)).chain(earlier).unique().collect()
     }
 
     pub fn in_words(&self, top: &Stat) -> String {
