@@ -110,6 +110,35 @@ fn a_command_follows_claude_code_to_the_background_and_through_a_respawn_until_t
 }
 
 #[test]
+fn a_later_background_job_in_the_project_keeps_a_command_until_it_is_stopped() {
+    as_plain_user(|w| {
+        let project = w.project(Agent::Claude);
+        project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
+        project.start_in_terminal(&format!("{} plan-one", project.program()));
+        let command = w.listener(5001);
+        project.await_screen("done");
+        kill(the(&project.program()));
+        let claude = |words: &str| {
+            assert!(project.command(&format!("{} {words}", project.program())).output().unwrap().status.success())
+        };
+        let verdict = || said(w.json(&["explain", &command.pid.to_string()]).one(|_| true));
+        claude("--bg --continue more");
+        let job = await_session(w, |it| it["kind"] == "bg")["jobId"].as_str().unwrap().to_owned();
+        w.sweep_when_rested(&ALL);
+        assert_eq!(verdict(), "keep holder_alive none");
+        claude(&format!("stop {job}"));
+        eventually("it is free", || verdict() == "keep recently_used none");
+        // With no worker and no daemon, the job can still be attached to.
+        let source = |cwd: &str| {
+            let state = json!({"state": "done", "cwd": w.home.join(cwd)});
+            write(w.home.join(".claude/jobs/other/state.json"), state.to_string());
+            w.json(&["explain", &command.pid.to_string()]).one(|_| true)["source"].clone()
+        };
+        assert_eq!([source("shop"), source("blog")], ["leftovers", "agents"]);
+    });
+}
+
+#[test]
 fn a_killed_background_worker_of_claude_code_comes_back_to_its_command() {
     as_plain_user(|w| {
         let project = w.project(Agent::Claude);

@@ -1,7 +1,7 @@
 //! Claude Code hands a command on to another process: on a resume, a respawn, or a move to the background.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -33,6 +33,7 @@ struct Job {
     session_id: Option<String>,
     resume_session_id: Option<String>,
     moved_from_session_id: Option<String>,
+    cwd: Option<PathBuf>,
 }
 
 type Named<T> = Vec<(String, Fact<T>)>;
@@ -51,16 +52,24 @@ pub fn ask(child: &Child<'_>, life: &mut Life) -> Fact<()> {
     let mut its_jobs: Vec<&str> = Vec::new();
     let jobs = view.once(&format!("jobs in {}", home.display()), || jobs(view, &home.join("jobs")))?;
     for (name, job) in jobs.iter() {
-        let Job { state, session_id, resume_session_id, moved_from_session_id } = job.as_ref().map_err(Clone::clone)?;
+        let Job { state, session_id, resume_session_id, moved_from_session_id, cwd } =
+            job.as_ref().map_err(Clone::clone)?;
+        // A job takes a conversation over under a new id, and names the old one only until its next message, if at all.
+        let may_have_taken_it = || {
+            let began = view.created(&home.join("jobs").join(name)).ok().flatten();
+            cwd.as_ref().is_none_or(|cwd| child.is_in(view.projects_of(cwd)))
+                && began.is_none_or(|began| view.latest_writer(began) >= child.process.start)
+        };
         let is_its = own_job.as_ref().is_some_and(|own| own.ends_with(name))
             || [session_id, resume_session_id, moved_from_session_id]
                 .iter()
-                .any(|it| id.is_some() && it.as_deref() == id);
+                .any(|it| id.is_some() && it.as_deref() == id)
+            || may_have_taken_it();
         its_jobs.extend(is_its.then_some(name.as_str()));
         if is_its && state != "stopped" {
             // The daemon starts a killed worker again.
             life.hold(living.iter().filter(|it| view.call(it.pid).is_ok_and(|call| call.is_daemon)));
-            life.may_return = Some("its background job has not been stopped".to_owned());
+            life.may_return = Some("a background job that may have its conversation has not been stopped".to_owned());
         }
     }
     for (name, session) in sessions.iter() {

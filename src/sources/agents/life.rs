@@ -1,6 +1,6 @@
 //! Whether the agent that started a process still lives, or another has taken its place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::origin::Origin;
@@ -119,7 +119,7 @@ impl Life {
 
 impl Child<'_> {
     /// An agent's folder: where this variable says, or under the home.
-    pub fn folder(&self, variable: &str, in_home: &str) -> Option<std::path::PathBuf> {
+    pub fn folder(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
         let its = &self.origin.environment;
         its.path(variable).or_else(|| Some(its.path("HOME")?.join(in_home)))
     }
@@ -134,14 +134,16 @@ impl Child<'_> {
 
     /// An agent may have moved on from where it was started, as into a worktree.
     pub fn works_under(&self, agent: &Stat) -> bool {
-        let (Ok(_), Ok(now)) = (self.view.cwd(self.process.pid), self.view.cwd(agent.pid)) else { return true };
+        let Ok(now) = self.view.cwd(agent.pid) else { return true };
         let first = self.view.environment(agent.pid).unwrap_or_default().path("PWD");
+        self.is_in(self.view.projects_of(&now).into_iter().chain(first))
+    }
+
+    /// In any of these. One whose folder cannot be read may be.
+    pub fn is_in(&self, projects: impl IntoIterator<Item = PathBuf>) -> bool {
         let own = self.origin.folders(self.view, self.process);
-        self.view
-            .projects_of(&now)
-            .into_iter()
-            .chain(first)
-            .any(|project| own.iter().any(|it| it.starts_with(&project)))
+        self.view.cwd(self.process.pid).is_err()
+            || projects.into_iter().any(|project| own.iter().any(|it| it.starts_with(&project)))
     }
 }
 
