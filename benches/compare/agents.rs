@@ -1,6 +1,6 @@
 //! What dead agents leave: hundreds of servers at once, and real leaks beside their look-alikes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -106,19 +106,23 @@ impl Stage {
         );
         let (build, open) =
             (the("python3 build.py"), start("open", vec![Background(format!("cd /tmp; cd site5004; {}", vite(5004)))]));
+        // The server from npm logs every 20 s, which ends it once nobody reads. So its agent dies just after it has.
+        let has_logged = Instant::now() + Duration::from_secs(20);
         let live = start("live", vec![Background(vite(5005)), Background(watcher)]);
         assert!(project.command("sh -c").arg(vite(5006) + " >/dev/null 2>&1 &").status().unwrap().success());
         let [_, job, pane, opened, _, own] = [5001, 5002, 5003, 5004, 5005, 5006].map(|port| w.listener(port));
         w.client(&[], "5004", "");
-        std::thread::sleep(Duration::from_secs(10));
+        std::thread::sleep(has_logged.saturating_duration_since(Instant::now()));
         let children =
             |launcher: Proc| launcher.children()[0].children().into_iter().filter(|it| ![build, opened].contains(it));
         let leaks = children(dead).chain(children(open)).map(Proc::family).collect();
         let look_alikes = children(live).chain([build, job, pane, opened, own]).map(Proc::family).collect();
+        let stage = Self { leaks, look_alikes };
+        let tops = stage.leaks.iter().chain(&stage.look_alikes).map(|family| (family[0], family[0].command_line()));
+        let tops: Vec<(Proc, String)> = tops.collect();
         [dead, open].into_iter().for_each(kill);
         std::thread::sleep(Duration::from_secs(2));
-        let stage = Self { leaks, look_alikes };
-        assert!(stage.leaks.iter().chain(&stage.look_alikes).all(|family: &Vec<Proc>| family[0].is_alive()));
+        tops.iter().for_each(|(top, words)| assert!(top.is_alive(), "`{words}` has ended by itself"));
         stage
     }
 }
