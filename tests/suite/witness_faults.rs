@@ -120,6 +120,8 @@ fn a_damaged_store_is_set_aside_and_leads_to_no_signal() {
 #[test]
 fn a_launch_is_seen_in_a_storm_of_forks_which_starts_no_sweep_and_leaves_nothing_open() {
     as_root(|w| {
+        // The leap below must not be a whole turn between two looks, which would pass for a few new pids.
+        root_sh("echo $(($(cat /proc/sys/kernel/pid_max) / 2)) >/proc/sys/kernel/ns_last_pid");
         let daemon = w.daemon("");
         let (sweeps, descriptors) = (w.sweeps(), || names_in(format!("/proc/{}/fd", daemon.process.pid)).len());
         let before = descriptors();
