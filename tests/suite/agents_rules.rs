@@ -173,6 +173,26 @@ if sys.argv[1] == 'asks': db.send(b'migrate')\nopen('/tmp/' + sys.argv[1], 'w');
     });
 }
 
+/// It has a server's shape and markers, and is meant to outlive its agent.
+#[test]
+fn what_holds_the_clipboard_for_a_dead_agent_stays_while_its_display_does() {
+    as_plain_user(|w| {
+        let display = "import os, socket, time\nx = socket.socket(socket.AF_UNIX); x.bind('/tmp/x'); x.listen()
+print(os.getpid(), flush=True); client = x.accept(); open('/tmp/copied', 'w'); time.sleep(600)";
+        let display = Proc::announced_by(w.tool("python3").args(["-c", display]));
+        write(
+            "/tmp/clip.py",
+            "import socket, time\nx = socket.socket(socket.AF_UNIX); x.connect('/tmp/x'); time.sleep(600)",
+        );
+        let agent = w.pretender(OPENCODE, &["server:python3 /tmp/clip.py"]);
+        eventually("it has connected", || exists("/tmp/copied"));
+        agent.kill();
+        w.json(&[]).assert(&["keep working none"]);
+        display.kill();
+        w.json(&[]).assert(&[REAPED]);
+    });
+}
+
 #[test]
 fn a_client_of_one_command_keeps_those_of_the_same_session_process_or_project() {
     as_plain_user(|w| {
