@@ -1,9 +1,9 @@
 //! What follows from a view's answers about processes: the tree, and whose each process is.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::{Fact, Fingerprint, Pid, Stat, View};
 
@@ -11,9 +11,9 @@ use super::{Fact, Fingerprint, Pid, Stat, View};
 #[derive(Default)]
 pub struct Tree {
     processes: Arc<Vec<(Pid, Stat)>>,
-    children: HashMap<Pid, Vec<usize>>,
+    children: FxHashMap<Pid, Vec<usize>>,
     /// By the leader of their session, and by that of their process group.
-    followers: HashMap<Pid, Vec<usize>>,
+    followers: FxHashMap<Pid, Vec<usize>>,
     /// A crowded machine has few names.
     namesakes: Vec<Vec<usize>>,
 }
@@ -42,7 +42,10 @@ impl View {
                 let leaders = [stat.session, stat.group].into_iter().flatten().dedup().filter(|leader| leader != pid);
                 leaders.for_each(|leader| tree.followers.entry(leader).or_default().push(index));
             }
-            let by_name = (0..tree.processes.len()).into_group_map_by(|&index| &tree.processes[index].1.name);
+            let mut by_name: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
+            for (index, (_, stat)) in tree.processes.iter().enumerate() {
+                by_name.entry(&stat.name).or_default().push(index);
+            }
             tree.namesakes = by_name.into_values().collect();
             Ok(tree)
         })

@@ -1,7 +1,7 @@
 //! Reads one thing from every process, on several cores, and without waiting for one that is stuck.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use itertools::Itertools;
 
@@ -9,6 +9,16 @@ use super::process::{self, Pid};
 use super::{Fact, Unknown, host, patience, visible};
 
 const STUCK_PROCESS: Duration = Duration::from_secs(1);
+
+/// It is put into words only if it gets stuck.
+#[derive(Clone, Copy)]
+struct Cell(&'static str, Pid);
+
+impl fmt::Display for Cell {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} of {}", self.0, self.1)
+    }
+}
 
 /// In the order of their pids. A process that is gone, closed to us or stuck is left out, as on every real machine;
 /// our own lack of descriptors makes the whole column unknown.
@@ -34,7 +44,7 @@ pub fn column_of<R: Send + 'static>(
     what: &'static str,
     read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
 ) -> Fact<Vec<(Pid, R)>> {
-    let keyed = pids.into_iter().sorted_unstable().map(|pid| (format!("{what} of {pid}"), pid)).collect();
+    let keyed = pids.into_iter().sorted_unstable().map(|pid| (Cell(what, pid), pid)).collect();
     let row =
         move |pid: Pid| Ok(visible(format_args!("each process's {what}"), read(pid))?.flatten().map(|it| (pid, it)));
     patience::map(keyed, host::cores().min(4), STUCK_PROCESS, row).into_iter().flatten().flatten_ok().collect()

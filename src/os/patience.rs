@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -17,6 +18,7 @@ const CHECKS: u32 = 10;
 
 /// Most work is done by one thread sooner than a second could be started.
 const ALONE: Duration = Duration::from_millis(1);
+const TOO_MUCH_FOR_ONE: usize = 512;
 
 /// Work that is still stuck from an earlier call, by key. It is not started again, so threads cannot pile up.
 static STUCK: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -25,21 +27,23 @@ thread_local!(static PULSE: OnceCell<Arc<Pulse>> = const { OnceCell::new() });
 
 /// Applies `work` to each item on up to `workers` threads. An item that goes `stall` without calling
 /// [`progress`] yields `None`, and the others go on.
-pub fn map<T: Send + 'static, R: Send + 'static>(
-    items: Vec<(String, T)>,
+pub fn map<K: Display + Clone + Send + 'static, T: Send + 'static, R: Send + 'static>(
+    items: Vec<(K, T)>,
     workers: usize,
     stall: Duration,
     work: impl Fn(T) -> R + Send + Sync + 'static,
 ) -> Vec<Option<R>> {
     let results: Vec<Option<R>> = items.iter().map(|_| None).collect();
     let stuck = lock(&STUCK).clone();
-    let queue: Vec<(usize, (String, T))> =
-        items.into_iter().enumerate().filter(|(_, (key, _))| !stuck.contains(key)).rev().collect();
+    let is_free = |key: &K| stuck.is_empty() || !stuck.contains(&key.to_string());
+    let queue: Vec<(usize, (K, T))> =
+        items.into_iter().enumerate().filter(|(_, (key, _))| is_free(key)).rev().collect();
+    let alone = if queue.len() < TOO_MUCH_FOR_ONE { ALONE } else { Duration::ZERO };
     let workers = workers.min(queue.len());
     let board = Board { queue, results, busy: Vec::new() };
     let pool = Arc::new(Pool { board: Mutex::new(board), finished: Condvar::new(), work: Box::new(work) });
     (0..workers.min(1)).for_each(|_| pool.hire());
-    let alone = pool.finished.wait_timeout_while(lock(&pool.board), ALONE, |board| !board.is_done());
+    let alone = pool.finished.wait_timeout_while(lock(&pool.board), alone, |board| !board.is_done());
     let waiting = alone.unwrap_or_else(PoisonError::into_inner).0.queue.len();
     (1..workers).take(waiting).for_each(|_| pool.hire());
 
@@ -99,19 +103,19 @@ impl Pulse {
     }
 }
 
-struct Pool<T, R> {
-    board: Mutex<Board<T, R>>,
+struct Pool<K, T, R> {
+    board: Mutex<Board<K, T, R>>,
     finished: Condvar,
     work: Box<dyn Fn(T) -> R + Send + Sync>,
 }
 
-struct Board<T, R> {
-    queue: Vec<(usize, (String, T))>,
+struct Board<K, T, R> {
+    queue: Vec<(usize, (K, T))>,
     results: Vec<Option<R>>,
-    busy: Vec<(String, Arc<Pulse>)>,
+    busy: Vec<(K, Arc<Pulse>)>,
 }
 
-impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
+impl<K: Display + Clone + Send + 'static, T: Send + 'static, R: Send + 'static> Pool<K, T, R> {
     fn hire(self: &Arc<Self>) {
         let pool = Arc::clone(self);
         let spawned = std::thread::Builder::new().spawn(move || {
@@ -131,7 +135,7 @@ impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
             let result = catch_unwind(AssertUnwindSafe(|| (self.work)(item))).ok();
             board = lock(&self.board);
             if !pulse.beat() {
-                lock(&STUCK).remove(&key);
+                lock(&STUCK).remove(&key.to_string());
                 return;
             }
             board.busy.retain(|(_, busy)| !Arc::ptr_eq(busy, pulse));
@@ -143,7 +147,7 @@ impl<T: Send + 'static, R: Send + 'static> Pool<T, R> {
     }
 }
 
-impl<T, R> Board<T, R> {
+impl<K: Display, T, R> Board<K, T, R> {
     fn is_done(&self) -> bool {
         self.queue.is_empty() && self.busy.is_empty()
     }
@@ -151,7 +155,7 @@ impl<T, R> Board<T, R> {
     fn abandon_the_silent(&mut self) -> bool {
         let before = self.busy.len();
         let silent = self.busy.extract_if(.., |(_, pulse)| pulse.0.fetch_add(1, Relaxed) >= CHECKS);
-        lock(&STUCK).extend(silent.map(|(key, _)| key));
+        lock(&STUCK).extend(silent.map(|(key, _)| key.to_string()));
         before > self.busy.len()
     }
 }

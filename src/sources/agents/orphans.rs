@@ -1,8 +1,7 @@
 //! Picks out, of thousands of processes, the few that an agent may have left.
 
-use std::collections::{HashMap, HashSet};
-
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::machine::{Fact, Pid, Stat};
 use crate::sources::Context;
@@ -18,12 +17,13 @@ pub fn worth_a_look(Context { settings, view }: &Context) -> Fact<Vec<Stat>> {
         let has_moved = |child: &&Stat| adopts || (child.session != parent.session && child.session != Some(child.pid));
         orphans.extend(tree.children(parent.pid).filter(has_moved));
     }
-    let piped: HashSet<Pid> = view.with_piped_input(orphans.iter().map(|it| it.pid).collect())?.into_iter().collect();
+    let piped: FxHashSet<Pid> = view.with_piped_input(orphans.iter().map(|it| it.pid).collect())?.into_iter().collect();
     // Namesakes in one process group come from one command, so one of them speaks for all.
-    let kinds: HashMap<_, Vec<&Stat>> = orphans.into_iter().into_group_map_by(|it| (it.group, &it.name));
+    let mut kinds: FxHashMap<_, Vec<&Stat>> = FxHashMap::default();
+    orphans.into_iter().for_each(|it| kinds.entry((it.group, &it.name)).or_default().push(it));
     let markers = tools::agents(settings).iter().flat_map(|it| it.markers.split(' ')).map(str::to_owned).collect_vec();
     let samples = kinds.values().map(|namesakes| namesakes[0].pid).sorted().collect();
-    let marked: HashSet<Pid> = view.with_any_variable(samples, &markers)?.into_iter().collect();
+    let marked: FxHashSet<Pid> = view.with_any_variable(samples, &markers)?.into_iter().collect();
     let is_wanted = |all: &[&Stat], it: &Stat| marked.contains(&all[0].pid) || piped.contains(&it.pid);
     let wanted = kinds.values().flat_map(|all| all.iter().copied().filter(|it| is_wanted(all, it)));
     let busy = tree.all().filter(|it| it.running && !it.has_terminal && it.pid != view.host.reaper);
