@@ -98,8 +98,13 @@ impl World {
         let pid = || {
             self.sh(&format!("ss -Hltnp sport = :{port}")).split("pid=").nth(1)?.split(',').next()?.parse::<i32>().ok()
         };
-        eventually(&format!("port {port} is listened on"), || pid().is_some());
-        Proc::of(pid().unwrap())
+        // A server may try its port and close it before it listens for good, so the first answer is kept.
+        let mut found = None;
+        eventually(&format!("port {port} is listened on"), || {
+            found = pid();
+            found.is_some()
+        });
+        Proc::of(found.unwrap())
     }
 
     pub fn project(&self, agent: Agent) -> Project {
