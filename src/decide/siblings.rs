@@ -1,5 +1,6 @@
 //! The commands of one agent may be one application: an API is in use while its front end is.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -31,8 +32,8 @@ pub fn open_page(view: &View, launch: &Launch, family: &Family) -> Fact<Option<O
     let (Some(application), Some(top)) = (&launch.terms.application, family.members.first()) else { return Ok(None) };
     let (sockets, own) = (view.tcp_sockets(top.pid)?, family::pids(&family.members));
     let is_in_the_project = |pid: &Pid| {
-        let its = view.cwd(*pid).map(|cwd| view.projects_of(&cwd)).unwrap_or_default();
-        !own.contains(pid) && its.iter().any(|its| application.folders.iter().any(|it| its.starts_with(it)))
+        let is_inside = |folder: &PathBuf| application.folders.iter().any(|it| folder.starts_with(it));
+        !own.contains(pid) && view.cwd(*pid).is_ok_and(|cwd| view.projects_of(&cwd).iter().any(is_inside))
     };
     let may_be_a_browser =
         |pid: &Pid| view.seen(*pid).is_some_and(|it| it.name.starts_with("ssh") || engines::is_browser_name(&it.name));

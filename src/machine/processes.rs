@@ -37,13 +37,11 @@ impl View {
     pub fn tree(&self) -> Fact<Arc<Tree>> {
         self.once("tree", || {
             let mut tree = Tree { processes: self.processes()?, ..Tree::default() };
+            let mut by_name: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
             for (index, (pid, stat)) in tree.processes.iter().enumerate() {
                 stat.parent.into_iter().for_each(|parent| tree.children.entry(parent).or_default().push(index));
                 let leaders = [stat.session, stat.group].into_iter().flatten().dedup().filter(|leader| leader != pid);
                 leaders.for_each(|leader| tree.followers.entry(leader).or_default().push(index));
-            }
-            let mut by_name: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
-            for (index, (_, stat)) in tree.processes.iter().enumerate() {
                 by_name.entry(&stat.name).or_default().push(index);
             }
             tree.namesakes = by_name.into_values().collect();

@@ -2,7 +2,7 @@
 
 use crate::agents::{ALL, NOTHING, assert_works};
 use crate::prelude::*;
-use crate::support::agents::{Agent, OPENCODE, alive, kill, serve, sticky_server_of, the};
+use crate::support::agents::{Agent, OPENCODE, Project, alive, kill, serve, sticky_server_of, the};
 use crate::support::model::Step::{Background, EndTurn, Run};
 
 fn claude_session(w: &World) -> Option<Value> {
@@ -16,6 +16,24 @@ fn claude_session(w: &World) -> Option<Value> {
 fn await_session(w: &World, is_it: impl Fn(&Value) -> bool) -> Value {
     eventually("Claude Code has that session", || claude_session(w).as_ref().is_some_and(&is_it));
     claude_session(w).unwrap()
+}
+
+/// A dev server in the background of an agent on a terminal, once that has ended its turn.
+fn start_a_task(w: &World, project: &Project) -> Proc {
+    project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
+    project.start_in_terminal(&format!("{} plan-one", project.program()));
+    let command = w.listener(5001);
+    project.await_screen("done");
+    command
+}
+
+#[track_caller]
+fn run_agent(project: &Project, words: &str) {
+    assert!(project.command(&format!("{} {words}", project.program())).output().unwrap().status.success());
+}
+
+fn explained(w: &World, process: Proc) -> Value {
+    w.json(&["explain", &process.pid.to_string()]).one(|_| true).clone()
 }
 
 #[test]
@@ -45,10 +63,7 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
                 exists(format!("/tmp/{prompt}"))
             });
         };
-        project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
-        project.start_in_terminal(&format!("{} plan-one", project.program()));
-        let command = w.listener(5001);
-        project.await_screen("done");
+        let command = start_a_task(w, &project);
         project.press(&["/clear", "Enter"]);
         say("plan-cleared");
         kill(the(&project.program()));
@@ -56,7 +71,7 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
         eventually("the terminal has closed", || running("tmux").is_empty());
         project.start_in_terminal(&project.program());
         say("plan-new");
-        let verdict = || said(w.json(&["explain", &command.pid.to_string()]).one(|_| true));
+        let verdict = || said(&explained(w, command));
         assert_eq!(verdict(), "keep recently_used none");
         project.press(&["/resume", "Enter"]);
         project.await_screen("plan-cleared");
@@ -80,10 +95,7 @@ fn a_conversation_from_the_menu_keeps_a_command_from_before_its_clear_and_a_new_
 fn a_command_follows_claude_code_to_the_background_and_through_a_respawn_until_that_is_stopped() {
     as_plain_user(|w| {
         let project = w.project(Agent::Claude);
-        project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
-        project.start_in_terminal(&format!("{} plan-one", project.program()));
-        let (agent, command) = (the(&project.program()), w.listener(5001));
-        project.await_screen("done");
+        let (command, agent) = (start_a_task(w, &project), the(&project.program()));
         project.press(&["/exit", "Enter"]);
         project.await_screen("Move to background");
         project.press(&["Down", "Enter"]);
@@ -94,13 +106,10 @@ fn a_command_follows_claude_code_to_the_background_and_through_a_respawn_until_t
             assert!(command.is_alive());
         });
         stays();
-        let claude = |verb: &str| {
-            assert!(project.command(&format!("{} {verb} {job}", project.program())).output().unwrap().status.success())
-        };
-        claude("respawn");
+        run_agent(&project, &format!("respawn {job}"));
         await_session(w, |it| it["pid"] != moved["pid"]);
         stays();
-        claude("stop");
+        run_agent(&project, &format!("stop {job}"));
         eventually("the command has gone", || {
             w.sweep_when_rested(&[]).iter().any(|it| it["proof"]["ports"] == json!([5001]))
         });
@@ -113,26 +122,20 @@ fn a_command_follows_claude_code_to_the_background_and_through_a_respawn_until_t
 fn a_later_background_job_in_the_project_keeps_a_command_until_it_is_stopped() {
     as_plain_user(|w| {
         let project = w.project(Agent::Claude);
-        project.model.plan("plan-one", [Background(serve(5001)), EndTurn]);
-        project.start_in_terminal(&format!("{} plan-one", project.program()));
-        let command = w.listener(5001);
-        project.await_screen("done");
+        let command = start_a_task(w, &project);
         kill(the(&project.program()));
-        let claude = |words: &str| {
-            assert!(project.command(&format!("{} {words}", project.program())).output().unwrap().status.success())
-        };
-        let verdict = || said(w.json(&["explain", &command.pid.to_string()]).one(|_| true));
-        claude("--bg --continue more");
+        let verdict = || said(&explained(w, command));
+        run_agent(&project, "--bg --continue more");
         let job = await_session(w, |it| it["kind"] == "bg")["jobId"].as_str().unwrap().to_owned();
         w.sweep_when_rested(&ALL);
         assert_eq!(verdict(), "keep holder_alive none");
-        claude(&format!("stop {job}"));
+        run_agent(&project, &format!("stop {job}"));
         eventually("it is free", || verdict() == "keep recently_used none");
         // With no worker and no daemon, the job can still be attached to.
         let source = |cwd: &str| {
             let state = json!({"state": "done", "cwd": w.home.join(cwd)});
             write(w.home.join(".claude/jobs/other/state.json"), state.to_string());
-            w.json(&["explain", &command.pid.to_string()]).one(|_| true)["source"].clone()
+            explained(w, command)["source"].clone()
         };
         assert_eq!([source("shop"), source("blog")], ["leftovers", "agents"]);
     });
@@ -143,7 +146,7 @@ fn a_killed_background_worker_of_claude_code_comes_back_to_its_command() {
     as_plain_user(|w| {
         let project = w.project(Agent::Claude);
         project.model.plan("plan-one", [Background(serve(5001))]);
-        assert!(project.command(&format!("{} --bg plan-one", project.program())).status().unwrap().success());
+        run_agent(&project, "--bg plan-one");
         let (command, killed) = (w.listener(5001), await_session(w, |it| it["kind"] == "bg"));
         Proc::of(killed["pid"].as_i64().unwrap()).kill();
         w.sweep_when_rested(&ALL);

@@ -16,8 +16,8 @@ const MOST_CHILDREN: usize = 256;
 /// Notes those of `candidates` that are a live agent's. Says whether any other has already lost its agent.
 pub fn look(context: &Context, seen: &mut Vec<SeenAgent>, candidates: &[Pid]) -> bool {
     let (view, mut has_orphans) = (&context.view, false);
-    let children = candidates.iter().filter(|pid| view.is_ours(**pid)).filter_map(|pid| view.seen(*pid));
-    let (orphans, children): (Vec<Stat>, Vec<Stat>) = children.partition(|child| orphans::is_one(context, child));
+    let (orphans, children): (Vec<Stat>, Vec<Stat>) =
+        ours(view, candidates).partition(|child| orphans::is_one(context, child));
     // One with no marker is known by a sibling that has, so it takes two rounds.
     for child in children.iter().chain(&children) {
         let Some(parent) = child.parent.and_then(|parent| view.seen(parent)) else { continue };
@@ -47,8 +47,11 @@ pub fn look(context: &Context, seen: &mut Vec<SeenAgent>, candidates: &[Pid]) ->
 }
 
 pub fn has_an_agent(context: &Context, pids: &[Pid]) -> bool {
-    let ours = pids.iter().filter(|pid| context.view.is_ours(**pid));
-    ours.filter_map(|pid| context.view.seen(*pid)).any(|it| company::agent_that_is(context, &it).is_some())
+    ours(&context.view, pids).any(|it| company::agent_that_is(context, &it).is_some())
+}
+
+fn ours(view: &View, pids: &[Pid]) -> impl Iterator<Item = Stat> {
+    pids.iter().filter(|pid| view.is_ours(**pid)).filter_map(|pid| view.seen(*pid))
 }
 
 fn note(view: &View, seen: &mut Vec<SeenAgent>, (name, agent): (&str, &Stat), kind: Kind, child: &Stat) {
