@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-pub use locks::lock_producers;
+pub use locks::{Producers, Taken};
 pub use release::Releases;
 pub use size::Size;
 

@@ -6,11 +6,12 @@ use super::args::Common;
 use super::{Exit, Failure};
 use crate::config::Settings;
 use crate::daemon::Daemon;
-use crate::os::host;
+use crate::os::{host, table};
 use crate::report::journal::Journal;
 
 pub fn run(common: &Common, for_all_users: bool, verbose: bool) -> Exit {
     host::share_one_heap();
+    table::keep_between_looks();
     if for_all_users {
         super::sweep::check_all_users(common)?;
     }

@@ -1,7 +1,6 @@
 //! `reaper track` and `reaper untrack`.
 
 use std::path::Path;
-use std::time::Duration;
 
 use serde_json::json;
 
@@ -14,7 +13,7 @@ use crate::os::fs::{Dir, Rejection, Root, Trust, real_path};
 use crate::report::{json, terminal};
 use crate::sources::tracked::record::{Record, TrackedDir};
 use crate::sources::tracked::{self, disposable};
-use crate::state::{Store, records};
+use crate::state::{Store, Teardowns, records};
 
 pub fn track(common: &Common, args: TrackArgs) -> Exit {
     let (settings, view) = (common.settings()?, View::live());
@@ -47,7 +46,8 @@ pub fn track(common: &Common, args: TrackArgs) -> Exit {
     let path = records::new_path(&settings.places).map_err(Failure::new)?;
     records::save(&record, &path).map_err(Failure::new)?;
     // A sweep that has not seen this record may be deleting a folder for its earlier owner.
-    drop((!record.dirs.is_empty()).then(|| keep_sweeps_out(&settings)));
+    let spare_them = |teardowns: &Teardowns| record.dirs.iter().all(|dir| !teardowns.cover_folder(&dir.path));
+    drop((!record.dirs.is_empty()).then(|| Store::lock_when(&settings, spare_them)));
     let later = View::live();
     let is_there = |dir: &TrackedDir| {
         let now = disposable::check(&later, &dir.path, None, &settings.places);
@@ -74,7 +74,7 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
     let failed = |error: Rejection| Failure::at(&dir, error);
     let unknown = || Failure::usage(format!("no tracked record has the id {id}"));
     // So that no sweep that has already read the record acts on it after we have returned.
-    let _sweeps_kept_out = keep_sweeps_out(&settings);
+    let _sweeps_kept_out = Store::lock_when(&settings, |teardowns| !teardowns.cover_id(id));
     let root = Root::open(&dir, Trust::Private).map_err(failed)?.ok_or_else(unknown)?;
     let has_the_id = |name: &str| tracked::label(&root.path.join(name)).id == id;
     let names = root.dir().and_then(|dir| dir.names_where(has_the_id)).map_err(|error| Failure::at(&dir, error))?;
@@ -84,10 +84,6 @@ pub fn untrack(common: &Common, id: &str) -> Exit {
         terminal::print(json::versioned(json!({"id": id})));
     }
     Ok(0)
-}
-
-fn keep_sweeps_out(settings: &Settings) -> Store {
-    Store::lock(&settings.places.state_dir(), settings.grace + Duration::from_secs(10))
 }
 
 /// With the start time as the process itself reads it, which differs from ours in another time namespace.

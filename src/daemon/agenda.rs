@@ -7,16 +7,23 @@ use crate::os::watch::News;
 /// A launch writes several files in a row; and its owner is alive, so nothing is urgent.
 const SETTLE: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(2);
+/// Changes that are no news, as in a busy temp folder, wake the daemon once in this time, after a first burst.
+const BETWEEN_NOISES: Duration = Duration::from_millis(200);
+const BURST: u32 = 10;
 
 pub struct Agenda {
     pub due: Option<Instant>,
+    /// A watched process has exited.
+    pub has_an_exit: bool,
+    /// By when the wake-ups for nothing will have been paid off.
+    noise_debt: Instant,
     /// Changes to folders start no sweep before this, so that a storm of them keeps the daemon at a fifth of a core.
     rested: Instant,
 }
 
 impl Agenda {
     pub fn new(now: Instant) -> Self {
-        Self { due: Some(now), rested: now }
+        Self { due: Some(now), has_an_exit: false, noise_debt: now, rested: now }
     }
 
     pub fn at(&mut self, moment: Instant) {
@@ -24,12 +31,16 @@ impl Agenda {
     }
 
     pub fn hear(&mut self, now: Instant, news: News) {
-        if news.exit {
-            self.at(now);
-        }
+        self.has_an_exit |= news.exit;
         if news.change || news.overflow {
             self.at(self.rested.max(now + SETTLE));
         }
+    }
+
+    /// Notes a wake-up for nothing, and says until when to ignore the folders, if there are too many.
+    pub fn hear_noise(&mut self, now: Instant) -> Option<Instant> {
+        self.noise_debt = self.noise_debt.max(now) + BETWEEN_NOISES;
+        (self.noise_debt > now + BETWEEN_NOISES * BURST).then(|| now + BETWEEN_NOISES)
     }
 
     /// A sweep that begins now serves every reason so far.
@@ -58,6 +69,15 @@ mod tests {
         agenda.hear(now + Duration::from_millis(390), change);
         assert_eq!(agenda.due, Some(now + Duration::from_millis(400)));
         agenda.hear(now, News { exit: true, ..News::default() });
-        assert_eq!(agenda.due, Some(now));
+        assert!(agenda.has_an_exit);
+    }
+
+    #[test]
+    fn only_lasting_noise_is_ignored() {
+        let now = Instant::now();
+        let mut agenda = Agenda::new(now);
+        assert!((0..10).all(|_| agenda.hear_noise(now).is_none()));
+        assert_eq!(agenda.hear_noise(now), Some(now + Duration::from_millis(200)));
+        assert_eq!(agenda.hear_noise(now + Duration::from_secs(1)), None);
     }
 }

@@ -78,7 +78,11 @@ impl Starts {
 
 /// All that are running.
 pub fn all() -> Vec<Pid> {
-    started_by(process::pids().unwrap_or_default().into_iter().filter(|pid| is_a_sign(*pid) == Some(true)).collect())
+    among(&process::pids().unwrap_or_default())
+}
+
+pub fn among(pids: &[Pid]) -> Vec<Pid> {
+    started_by(pids.iter().copied().filter(|pid| is_a_sign(*pid) == Some(true)).collect())
 }
 
 /// `None` once it is gone.

@@ -21,7 +21,7 @@ pub const LOCK: &str = "all-users.lock";
 impl Daemon {
     /// `arguments` start a worker.
     pub fn supervise(self, arguments: Vec<std::ffi::OsString>) -> io::Result<()> {
-        self.run_as_service(LOCK, "is watching for all users", async |daemon, control| {
+        self.run_as_service(LOCK, "is watching for all users", async |daemon, control, claim| {
             let (sender, mut swept) = mpsc::channel::<(String, Digest)>(64);
             let settings = Arc::new(Mutex::new(Arc::clone(&daemon.settings)));
             let setup = WorkerSetup { arguments, settings, journal: daemon.journal.clone(), digests: sender };
@@ -32,7 +32,7 @@ impl Daemon {
             loop {
                 tokio::select! {
                     instruction = control.next() => match instruction {
-                        Instruction::Stop => break,
+                        Instruction::Stop => return Ok(()),
                         Instruction::Sweep => poke_all(&mut workers, &setup, POKE_SWEEP),
                         Instruction::Reload => {
                             daemon.reread(control);
@@ -48,6 +48,7 @@ impl Daemon {
                         digests.retain(|user, _| workers.iter().any(|worker| worker.account.name == *user));
                         control::show_status(&format!("Serving {} users", workers.len()));
                         daemon.write_metrics(&digests);
+                        claim.renew(&daemon.journal)?;
                     }
                 }
             }

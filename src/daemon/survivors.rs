@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Settings;
 use crate::os::process::{self, Pid};
+use crate::sources::agent_browser;
 use crate::sources::strays::is_an_adopter;
 use crate::tools;
 
@@ -25,13 +26,15 @@ impl Survivors {
         self.young.extend(born);
     }
 
-    /// Most have gone by now.
+    /// Those that have lasted. Most have gone by now.
     pub fn take(&mut self) -> Vec<Pid> {
         if self.turned.elapsed() < GENERATION {
             return Vec::new();
         }
         self.turned = Instant::now();
-        std::mem::replace(&mut self.old, std::mem::take(&mut self.young))
+        let mut lasting = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
+        lasting.retain(|pid| process::leads_a_session(*pid).is_some());
+        lasting
     }
 }
 
@@ -55,12 +58,19 @@ pub fn named_like_an_agent(pids: &[Pid], settings: &Settings) -> Vec<Pid> {
     pids.iter().copied().filter(|pid| fits(*pid) && !process::is_a_thread(*pid)).collect()
 }
 
-/// Its user, if its parent has the name that an agent could have, or it has lost its parent and runs a script.
-/// Root may read neither the descriptors nor the environment of another user's process.
+/// It may keep its session's files in a temp root that no sweep has been to, and so none watches.
+pub fn is_a_sessions_daemon(pid: Pid) -> bool {
+    process::leads_a_session(pid) == Some(true)
+        && process::name(pid).is_ok_and(|it| it.starts_with(agent_browser::NAME))
+}
+
+/// Its user, if it is such a daemon, if its parent has the name that an agent could have, or if it has lost its parent
+/// and runs a script. Root may read neither the descriptors nor the environment of another user's process.
 pub fn user_of_a_possible_child(pid: Pid, settings: &Settings) -> Option<u32> {
     process::leads_a_session(pid).filter(|_| !process::is_a_thread(pid))?;
     let child = process::living(pid).ok()??;
     let parent = process::living(child.parent?).ok()??;
     let name = if is_an_adopter(&parent) { &child.name } else { &parent.name };
-    tools::agents(settings).iter().any(|agent| agent.may_be_named(name)).then(|| process::user(pid).ok())?
+    (is_a_sessions_daemon(pid) || tools::agents(settings).iter().any(|agent| agent.may_be_named(name)))
+        .then(|| process::user(pid).ok())?
 }

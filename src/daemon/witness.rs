@@ -15,7 +15,7 @@ use super::survivors;
 use crate::config::{Policy, Settings};
 use crate::os::exits::{Exit, Exits};
 use crate::os::process::{self, Fingerprint, Pid};
-use crate::os::{host, patience};
+use crate::os::{host, patience, table};
 use crate::report::journal::Journal;
 use crate::sources::witnessed::sighting::{Hold, Part, Sighting, Sightings};
 use crate::sources::{self, Context, agents};
@@ -55,6 +55,8 @@ struct WitnessThread {
     /// The kernel's count of connections at the last look.
     connections: Option<[u64; 2]>,
     has_seen_births: bool,
+    /// Lasting processes that the table of all may not have.
+    unread: usize,
 }
 
 impl Witness {
@@ -87,6 +89,7 @@ impl Witness {
             next_look: Instant::now(),
             connections: None,
             has_seen_births: false,
+            unread: 0,
         };
         thread.look(starts::all(), survivors::all(), Vec::new(), true);
         std::thread::Builder::new().spawn(move || thread.serve(&far))?;
@@ -140,9 +143,12 @@ impl WitnessThread {
             if ended.is_empty() && Instant::now() >= next_tick {
                 started.extend(self.starts.take());
                 let survivors = self.starts.survivors.take();
-                if self.shared.has_an_unclaimed_command.load(SeqCst) && self.has_an_agent(&survivors) {
+                if self.call_for_a_sweep(&survivors) {
                     self.shared.wants_a_sweep.notify_one();
                 }
+                // A script may take its time before it becomes the browser.
+                started.extend(starts::among(&survivors));
+                self.keep_up_the_table(survivors.len());
                 lasting.extend(survivors::among(survivors));
                 self.has_seen_births |= self.starts.is_busy;
                 next_tick = Instant::now() + self.starts.pause(self.open().next().is_some());
@@ -159,6 +165,21 @@ impl WitnessThread {
     fn is_new(&self, pid: Pid) -> bool {
         let is_known = |process: Fingerprint| self.sightings.of(process).is_some();
         process::user(pid).is_ok_and(|user| user == host::uid()) && !Fingerprint::of(pid).is_ok_and(is_known)
+    }
+
+    fn call_for_a_sweep(&self, lasting: &[Pid]) -> bool {
+        lasting.iter().any(|pid| survivors::is_a_sessions_daemon(*pid) && self.is_new(*pid))
+            || (self.shared.has_an_unclaimed_command.load(SeqCst) && self.has_an_agent(lasting))
+    }
+
+    /// So that the sweep after a crash need not read a crowd that has gathered since the last one.
+    fn keep_up_the_table(&mut self, lasting: usize) {
+        const MOST_UNREAD: usize = 256;
+        self.unread += lasting;
+        if self.unread > MOST_UNREAD {
+            self.unread = 0;
+            let _ = table::processes();
+        }
     }
 
     fn has_an_agent(&self, pids: &[Pid]) -> bool {

@@ -25,9 +25,10 @@ impl Daemon {
     pub fn work(mut self) -> io::Result<()> {
         // A user who has never had a launch gets no state folder.
         let has_state = |daemon: &Self| Meta::of(&daemon.settings.places.state_dir()).is_ok();
-        let mut claimed = has_state(&self).then(|| self.claim(LOCK));
-        if let Some(Err(_)) = claimed {
-            // This user's own daemon does the work.
+        let mut claim = self.claim(LOCK);
+        // Otherwise this user's own daemon does the work.
+        let mut is_needed = |daemon: &Self| !has_state(daemon) || claim.renew(&daemon.journal).is_ok();
+        if !is_needed(&self) {
             return Ok(());
         }
         self.on_runtime(async |daemon| {
@@ -39,13 +40,11 @@ impl Daemon {
                 if let Some((queue, filters)) = idle.and_then(Watcher::hand_over) {
                     send(&Message::Parked(filters), Some(queue.as_fd()));
                 }
-                claimed = claimed.take().or_else(|| has_state(daemon).then(|| daemon.claim(LOCK)));
-                idle.is_none() && !matches!(claimed, Some(Err(_)))
+                Ok(idle.is_none() && is_needed(daemon))
             };
             let pokes = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
             pokes.set_nonblocking(true)?;
-            daemon.watch(&mut Control::of_worker(Some(pokes.try_into()?))?, publish).await;
-            Ok(())
+            daemon.watch(&mut Control::of_worker(Some(pokes.try_into()?))?, publish).await
         })
     }
 }

@@ -55,6 +55,8 @@ struct Worker {
     inbox: UnixDatagram,
     pokes: UnixStream,
     unanswered: Option<Instant>,
+    /// What it has written to stderr since the last end of a line.
+    unfinished: Vec<u8>,
 }
 
 impl Drop for Worker {
@@ -132,7 +134,7 @@ impl WorkerThread {
         let mut command = self.account.reaper()?;
         command.args(&self.setup.arguments).envs([patience::lock(&self.setup.settings).handover()]);
         let process = command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(far)).stderr(Stdio::piped()).spawn()?;
-        Ok(Worker { process, inbox, pokes, unanswered: Some(Instant::now()) })
+        Ok(Worker { process, inbox, pokes, unanswered: Some(Instant::now()), unfinished: Vec::new() })
     }
 
     fn poke(&mut self, mut worker: Worker) -> Option<Worker> {
@@ -159,11 +161,15 @@ impl WorkerThread {
     /// A worker writes to stderr when there is no journal, and when it cannot start. `None` once it has ended.
     fn relay(&mut self, mut worker: Worker) -> Option<Worker> {
         let mut words = [0; LONGEST_COMPLAINT];
-        let length = worker.process.stderr.as_mut()?.read(&mut words).ok().filter(|length| *length > 0)?;
-        let words = String::from_utf8_lossy(&words[..length]);
-        words.lines().for_each(|line| self.complain(line.trim_start_matches("reaper: ")));
+        let length = worker.process.stderr.as_mut()?.read(&mut words).unwrap_or(0);
+        let words = if length == 0 && !worker.unfinished.is_empty() { b"\n" } else { &words[..length] };
+        for part in words.split_inclusive(|&byte| byte == b'\n') {
+            worker.unfinished.extend(part.iter().take(LONGEST_COMPLAINT - worker.unfinished.len()));
+            let line = if part.ends_with(b"\n") { std::mem::take(&mut worker.unfinished) } else { Vec::new() };
+            String::from_utf8_lossy(&line).lines().for_each(|line| self.complain(line.trim_start_matches("reaper: ")));
+        }
         std::thread::sleep(PACE / 10);
-        Some(worker)
+        (length > 0).then_some(worker)
     }
 
     fn complain(&self, complaint: &str) {

@@ -102,9 +102,11 @@ pub struct Terms {
     pub application: Option<Application>,
     /// Its main process is known to serve only the owner, so its own use of a core is no work.
     pub may_spin: bool,
-    /// The producer's lock file.
-    pub lock: Option<(Root, &'static str)>,
+    pub lock: Option<ProducerLock>,
 }
+
+/// The file that a producer locks while it changes its records, by folder and name.
+pub type ProducerLock = (Root, &'static str);
 
 /// What ties a program to others, so that a use of one may be a use of all.
 #[derive(Clone, Debug)]

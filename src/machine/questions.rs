@@ -12,7 +12,7 @@ use crate::engines::xvfb;
 use crate::os::column::{column, column_of, those_that};
 use crate::os::exits::Statuses;
 use crate::os::fs::{self, Dir};
-use crate::os::{host, is_exhaustion, net, process, unix, visible};
+use crate::os::{host, is_exhaustion, net, process, table, unix, visible};
 use crate::tools::{self, Call};
 
 /// Makes of each line a method of [`Machine`], its body for [`Live`], and a method of [`View`] that asks only once.
@@ -55,7 +55,7 @@ questions! {
     stat(pid: Pid) -> Fact<Option<Stat>> = process::stat(pid);
     /// A second reading: what was read of a pid in between belongs to the process only if this still shows it.
     stat_again(pid: Pid) -> Fact<Option<Stat>> = process::stat(pid);
-    processes() -> Column<Stat> = everyone("stat", |pid| Ok(process::visible_stat(pid)?.filter(|stat| !stat.zombie)));
+    processes() -> Column<Stat> = table::processes();
     /// The real user id.
     user(pid: Pid) -> Fact<u32> = process::user(pid).map_err(of_process(pid));
     /// The pid by which a process in a container knows itself.

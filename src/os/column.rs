@@ -34,9 +34,13 @@ pub fn column_besides<R: Send + 'static>(
     what: &'static str,
     read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
 ) -> Fact<Vec<(Pid, R)>> {
-    let mut pids = process::pids().map_err(|error| Unknown::reading("the list of processes", error))?;
+    let mut pids = listing()?;
     pids.retain(|pid| !skipped.contains(pid));
     column_of(pids, what, read)
+}
+
+pub fn listing() -> Fact<Vec<Pid>> {
+    process::pids().map_err(|error| Unknown::reading("the list of processes", error))
 }
 
 pub fn column_of<R: Send + 'static>(

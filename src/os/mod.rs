@@ -15,6 +15,7 @@ pub mod probe;
 pub mod process;
 pub mod signal;
 pub mod spawn;
+pub mod table;
 pub mod unix;
 pub mod watch;
 

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -70,6 +70,17 @@ pub fn one<R: Send + 'static>(key: String, stall: Duration, work: impl FnOnce() 
 pub fn at<R: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> R + Send + 'static) -> Option<R> {
     let path = path.to_owned();
     one(path.display().to_string(), READING, move || work(&path))
+}
+
+/// Does `first` here, and `second` on a thread of its own or, if there is none to be had, afterwards.
+pub fn beside<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let second = Mutex::new(Some(second));
+    let take_up = || lock(&second).take().map(|second| second());
+    std::thread::scope(|scope| {
+        let (helper, first) = (std::thread::Builder::new().spawn_scoped(scope, inherit(take_up)), first());
+        let second = helper.map_or_else(|_| take_up(), |it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        (first, second.expect("it is taken up once"))
+    })
 }
 
 /// Says that this thread is not stuck. Fails once it has been given up on: it must then change nothing more.

@@ -10,9 +10,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use super::platform::process::{
-    START_SLACK, activity, argv, caught_signals, clock_offset, cwd, descriptors, file_at, file_locks, has_piped_input,
-    inner_pid, is_a_thread, mapped_files, memory, mount_table_id, mounts, name, now, open_files, pids, program,
-    read_files, reads_and_writes, seen_by, stat as visible_stat, ticks_per_second, user, work,
+    START_SLACK, activity, argv, caught_signals, clock_offset, cpu_time, cwd, descriptors, file_at, file_locks,
+    has_piped_input, inner_pid, is_a_thread, mapped_files, memory, mount_table_id, mounts, name, now, open_files, pids,
+    program, read_files, reads_and_writes, seen_by, stat as visible_stat, ticks_per_second, user, work,
 };
 pub use super::platform::spawn::mark_of;
 use super::{Fact, Unknown};
@@ -143,6 +143,11 @@ pub fn stat(pid: Pid) -> Fact<Option<Stat>> {
 /// `None` once it is gone. It reads no file.
 pub fn leads_a_session(pid: Pid) -> Option<bool> {
     Some(nix::unistd::getsid(Some(pid.for_nix())).ok()? == pid.for_nix())
+}
+
+/// Whether [`cpu_time`] moves with even the briefest run. Some kernels count in whole ticks.
+pub fn has_exact_clocks() -> bool {
+    [(); 4].map(|()| cpu_time(Pid::own())).is_sorted_by(|before, after| before.is_some() && before < after)
 }
 
 /// The users that have a process.

@@ -18,10 +18,19 @@ use super::{host, patience};
 /// A folder in which a change to a name with this prefix could change a verdict. It need not exist yet.
 ///
 /// With an empty prefix, every change counts, except to hidden names (locks and drafts). With another, only new names.
+/// One that ends in `/` is a whole name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Watch {
     pub dir: PathBuf,
     pub prefix: String,
+}
+
+impl Watch {
+    /// Of this one file or folder.
+    pub fn of(path: &Path) -> Option<Self> {
+        let prefix = path.file_name()?.to_str().map_or_else(String::new, |name| format!("{name}/"));
+        Some(Self { dir: path.parent()?.to_owned(), prefix })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,9 +64,14 @@ impl Watcher {
     pub fn arm(&self, processes: &HashSet<Fingerprint>, watches: BTreeSet<Watch>, missed: &mut News) -> io::Result<()> {
         let mut armed = self.arm_exits(processes, missed);
         let queue = Arc::clone(&self.queue);
-        let keyed = watches.into_iter().map(|watch| (format!("watch {}", watch.dir.display()), watch)).collect();
+        // Any folder on the way may be made, moved or replaced.
+        let above = watches.iter().flat_map(|watch| watch.dir.ancestors()).filter_map(Watch::of);
+        let mut all: BTreeMap<Watch, bool> = above.map(|watch| (watch, false)).collect();
+        all.extend(watches.into_iter().map(|it| (it.clone(), it.prefix.is_empty() || it.prefix.ends_with('/'))));
+        let keyed = all.into_iter().map(|watch| (format!("watch {}", watch.0.dir.display()), watch)).collect();
         let mut filters = Filters::default();
-        let added = patience::map(keyed, 1, patience::READING, move |watch| add_nearest(&queue, &watch));
+        let added =
+            patience::map(keyed, 1, patience::READING, move |(watch, every_change)| add(&queue, watch, every_change));
         for added in added.into_iter().flatten() {
             match added {
                 Ok(Some((folder, prefix))) => filters.0.entry(folder).or_default().push(prefix),
@@ -100,6 +114,11 @@ impl Watcher {
         self.queue.news(&patience::lock(&self.filters))
     }
 
+    /// While it is set, changes to folders wait in the kernel's queue, and wake nobody.
+    pub fn mute_folders(&self, is_muted: bool) {
+        self.queue.mute_folders(is_muted);
+    }
+
     /// The folder watches, for another process to wait on. `None` where they cannot be handed over.
     pub fn hand_over(&self) -> Option<(OwnedFd, Filters)> {
         Some((self.queue.folder_queue()?, patience::lock(&self.filters).clone()))
@@ -115,25 +134,20 @@ impl AsRawFd for Watcher {
 impl Filters {
     /// `name` is `None` when the folder itself has changed, or the kernel does not say what has.
     pub(super) fn matter(&self, folder: i32, name: Option<&[u8]>) -> bool {
-        let fits = |name: &[u8], prefix: &str| {
-            if prefix.is_empty() { !name.starts_with(b".") } else { name.starts_with(prefix.as_bytes()) }
+        let fits = |name: &[u8], prefix: &str| match prefix.strip_suffix('/') {
+            Some(whole) => name == whole.as_bytes(),
+            None if prefix.is_empty() => !name.starts_with(b"."),
+            None => name.starts_with(prefix.as_bytes()),
         };
         self.0.get(&folder).into_iter().flatten().any(|prefix| name.is_none_or(|name| fits(name, prefix)))
     }
 }
 
-/// Watches the folder or, until it exists, the nearest one above it. A folder that is closed to us is no shortage.
-fn add_nearest(queue: &Queue, watch: &Watch) -> io::Result<Option<(i32, String)>> {
+/// A folder that is missing or closed to us is no shortage.
+fn add(queue: &Queue, Watch { dir, prefix }: Watch, every_change: bool) -> io::Result<Option<(i32, String)>> {
     use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-    let (mut dir, mut prefix): (&Path, String) = (&watch.dir, watch.prefix.clone());
-    loop {
-        match (queue.watch_folder(dir, prefix.is_empty()), dir.parent().zip(dir.file_name())) {
-            (Ok(folder), _) => return Ok(Some((folder, prefix))),
-            (Err(error), Some((parent, name))) if matches!(error.kind(), NotFound | NotADirectory) => {
-                (dir, prefix) = (parent, name.to_str().unwrap_or_default().to_owned());
-            }
-            (Err(error), _) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(None),
-            (Err(error), _) => return Err(error),
-        }
+    match queue.watch_folder(&dir, every_change) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => Ok(None),
+        folder => Ok(Some((folder?, prefix))),
     }
 }

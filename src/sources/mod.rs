@@ -35,11 +35,18 @@ const OTHERS: [(&[&str], Source); 5] = [
 
 /// The first part of a survey: all that could lead to a teardown.
 pub fn begin_survey(context: &Arc<Context>) -> Survey {
+    Survey::default().with(context, records(context).chain(others(context, Policy::Reap)))
+}
+
+pub fn survey_records(context: &Arc<Context>) -> Survey {
+    Survey::default().with(context, records(context))
+}
+
+fn records(context: &Context) -> impl Iterator<Item = Source> {
     let is_on = |name: &str| context.settings.policy(name) != Policy::Off;
     // A record shields its launch from guesses even when its own source is off.
     let any_guesses = OTHERS.iter().flat_map(|(names, _)| *names).any(|name| is_on(name));
-    let records = RECORDS.into_iter().filter(|(name, _)| any_guesses || is_on(name));
-    Survey::default().with(context, records.map(|(_, source)| source).chain(others(context, Policy::Reap)))
+    RECORDS.into_iter().filter(move |(name, _)| any_guesses || is_on(name)).map(|(_, source)| source)
 }
 
 /// The records that may have a live owner. A run's is left out: it has all that an inner one has.

@@ -1,6 +1,6 @@
 //! What one sweep leaves for the next: unfinished and failed teardowns, and the launches given up on.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -132,21 +132,27 @@ impl Teardown {
     }
 }
 
+/// What keeps a launch from being tried now, and is not in the ledger.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    UnderWay,
+    /// Its next attempt is not yet due.
+    Postponed,
+}
+
 impl Ledger {
-    /// `postponed` are the launches whose next attempt is not yet due.
-    pub fn history(&self, view: &View, launch: &Launch, postponed: &HashSet<String>) -> History {
+    pub fn history(&self, view: &View, launch: &Launch, hold: Option<Hold>) -> History {
         let id = &launch.label.id;
         let teardown = self.launches.get(id);
         let hold = match teardown {
+            _ if hold == Some(Hold::UnderWay) => Some(Reason::Busy.because("its teardown is under way")),
             Some(teardown) if teardown.untracked => Some(Finding {
                 fix: Some(format!("reaper retry {id}")),
                 ..Reason::Untracked.because(format!("given up on {}", teardown.setback()))
             }),
             // `reaper retry` has cleared its failures.
             Some(Teardown { first_failure: None, .. }) => None,
-            _ => postponed
-                .contains(id)
-                .then(|| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
+            _ => hold.map(|_| Reason::RetryLater.because("its teardown failed, and the next attempt is not yet due")),
         };
         let is_its = |seen: &&Activity| {
             launch.parts.named_processes().next() == Some(seen.process) && seen.scope == view.scope_label()
@@ -198,6 +204,8 @@ impl Ledger {
         if proof.proved {
             self.totals.reaped += 1;
             self.launches.remove(&launch.label.id);
+            self.activity.remove(&launch.label.id);
+            self.owners.remove(&launch.label.id);
             return false;
         }
         if proof.delay == Some(Delay::Postponed) {
@@ -216,11 +224,11 @@ impl Ledger {
         entry.untracked
     }
 
-    /// Notes the owners and use counters of the launches that remain, and forgets what is gone.
+    /// Notes the owners and use counters of these launches, and forgets what is gone.
     /// A sweep may serve only some homes, so not being seen is not being gone.
-    pub fn update<'a>(&mut self, view: &Arc<View>, remaining: impl Iterator<Item = &'a Decision>) {
+    pub fn update<'a>(&mut self, view: &Arc<View>, decisions: impl Iterator<Item = &'a Decision>) {
         let mut ids: BTreeSet<&str> = BTreeSet::new();
-        for decision in remaining {
+        for decision in decisions {
             ids.insert(&decision.launch.label.id);
             self.note(view, decision);
         }

@@ -3,7 +3,9 @@
 mod ledger;
 pub mod records;
 pub mod store;
+mod teardowns;
 pub mod witnessed;
 
-pub use ledger::{LastSweep, Ledger, Summary, Teardown, Totals, unix_time};
+pub use ledger::{Hold, LastSweep, Ledger, Summary, Teardown, Totals, unix_time};
 pub use store::{Store, write_in_time};
+pub use teardowns::Teardowns;

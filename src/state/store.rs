@@ -2,11 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::Teardowns;
 use super::ledger::Ledger;
+use crate::config::Settings;
 use crate::launch::{Problem, Reason};
 use crate::os::fs::{self, Lock, Rejection, Root, Trust};
 use crate::os::patience;
@@ -16,6 +18,8 @@ const VERSION: u32 = 1;
 const FILE: &str = "ledger.json";
 const SET_ASIDE: &str = "ledger.json.damaged";
 const LARGEST: u64 = 16 << 20;
+/// How long to wait for another sweep, beyond the grace.
+const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
 
 /// The ledger, and the right to write it if that could be had. A fault never stops a sweep: it becomes a warning.
 #[derive(Default)]
@@ -24,6 +28,7 @@ pub struct Store {
     pub warnings: Vec<Problem>,
     /// Another sweep held the lock for all the time that we waited.
     pub busy: bool,
+    pub teardowns: Teardowns,
     path: PathBuf,
     lock: Option<Lock>,
     saved: Ledger,
@@ -40,7 +45,28 @@ impl Store {
         })
     }
 
-    /// Takes the lock that keeps sweeps apart, waiting up to `wait`, and reads the ledger.
+    /// [`Self::lock`], once the teardowns that are under way pass `is_clear`, or have had time enough.
+    pub fn lock_when(settings: &Settings, is_clear: impl Fn(&Teardowns) -> bool) -> Self {
+        let deadline = Instant::now() + settings.grace + WAIT_FOR_OTHERS;
+        loop {
+            let mut store =
+                Self::lock(&settings.places.state_dir(), deadline.saturating_duration_since(Instant::now()));
+            if is_clear(&store.teardowns) || Instant::now() >= deadline {
+                return store;
+            }
+            // They need it to end.
+            store.lock = None;
+            while !is_clear(&store.teardowns) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Takes the lock that keeps the verdicts of sweeps apart, waiting up to `wait`, and reads the ledger.
     pub fn lock(state_dir: &Path, wait: Duration) -> Self {
         Self::guarded(state_dir, move |store, dir| {
             let root = Root::make(dir)?;
@@ -77,6 +103,7 @@ impl Store {
     }
 
     fn load(&mut self, root: &Root, may_repair: bool) {
+        self.teardowns = Teardowns::in_folder(root);
         if may_repair {
             remove_drafts(root, FILE);
         }

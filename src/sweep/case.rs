@@ -10,7 +10,7 @@ use crate::decide::{Decision, with_descendants};
 use crate::launch::{Finding, Folder, Reason, Verdict};
 use crate::machine::{View, patience};
 use crate::sources::Survey;
-use crate::state::{Summary, Totals};
+use crate::state::{Summary, Teardowns, Totals};
 
 const MEASURED_IN_AUDIT: u64 = 20_000;
 
@@ -24,6 +24,8 @@ pub struct Sweep {
     pub news: BTreeSet<String>,
     pub took: Duration,
     pub totals: Totals,
+    /// Other sweeps leave its launches alone until this is dropped.
+    pub(super) teardowns: Teardowns,
 }
 
 /// One launch, and what became of it.
@@ -32,6 +34,8 @@ pub struct Case {
     #[deref]
     pub decision: Decision,
     pub outcome: Outcome,
+    /// Its teardown has ended, or been put off.
+    pub was_tried: bool,
     pub proof: Option<Proof>,
     /// What it takes up, or what its teardown freed. `None` when it was not measured.
     pub size: Option<Size>,
@@ -99,10 +103,11 @@ impl Case {
             (Verdict::Reap, Policy::Report) => Outcome::Reported,
             _ => Outcome::None,
         };
-        Self { decision, outcome, proof: None, size: None }
+        Self { decision, outcome, was_tried: false, proof: None, size: None }
     }
 
     pub(super) fn conclude(&mut self, is_untracked: bool, proof: Proof) {
+        self.was_tried = true;
         if proof.delay == Some(Delay::Postponed) {
             self.outcome = Outcome::None;
             return self.decision.postpone(&proof.left_behind.join("; "));

@@ -2,27 +2,32 @@
 
 mod case;
 mod single;
+mod verdicts;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use case::{Case, Outcome, Sweep, summarize};
 pub use single::finish_one;
+pub use verdicts::Verdicts;
 
-use crate::act::{self, Releases};
+use crate::act::{Producers, Releases};
 use crate::config::Settings;
-use crate::decide::{Condemned, Decider, Locks};
-use crate::launch::Launch;
-use crate::machine::View;
+use crate::decide::{Decider, History, Locks};
+use crate::launch::{Launch, ProducerLock};
 use crate::sources::{self, Context, Survey, witnessed};
-use crate::state::{LastSweep, Ledger, Store, unix_time};
+use crate::state::{Hold, Ledger, Store};
 
-/// How long a sweep with work waits for another's teardown, beyond the grace.
-const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
 /// How long a sweep without work waits to write the ledger.
 const WAIT_TO_WRITE: Duration = Duration::from_millis(100);
 const NO_WAIT: Duration = Duration::from_millis(5);
+
+/// What the sweeps of one process share.
+pub struct Sweeper<'a> {
+    pub producers: &'a Producers,
+    /// Whether the next attempt on the launch with this id is not yet due.
+    pub is_postponed: &'a dyn Fn(&str) -> bool,
+}
 
 /// Stops before anything is changed.
 pub fn dry_run(context: &Arc<Context>) -> Sweep {
@@ -34,80 +39,80 @@ pub fn dry_run(context: &Arc<Context>) -> Sweep {
 
 /// The verdicts by one view, be it live or read back from a capture.
 pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
-    let sweep = decide(context, sources::begin_survey(context), ledger, &HashSet::new(), Locks::Probing);
+    let survey = sources::finish_survey(context, sources::begin_survey(context));
+    let sweep = decide(context, survey, &|launch| ledger.history(&context.view, launch, None), Locks::Probing);
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
 }
 
 /// A sweep that nothing follows up, so it tries every launch and waits for the providers.
 pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
-    run(Context::live(settings), &HashSet::new(), &Releases::waiting(Duration::from_secs(120)))
+    let sweeper = Sweeper { producers: &Producers::default(), is_postponed: &|_| false };
+    sweeper.judge_all(Context::live(settings)).carry_out(&Releases::waiting(Duration::from_secs(120)), |_| ())
 }
 
-/// `postponed` are the ids of launches whose next attempt is not yet due.
-pub fn run(first: Arc<Context>, postponed: &HashSet<String>, releases: &Releases) -> Sweep {
-    let settings = &Arc::clone(&first.settings);
-    let (began, state_dir) = (Instant::now(), settings.places.state_dir());
-    let ledger = Store::peek(&state_dir).ledger;
-    let begun = sources::begin_survey(&first);
-    let history = |launch: &Launch| ledger.history(&first.view, launch, postponed);
-    let suspects =
-        Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
-    if suspects.is_empty() {
-        let sweep = decide(&first, begun, &ledger, postponed, Locks::Probing);
-        // Root's service leaves no state folder in the home of a user who has never had a launch.
-        let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
-        if settings.is_worker && ledger.last_sweep.is_none() && found_nothing {
-            return sweep;
+impl Sweeper<'_> {
+    pub fn judge_all(&self, first: Arc<Context>) -> Verdicts {
+        let settings = &Arc::clone(&first.settings);
+        let (began, state_dir) = (Instant::now(), settings.places.state_dir());
+        let peeked = Store::peek(&state_dir);
+        let begun = sources::begin_survey(&first);
+        // The service is told of an orphan again. Any other sweep is to end only once the orphans are gone.
+        let history = |launch: &Launch| match settings.is_service {
+            true => self.history(&first, &peeked, launch),
+            false => peeked.ledger.history(&first.view, launch, None),
+        };
+        let suspects =
+            Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
+        if suspects.is_empty() {
+            let sweep = decide(&first, sources::finish_survey(&first, begun), &history, Locks::Probing);
+            // Root's service leaves no state folder in the home of a user who has never had a launch.
+            let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
+            let is_unused = settings.is_worker && peeked.ledger.last_sweep.is_none() && found_nothing;
+            let store = if is_unused { Store::default() } else { Store::lock(&state_dir, WAIT_TO_WRITE) };
+            return Verdicts::on_all(sweep, first, store, Default::default(), began);
         }
-        return remember(sweep, Store::lock(&state_dir, WAIT_TO_WRITE), &first.view, began);
+        let locking = Instant::now();
+        let store = Store::lock_when(settings, |teardowns| settings.is_service || !teardowns.are_any());
+        let wanted = suspects.iter().filter_map(|launch| launch.terms.lock.as_ref()).filter(|_| !store.busy);
+        let taken = self.producers.lock(wanted);
+        // No producer's lock guards what was witnessed, so a second reading would add nothing unless there was a wait.
+        let is_current = suspects.iter().all(|it| it.label.source == witnessed::NAME)
+            && locking.elapsed() < NO_WAIT
+            && store.ledger.totals == peeked.ledger.totals;
+        let (second, begun) = if is_current {
+            (first, begun)
+        } else {
+            drop((begun, first));
+            let second = Context::live(settings);
+            (Arc::clone(&second), sources::begin_survey(&second))
+        };
+        let locks = if store.busy { Locks::Denied } else { taken.for_verdicts() };
+        let history = |launch: &Launch| self.history(&second, &store, launch);
+        let sweep = decide(&second, sources::finish_survey(&second, begun), &history, locks);
+        Verdicts::on_all(sweep, second, store, taken, began)
     }
-    let locking = Instant::now();
-    let mut store = Store::lock(&state_dir, settings.grace + WAIT_FOR_OTHERS);
-    let (_held_until_the_end, locks) =
-        if store.busy { (Vec::new(), Locks::Denied) } else { act::lock_producers(&suspects) };
-    // No producer's lock guards what was witnessed, so a second reading would add nothing unless there was a wait.
-    let is_current = suspects.iter().all(|it| it.label.source == witnessed::NAME) && locking.elapsed() < NO_WAIT;
-    let (second, begun) = if is_current {
-        (first, begun)
-    } else {
-        drop((begun, first));
-        let second = Context::live(settings);
-        (Arc::clone(&second), sources::begin_survey(&second))
-    };
-    let mut sweep = decide(&second, begun, &store.ledger, postponed, locks);
-    let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
-    condemned.iter().for_each(|one| store.ledger.begin(&second.view, one, settings.max_failures));
-    store.save();
-    let proofs = act::execute(condemned, &second.view, settings, releases);
-    for (case, proof) in sweep.cases.iter_mut().filter(|case| case.is_planned()).zip(proofs) {
-        case.conclude(store.ledger.end(&case.launch, &proof), proof);
+
+    /// For when an owner has just died, and the `locks` of its launches are known. No other source has a say over a
+    /// record, so none is read: a guess can only add to what goes, and the sweep of all that has to follow does that.
+    pub fn judge_records(&self, settings: &Arc<Settings>, locks: &[ProducerLock]) -> Option<Verdicts> {
+        let (began, store) = (Instant::now(), Store::lock_when(settings, |_| true));
+        let taken = store.is_locked().then(|| self.producers.lock(locks.iter()))?;
+        let context = Context::live(settings);
+        let history = |launch: &Launch| self.history(&context, &store, launch);
+        let sweep = decide(&context, sources::survey_records(&context), &history, taken.for_verdicts());
+        Some(Verdicts::on_records(sweep, context, store, taken, began))
     }
-    remember(sweep, store, &second.view, began)
+
+    fn history(&self, context: &Context, store: &Store, launch: &Launch) -> History {
+        // In this order, since a teardown's failure is noted before its mark goes.
+        let hold = store.teardowns.cover(launch).then_some(Hold::UnderWay);
+        let hold = hold.or_else(|| (self.is_postponed)(&launch.label.id).then_some(Hold::Postponed));
+        store.ledger.history(&context.view, launch, hold)
+    }
 }
 
-/// Finishes the survey, and gives the verdicts.
-fn decide(context: &Arc<Context>, begun: Survey, ledger: &Ledger, postponed: &HashSet<String>, locks: Locks) -> Sweep {
-    let (mut survey, view) = (sources::finish_survey(context, begun), &context.view);
-    let history = |launch: &Launch| ledger.history(view, launch, postponed);
-    let decider = Decider { view, settings: &context.settings, history: &history, locks };
+fn decide(context: &Context, mut survey: Survey, history: &dyn Fn(&Launch) -> History, locks: Locks) -> Sweep {
+    let decider = Decider { view: &context.view, settings: &context.settings, history, locks };
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
     Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
-}
-
-fn remember(mut sweep: Sweep, mut store: Store, view: &Arc<View>, began: Instant) -> Sweep {
-    sweep.took = began.elapsed();
-    sweep.survey.problems.append(&mut store.warnings);
-    let cases = sweep.cases.iter().filter_map(|case| Some((case.standing_key()?, case.launch.anchor())));
-    let problems = sweep.survey.problems.iter().map(|problem| (problem.standing_key(), Some(problem.path.clone())));
-    sweep.news = store.ledger.announce(view, cases.chain(problems), &sweep.survey.looked);
-    let remaining = sweep.cases.iter().filter(|case| case.outcome != Outcome::Reaped);
-    store.ledger.update(view, remaining.map(|case| &case.decision));
-    store.ledger.totals.sweeps += 1;
-    store.ledger.last_sweep =
-        Some(LastSweep { at: unix_time(), ms: sweep.took.as_millis() as u64, summary: sweep.summary() });
-    store.save();
-    store.warnings.retain(|warning| !sweep.survey.problems.contains(warning));
-    sweep.news.extend(store.warnings.iter().map(|warning| warning.standing_key()));
-    sweep.survey.problems.append(&mut store.warnings);
-    Sweep { totals: store.ledger.totals, ..sweep }
 }

@@ -11,14 +11,15 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 use rustix::io::Errno;
 
 use super::dir::DIRECTORY;
-use super::{Dir, Root};
+use super::{Dir, FileId, Meta, Root};
 use crate::os::patience;
+
+const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
 /// An exclusive `flock`, held until dropped.
 #[derive(Debug)]
-pub struct Lock {
-    _held: OwnedFd,
-}
+pub struct Lock(OwnedFd);
 
 impl Lock {
     /// Locks a file in `root`, making it if need be. `None` when somebody else held it for all of `wait`.
@@ -32,14 +33,20 @@ impl Lock {
         Self::take(rustix::fs::openat(&*root.dir()?, ".", DIRECTORY, Mode::empty())?, wait)
     }
 
+    pub fn file_id(&self) -> io::Result<FileId> {
+        Ok(Meta::from(rustix::fs::fstat(&self.0)?).id)
+    }
+
     /// `flock` has no timeout, and a holder may be stopped for ever: so try again until the deadline.
     fn take(open: OwnedFd, wait: Duration) -> io::Result<Option<Self>> {
-        let deadline = Instant::now() + wait;
+        let began = Instant::now();
         loop {
             match flock(&open, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) => return Ok(Some(Self { _held: open })),
-                Err(Errno::WOULDBLOCK) if Instant::now() >= deadline => return Ok(None),
-                Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(5)),
+                Ok(()) => return Ok(Some(Self(open))),
+                Err(Errno::WOULDBLOCK) if began.elapsed() >= wait => return Ok(None),
+                Err(Errno::WOULDBLOCK) => {
+                    std::thread::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+                }
                 Err(error) => return Err(error.into()),
             }
             patience::progress()?;

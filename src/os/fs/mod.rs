@@ -2,6 +2,7 @@
 
 mod dir;
 mod lock;
+mod marks;
 mod meta;
 mod remove;
 mod root;
@@ -11,6 +12,7 @@ mod store;
 pub use super::platform::fs::{access_time_lag, generation, is_local};
 pub use dir::Dir;
 pub use lock::Lock;
+pub use marks::Marks;
 pub use meta::{FileId, Kind, Meta, real_path};
 pub use remove::{MEASURED_IN_PASSING, Removed};
 pub use root::{Entry, Rejection, Root, Trust};

@@ -79,6 +79,13 @@ pub fn name(pid: Pid) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read(pid, "comm", 64)?).trim_end_matches('\n').to_owned())
 }
 
+/// Of all its threads, so far. It costs one call, and reads no file.
+pub fn cpu_time(pid: Pid) -> Option<Duration> {
+    /// As `clock_getcpuclockid` makes it, which spends a second call on checking the pid.
+    const SCHEDULERS_CLOCK: i32 = 2;
+    nix::time::ClockId::from_raw((!pid.raw() << 3) | SCHEDULERS_CLOCK).now().ok().map(Duration::from)
+}
+
 /// Threads take their ids from the same numbers as processes.
 pub fn is_a_thread(pid: Pid) -> bool {
     read(pid, "status", 512).is_ok_and(|status| field(&status, "Tgid:") != [i64::from(pid.raw())])

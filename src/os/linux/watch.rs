@@ -78,6 +78,11 @@ impl Queue {
         let _ = self.folders.as_ref().map(|folders| inotify::remove_watch(folders, folder));
     }
 
+    pub fn mute_folders(&self, is_muted: bool) {
+        let mut event = EpollEvent::new(if is_muted { EpollFlags::empty() } else { EpollFlags::EPOLLIN }, FOLDERS);
+        let _ = self.folders.as_ref().map(|folders| self.epoll.modify(folders, &mut event));
+    }
+
     pub fn news(&self, filters: &Filters) -> News {
         let mut news = self.folders.as_ref().map(|folders| read(folders, filters, usize::MAX)).unwrap_or_default();
         let mut ready = [EpollEvent::empty(); 64];

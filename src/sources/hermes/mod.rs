@@ -52,9 +52,6 @@ fn read_root(view: &View, home: &Path, named: bool, survey: &mut Survey) {
     let profiles = home.join("profiles");
     survey.looked.insert(home.to_owned());
     survey.watch(&profiles, "");
-    if let Some((parent, name)) = home.parent().zip(home.file_name()) {
-        survey.watch(parent, &name.to_string_lossy());
-    }
     match view.meta(home) {
         Ok(None) if named => {
             return survey.problem(home, Unknown("it could not be read: there is no such folder".to_owned()));
