@@ -16,7 +16,7 @@ pub use locks::{Producers, Taken};
 pub use release::Releases;
 pub use size::Size;
 
-use crate::cloud::Trouble;
+use crate::cloud::Session;
 use crate::config::Settings;
 use crate::decide::Condemned;
 use crate::launch::{Kind, Launch};
@@ -41,6 +41,10 @@ pub struct Proof {
     pub left_behind: Vec<String>,
     /// Cloud sessions that their provider has confirmed closed.
     pub released: usize,
+    /// Those of which the provider said that it has no such session.
+    pub absent: Vec<Session>,
+    /// Those that stayed unknown to the provider until its time limit had passed.
+    pub timed_out: Vec<Session>,
     /// The TCP ports that it listened on, and no longer does.
     pub ports: Vec<u16>,
     #[serde(skip)]
@@ -56,15 +60,18 @@ pub enum Delay {
     Postponed,
     /// All that is left is a cloud session whose provider cannot be reached.
     Outage,
+    /// All that is left is a cloud session that is unknown to its provider, and has yet to time out.
+    UnknownSession,
 }
 
 /// One proof for each launch. All are asked before any is waited for, so stubborn ones share one `grace`.
 /// `view` is the one that condemned them.
 pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>, releases: &Releases) -> Vec<Proof> {
     let began = Instant::now();
-    let launches: Vec<Arc<Launch>> = condemned.iter().map(|one| Arc::clone(one.launch())).collect();
+    let launches: Vec<(Arc<Launch>, Duration)> =
+        condemned.iter().map(|one| (Arc::clone(one.launch()), one.failing_for)).collect();
     let living = condemned.iter().filter(|one| !one.family().members.is_empty()).count();
-    let workers = workers(living, launches.iter().any(|launch| !launch.parts.folders.is_empty()));
+    let workers = workers(living, launches.iter().any(|(launch, _)| !launch.parts.folders.is_empty()));
     let views = Views::new(settings);
     let ask = |(one, objection): (Condemned, Option<String>)| {
         let grace = if one.launch().parts.stop.time_to_exit.is_zero() { settings.grace } else { settings.grace / 3 };
@@ -82,11 +89,15 @@ pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>,
     let stuck = || Proof { left_behind: vec![why.to_owned()], ..Proof::default() };
     let mut proofs: Vec<Proof> = proofs.into_iter().map(|proof| proof.unwrap_or_else(stuck)).collect();
     let mut answered: Vec<&Launch> = Vec::new();
-    let with_sessions = launches.iter().zip(&mut proofs).filter(|(launch, _)| !launch.parts.remotes.is_empty());
-    for (launch, proof) in with_sessions.filter(|(_, proof)| proof.delay.is_none()) {
-        let troubles = releases.await_all(&launch.parts.remotes, began);
-        answered.extend(troubles.as_ref().map(|_| &**launch));
-        add_releases(launch, troubles, proof);
+    let with_sessions = launches.iter().zip(&mut proofs).filter(|((launch, _), _)| !launch.parts.remotes.is_empty());
+    for ((launch, failing_for), proof) in with_sessions.filter(|(_, proof)| proof.delay.is_none()) {
+        let answers = releases.await_all(&launch.parts.remotes, began);
+        answered.extend(answers.as_ref().map(|_| &**launch));
+        release::add_answers(answers, *failing_for, proof);
+        if proof.left_behind.is_empty() {
+            remove::files(launch, proof);
+        }
+        proof.proved = proof.left_behind.is_empty();
         proof.ms = began.elapsed().as_millis() as u64;
     }
     answered.iter().for_each(|launch| releases.forget(&launch.parts.remotes));
@@ -133,28 +144,6 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
         remove::files(launch, &mut proof);
     }
     Proof { proved: proof.left_behind.is_empty(), ms: began.elapsed().as_millis() as u64, ..proof }
-}
-
-/// `troubles` is `None` while a provider has yet to answer.
-fn add_releases(launch: &Launch, troubles: Option<Vec<Trouble>>, proof: &mut Proof) {
-    let is_done_locally = proof.left_behind.is_empty();
-    match troubles {
-        None => {
-            proof.delay = is_done_locally.then_some(Delay::Postponed);
-            proof.left_behind.push("its cloud session is still being released".to_owned());
-        }
-        Some(troubles) => {
-            proof.released = launch.parts.remotes.len() - troubles.len();
-            proof.freed.sessions = proof.released;
-            proof.delay =
-                (is_done_locally && troubles.iter().any(|trouble| trouble.is_outage)).then_some(Delay::Outage);
-            proof.left_behind.extend(troubles.into_iter().map(|trouble| trouble.message));
-        }
-    }
-    if proof.left_behind.is_empty() {
-        remove::files(launch, proof);
-    }
-    proof.proved = proof.left_behind.is_empty();
 }
 
 /// One for each launch that may have to be waited for, as far as the descriptors go.

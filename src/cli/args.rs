@@ -140,7 +140,8 @@ pub struct TrackArgs {
     /// A folder directly in a temp root, to delete (repeatable)
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub dir: Vec<PathBuf>,
-    /// A browserbase, browser-use or firecrawl session to release, with the key in --home's .env (repeatable)
+    /// A browserbase, browser-use, firecrawl, kernel or steel session to release, with the key in
+    /// --home's .env (repeatable)
     #[arg(long, value_name = "PROVIDER:ID")]
     pub remote: Vec<Session>,
 }

@@ -1,15 +1,23 @@
 //! Cloud browser sessions: who provides them, and how each is released.
 
+mod answer;
 pub mod dotenv;
 mod request;
+mod route;
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use derive_more::Display;
+use itertools::Itertools;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-pub use request::{Trouble, prepare, release};
+pub use answer::Answer;
+pub use request::{prepare, release};
+use route::Route;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Provider {
@@ -17,50 +25,87 @@ pub struct Provider {
     key_variable: &'static str,
     /// The header that carries the key, and what stands before the key in it.
     key_header: (&'static str, &'static str),
-    base_variable: &'static str,
+    /// The first that is set counts.
+    base_variables: &'static [&'static str],
     default_base: &'static str,
     method: &'static str,
-    /// The id follows it.
-    path: &'static str,
+    route: Route,
     /// The JSON body's one fixed field.
     body: Option<(&'static str, &'static str)>,
     /// A further field of the body, and the variable that it comes from if that is set.
     optional_field: Option<(&'static str, &'static str)>,
+    /// By then the provider has itself ended a session that nobody uses.
+    longest_life: Duration,
+    /// Its self-hosted server ends whichever session is current, so it is first asked how this one stands.
+    may_ignore_the_id: bool,
 }
 
-static PROVIDERS: [Provider; 3] = [
+static PROVIDERS: [Provider; 5] = [
     Provider {
         name: "browserbase",
         key_variable: "BROWSERBASE_API_KEY",
         key_header: ("X-BB-API-Key", ""),
-        base_variable: "BROWSERBASE_BASE_URL",
+        base_variables: &["BROWSERBASE_BASE_URL"],
         default_base: "https://api.browserbase.com",
         method: "POST",
-        path: "/v1/sessions/",
+        route: Route { prefix: "", versions: &["v1"], path: "/sessions/{id}" },
         body: Some(("status", "REQUEST_RELEASE")),
         optional_field: Some(("projectId", "BROWSERBASE_PROJECT_ID")),
+        longest_life: DAY,
+        may_ignore_the_id: false,
     },
     Provider {
         name: "browser-use",
         key_variable: "BROWSER_USE_API_KEY",
         key_header: ("X-Browser-Use-API-Key", ""),
-        base_variable: "BROWSER_USE_BASE_URL",
+        base_variables: &["BROWSER_USE_BASE_URL"],
         default_base: "https://api.browser-use.com",
         method: "PATCH",
-        path: "/api/v3/browsers/",
+        route: Route { prefix: "api", versions: &["v3", "v2", "v4"], path: "/browsers/{id}" },
         body: Some(("action", "stop")),
         optional_field: None,
+        longest_life: DAY,
+        may_ignore_the_id: false,
     },
     Provider {
         name: "firecrawl",
         key_variable: "FIRECRAWL_API_KEY",
         key_header: ("Authorization", "Bearer "),
-        base_variable: "FIRECRAWL_API_URL",
+        base_variables: &["FIRECRAWL_API_URL"],
         default_base: "https://api.firecrawl.dev",
         method: "DELETE",
-        path: "/v2/browser/",
+        route: Route { prefix: "", versions: &["v2"], path: "/browser/{id}" },
         body: None,
         optional_field: None,
+        longest_life: DAY,
+        may_ignore_the_id: false,
+    },
+    Provider {
+        name: "kernel",
+        key_variable: "KERNEL_API_KEY",
+        key_header: ("Authorization", "Bearer "),
+        // Kernel's SDK reads the first, and agent-browser the second.
+        base_variables: &["KERNEL_BASE_URL", "KERNEL_ENDPOINT"],
+        default_base: "https://api.onkernel.com",
+        method: "DELETE",
+        route: Route { prefix: "", versions: &[], path: "/browsers/{id}" },
+        body: None,
+        optional_field: None,
+        longest_life: DAY.saturating_mul(3),
+        may_ignore_the_id: false,
+    },
+    Provider {
+        name: "steel",
+        key_variable: "STEEL_API_KEY",
+        key_header: ("steel-api-key", ""),
+        base_variables: &["STEEL_BASE_URL"],
+        default_base: "https://api.steel.dev",
+        method: "POST",
+        route: Route { prefix: "", versions: &["v1"], path: "/sessions/{id}/release" },
+        body: None,
+        optional_field: None,
+        longest_life: DAY,
+        may_ignore_the_id: true,
     },
 ];
 
@@ -79,14 +124,21 @@ pub struct Remote {
     pub secrets: PathBuf,
 }
 
+impl Session {
+    /// Whether the provider's own time limit has ended it, if it was abandoned at least this long ago.
+    pub fn has_timed_out(&self, abandoned_for: Duration) -> bool {
+        abandoned_for >= self.provider.longest_life
+    }
+}
+
 impl FromStr for Session {
     type Err = String;
 
     fn from_str(spelled: &str) -> Result<Self, String> {
         let (name, id) = spelled.split_once(':').ok_or("expected PROVIDER:ID")?;
         let provider = PROVIDERS.iter().find(|provider| provider.name == name);
-        let provider = provider
-            .ok_or_else(|| format!("unknown provider `{name:.40}`, expected browserbase, browser-use or firecrawl"))?;
+        let known = || PROVIDERS.iter().map(|provider| provider.name).join(", ");
+        let provider = provider.ok_or_else(|| format!("unknown provider `{name:.40}`, expected one of {}", known()))?;
         if id.contains("://") {
             return Err("that is a URL, which may hold a key; give the session's id".to_owned());
         }

@@ -1,12 +1,13 @@
 //! The request that releases a session. No message made here holds a key, a URL or a reply's body.
 
+use std::io::Read;
 use std::net::IpAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::http::{HeaderMap, HeaderValue, Request, Uri};
+use ureq::http::{HeaderMap, HeaderValue, Request, Response, Uri};
 
-use super::{Remote, dotenv};
+use super::{Answer, Remote, dotenv};
 use crate::os::fs::{self, Kind, Meta};
 use crate::os::{host, net};
 
@@ -15,22 +16,27 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const BUDGET: Duration = Duration::from_secs(15);
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_BODY: u64 = 64 * 1024;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-#[derive(Clone, Debug)]
-pub struct Trouble {
-    pub message: String,
-    /// The network or the provider is down, and that may pass by itself.
-    pub is_outage: bool,
+/// Asks the provider to end the session.
+pub fn release(remote: &Remote) -> Answer {
+    let requests = match prepare(remote) {
+        Ok(requests) => requests,
+        Err(why) => return Answer::Failed(why),
+    };
+    let began = Instant::now();
+    let first = ask(&requests[0], remote, began);
+    if !matches!(first, Answer::NoSuchRoute | Answer::Unknown) {
+        return first;
+    }
+    // A further route is a guess, so its errors say nothing about the key or the provider.
+    let mut further = requests[1..].iter().take_while(|_| began.elapsed() <= BUDGET).map(|it| ask(it, remote, began));
+    further.find(|answer| matches!(answer, Answer::Released | Answer::NoSuchSession | Answer::Unknown)).unwrap_or(first)
 }
 
-/// Retries whatever any of the providers' SDKs retries: releasing twice does no harm.
-pub fn release(remote: &Remote) -> Result<(), Trouble> {
-    let trouble = |why: String, is_outage: bool| Trouble {
-        message: format!("the cloud session {} may still be billing: {why}", remote.session),
-        is_outage,
-    };
-    let request = prepare(remote).map_err(|why| trouble(why, false))?;
+/// Retries through an outage: releasing twice does no harm.
+fn ask(request: &Request<String>, remote: &Remote, began: Instant) -> Answer {
     let config = ureq::Agent::config_builder()
         .timeout_global(Some(TIMEOUT))
         .max_redirects(0)
@@ -38,30 +44,54 @@ pub fn release(remote: &Remote) -> Result<(), Trouble> {
         .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(request.uri())))
         .user_agent(concat!("reaper/", env!("CARGO_PKG_VERSION")))
         .tls_config(net::tls_with_system_roots());
-    let (agent, began) = (ureq::Agent::new_with_config(config.build()), Instant::now());
+    let agent = ureq::Agent::new_with_config(config.build());
     let mut attempt = 0;
     loop {
-        let reply = agent.run(request.clone()).map(|reply| (reply.status().as_u16(), retry_after(reply.headers())));
-        let (why, asked_pause) = match reply {
-            Ok((200 | 201 | 204 | 404, _)) => return Ok(()),
-            Ok((status @ (408 | 409 | 429 | 500..), pause)) => (format!("the provider answered HTTP {status}"), pause),
-            Ok((status, _)) => {
-                let why = format!("the provider answered HTTP {status} to the key from {}", remote.secrets.display());
-                return Err(trouble(why, false));
+        let (answer, asked_pause) = match send_unless_ended(&agent, request, remote) {
+            Ok(None) => (Answer::NoSuchSession, None),
+            Ok(Some(mut reply)) => {
+                let body = start_of(reply.body_mut());
+                (Answer::of(reply.status().as_u16(), &body, remote), retry_after(reply.headers()))
             }
-            Err(error) => (format!("the provider could not be reached: {error}"), None),
+            Err(error) => (Answer::Outage(format!("the provider could not be reached: {error}")), None),
         };
         let pause = asked_pause.unwrap_or(FIRST_PAUSE * 2_u32.pow(attempt));
         attempt += 1;
-        if attempt == ATTEMPTS || began.elapsed().saturating_add(pause) > BUDGET {
-            return Err(trouble(why, true));
+        if !matches!(answer, Answer::Outage(_)) || attempt == ATTEMPTS || began.elapsed().saturating_add(pause) > BUDGET
+        {
+            return answer;
         }
         std::thread::sleep(pause);
     }
 }
 
-/// The request, if one could be made now. None is.
-pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, String> {
+/// `None` if the provider has said that the session is over, and the request might have ended a later one.
+fn send_unless_ended(
+    agent: &ureq::Agent,
+    request: &Request<String>,
+    remote: &Remote,
+) -> Result<Option<Response<ureq::Body>>, ureq::Error> {
+    let url = request.uri().to_string();
+    if let Some((session, _)) = url.rsplit_once('/').filter(|_| remote.session.provider.may_ignore_the_id) {
+        let mut question = Request::get(session).body(())?;
+        *question.headers_mut() = request.headers().clone();
+        let details = serde_json::from_str::<serde_json::Value>(&start_of(agent.run(question)?.body_mut()));
+        if details.is_ok_and(|details| details["status"] == "released") {
+            return Ok(None);
+        }
+    }
+    agent.run(request.clone()).map(Some)
+}
+
+/// A body that breaks off leaves the status standing, and is judged by what arrived.
+fn start_of(body: &mut ureq::Body) -> String {
+    let mut bytes = Vec::new();
+    let _ = body.as_reader().take(LONGEST_BODY).read_to_end(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// A request for each route to try, if they could be made now. None is.
+pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Vec<Request<String>>, String> {
     let (provider, file) = (session.provider, secrets.display());
     let variables = read_secrets(secrets)
         .map_err(|error| format!("{} could not be read from {file}: {error}", provider.key_variable))?;
@@ -72,28 +102,28 @@ pub fn prepare(Remote { session, secrets }: &Remote) -> Result<Request<String>, 
         .map_err(|_| format!("{} in {file} is not one line of text", provider.key_variable))?;
     key.set_sensitive(true);
 
-    // A base may be given with its API version, as some SDKs take it.
-    let version = provider.path.trim_end_matches('/').rsplit_once('/').map_or("", |(version, _)| version);
-    let given = variable(provider.base_variable).unwrap_or(provider.default_base);
-    let base = given.trim_end_matches('/').trim_end_matches(version);
-    let url = format!("{base}{}{}", provider.path, utf8_percent_encode(&session.id, ESCAPED)).parse::<Uri>().ok();
+    let given = provider.base_variables.iter().find_map(|&name| Some((name, variable(name)?)));
+    let (base_variable, base) = given.unwrap_or((provider.base_variables[0], provider.default_base));
     let is_safe = |url: &Uri| {
         !base.contains(['@', '?', '#'])
             && (url.scheme_str() == Some("https") || (url.scheme_str() == Some("http") && is_loopback(url)))
     };
-    let url = url.filter(is_safe).ok_or_else(|| {
-        format!("{} in {file} must be a plain https URL, or an http one on loopback", provider.base_variable)
-    })?;
+    let urls = provider.route.urls(base, &utf8_percent_encode(&session.id, ESCAPED).to_string());
+    let urls: Option<Vec<Uri>> = urls.iter().map(|url| url.parse().ok().filter(is_safe)).collect();
+    let urls =
+        urls.ok_or_else(|| format!("{base_variable} in {file} must be a plain https URL, or an http one on loopback"))?;
 
     let optional = provider.optional_field.and_then(|(field, name)| Some((field, variable(name)?)));
     let fields: serde_json::Value = optional.into_iter().chain(provider.body).collect();
-    let request = Request::builder()
-        .method(provider.method)
-        .uri(url)
-        .header(provider.key_header.0, key)
-        .header("Content-Type", "application/json");
-    let body = provider.body.map_or_else(String::new, |_| fields.to_string());
-    request.body(body).map_err(|_| format!("no request can be made from {file}"))
+    let request = |url: Uri| {
+        Request::builder()
+            .method(provider.method)
+            .uri(url)
+            .header(provider.key_header.0, key.clone())
+            .header("Content-Type", "application/json")
+            .body(provider.body.map_or_else(String::new, |_| fields.to_string()))
+    };
+    urls.into_iter().map(request).collect::<Result<_, _>>().map_err(|_| format!("no request can be made from {file}"))
 }
 
 /// Whoever can write the file can send the key elsewhere.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -31,6 +32,7 @@ pub struct Condemned {
     pub ports: Vec<u16>,
     /// A browser that exits cleanly removes the link to its socket folder, but not the folder.
     pub socket_folders: Vec<PathBuf>,
+    pub failing_for: Duration,
 }
 
 impl Condemned {
@@ -41,7 +43,7 @@ impl Condemned {
         let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
         let saving: HashSet<Fingerprint> = planned().flat_map(|it| it.facts.saving.clone()).collect();
         let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
-        let condemn = |Decision { launch, facts, .. }: &Decision| {
+        let condemn = |Decision { launch, facts, history, .. }: &Decision| {
             let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
             let drawing: Vec<Fingerprint> =
                 clients.filter(|client| launch.label.kind == Kind::Display && is_a_main(client)).collect();
@@ -64,6 +66,7 @@ impl Condemned {
                     .dedup()
                     .collect(),
                 socket_folders: facts.socket_folders.clone(),
+                failing_for: history.failing_for,
             }
         };
         planned().map(condemn).collect()

@@ -55,6 +55,8 @@ pub struct History {
     pub seen: Option<Idleness>,
     /// Since a client or an agent may last have kept it.
     pub unheld_for: Option<Duration>,
+    /// Since the first of its failures in a row.
+    pub failing_for: Duration,
     /// What an unfinished teardown has left.
     pub processes: Vec<Fingerprint>,
     pub socket_folders: Vec<PathBuf>,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use tracing::Level;
 
-use super::{ports_in_words, size_in_words};
+use super::{ports_in_words, size_in_words, unreleased_in_words};
 use crate::act::Size;
 use crate::launch::{Label, Problem, Reason, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
@@ -88,8 +88,9 @@ pub fn of_case(case: &Case) -> Event {
     let freed = case.size.and_then(size_in_words).map_or_else(String::new, |size| format!("; freed {size}"));
     let ports = case.proof.as_ref().map(|proof| proof.ports.iter().join(" ")).filter(|ports| !ports.is_empty());
     let freed = freed + &case.proof.as_ref().and_then(ports_in_words).unwrap_or_default();
+    let unreleased = case.proof.as_ref().map(unreleased_in_words).unwrap_or_default();
     let event = match case.outcome {
-        Outcome::Reaped => Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}")),
+        Outcome::Reaped => Kind::Reaped.saying(format!("reaped {what}: {finding}{freed}{unreleased}")),
         Outcome::Failed => Kind::Failed.saying(format!("could not reap {what}: {left}")),
         Outcome::Untracked => {
             Kind::Untracked.saying(format!("gave up on {what}: {left}. Once that is mended, run: reaper retry {id}"))

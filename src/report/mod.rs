@@ -26,6 +26,14 @@ fn size_in_words(size: Size) -> Option<String> {
     parts.into_iter().flatten().reduce(|all, part| format!("{all}, {part}"))
 }
 
+/// `; nothing to release: the provider has no session kernel:a`, to follow a sentence.
+fn unreleased_in_words(Proof { absent, timed_out, .. }: &Proof) -> String {
+    let absent = absent.iter().map(|it| format!("; nothing to release: the provider has no session {it}"));
+    let timed_out =
+        timed_out.iter().map(|it| format!("; {it} stayed unknown to the provider, and has passed its time limit"));
+    absent.chain(timed_out).collect()
+}
+
 /// `; port 5173 is free`, to follow a sentence.
 fn ports_in_words(Proof { ports, .. }: &Proof) -> Option<String> {
     let (noun, verb) = if ports.len() == 1 { ("port", "is") } else { ("ports", "are") };

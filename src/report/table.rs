@@ -10,7 +10,7 @@ use textwrap::{Options, WordSplitter, core::Word};
 use unicode_width::UnicodeWidthStr;
 
 use super::terminal::paint;
-use super::{ports_in_words, size_in_words};
+use super::{ports_in_words, size_in_words, unreleased_in_words};
 use crate::act::Size;
 use crate::launch::{Finding, Verdict};
 use crate::sweep::{Case, Outcome, Sweep};
@@ -65,7 +65,9 @@ fn reason(case: &Case, user_home: &Path) -> String {
     let subject: Vec<String> = path.map(|path| shorten(path, user_home)).into_iter().chain(sessions).collect();
     let subject = if subject.is_empty() { String::new() } else { subject.join(", ") + ": " };
     let left = case.proof.iter().flat_map(|proof| &proof.left_behind).map(|left| format!("; left behind: {left}"));
-    subject + &message + &case.proof.as_ref().and_then(ports_in_words).unwrap_or_default() + &left.collect::<String>()
+    let ports = case.proof.as_ref().and_then(ports_in_words).unwrap_or_default();
+    let unreleased = case.proof.as_ref().map(unreleased_in_words).unwrap_or_default();
+    subject + &message + &ports + &unreleased + &left.collect::<String>()
 }
 
 fn rows(sweep: &Sweep, user_home: &Path) -> Vec<String> {

@@ -126,7 +126,7 @@ impl Teardown {
     pub fn setback(&self) -> String {
         match self.failures {
             0 if self.untracked => "after a teardown that did not finish".to_owned(),
-            0 => "while its provider is out".to_owned(),
+            0 => "while its provider has not confirmed the release".to_owned(),
             failures => format!("after {}", text::count(failures as usize, "failed teardown")),
         }
     }
@@ -160,6 +160,7 @@ impl Ledger {
         let seen = self.activity.get(id).filter(is_its);
         History {
             hold,
+            failing_for: self.failing_for(launch),
             owners: self.owners.get(id).map_or(Vec::new(), |seen| here(view, &seen.scope, &seen.processes)),
             unheld_for: self.let_go(view, launch).map(|moment| view.since(moment)),
             seen: seen.filter(|seen| seen.counter.is_some()).map(|seen| {
@@ -179,6 +180,11 @@ impl Ledger {
         let (application, wait) = terms.application.as_ref().zip(terms.wait.as_ref())?;
         let is_recent = |sweep: &LastSweep| unix_time().saturating_sub(sweep.at) < wait.period.as_secs();
         (application.is_watched || self.last_sweep.as_ref().is_some_and(is_recent)).then_some(view.host.ticks)
+    }
+
+    fn failing_for(&self, launch: &Launch) -> Duration {
+        let first = self.launches.get(&launch.label.id).and_then(|teardown| teardown.first_failure);
+        Duration::from_secs(first.map_or(0, |first| unix_time().saturating_sub(first)))
     }
 
     /// Notes a teardown that is about to begin. If it is the last that may fail, the launch is untracked first.
@@ -213,9 +219,11 @@ impl Ledger {
             return false;
         }
         self.totals.failed += 1;
+        let may_pass = proof.delay == Some(Delay::UnknownSession)
+            || (proof.delay == Some(Delay::Outage) && self.failing_for(launch) < LONGEST_OUTAGE);
         let entry = self.entry(launch);
-        let failing_for = unix_time().saturating_sub(*entry.first_failure.get_or_insert_with(unix_time));
-        if proof.delay == Some(Delay::Outage) && failing_for < LONGEST_OUTAGE.as_secs() {
+        entry.first_failure.get_or_insert_with(unix_time);
+        if may_pass {
             entry.untracked = false;
         } else {
             entry.failures += 1;

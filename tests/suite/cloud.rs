@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::support::daemon::{journal, journald};
 use crate::track::{records, track};
 
-const PROVIDERS: [(&str, &str, &str, &str); 3] = [
+const PROVIDERS: [(&str, &str, &str, &str); 6] = [
     (
         "browserbase",
         "BROWSERBASE_API_KEY",
@@ -23,6 +23,9 @@ const PROVIDERS: [(&str, &str, &str, &str); 3] = [
         r#"PATCH /api/v3/browsers/ID x-browser-use-api-key: KEY {"action":"stop"}"#,
     ),
     ("firecrawl", "FIRECRAWL_API_KEY", "FIRECRAWL_API_URL", "DELETE /v2/browser/ID authorization: Bearer KEY "),
+    ("kernel", "KERNEL_API_KEY", "KERNEL_BASE_URL", "DELETE /browsers/ID authorization: Bearer KEY "),
+    ("kernel", "KERNEL_API_KEY", "KERNEL_ENDPOINT", "DELETE /browsers/ID authorization: Bearer KEY "),
+    ("steel", "STEEL_API_KEY", "STEEL_BASE_URL", "POST /v1/sessions/ID/release steel-api-key: KEY "),
 ];
 
 struct Provider {
@@ -31,13 +34,14 @@ struct Provider {
 }
 
 impl Provider {
-    /// Gives these replies in turn, and then the last for ever. Each echoes the request, key and all.
+    /// Gives these replies in turn, and then the last for ever. One without a body echoes the request, key and all.
+    /// Asked how a session stands, it says that only `past` is released.
     fn start(replies: &'static [&'static str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let provider = Self { url: format!("http://{}", listener.local_addr().unwrap()), heard: Arc::default() };
         let heard = Arc::clone(&provider.heard);
         std::thread::spawn(move || {
-            for (turn, stream) in listener.incoming().enumerate() {
+            for stream in listener.incoming() {
                 let mut stream = BufReader::new(stream.unwrap());
                 let head: Vec<String> =
                     stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
@@ -51,15 +55,21 @@ impl Provider {
                     head.iter().find(|line| line.contains("api-key") || line.starts_with("authorization")).unwrap();
                 let request =
                     format!("{} {key} {}", head[0].trim_end_matches(" HTTP/1.1"), String::from_utf8(body).unwrap());
-                heard.lock().unwrap().push((request.clone(), Instant::now()));
-                let reply = replies[turn.min(replies.len() - 1)];
+                let turn = heard.lock().unwrap().len();
+                let reply = match request.strip_prefix("GET /v1/sessions/") {
+                    Some(rest) if rest.starts_with("past ") => "200 OK\r\n\r\n{\"status\":\"released\"}",
+                    Some(_) => "200 OK\r\n\r\n{\"status\":\"live\"}",
+                    None => replies[turn.min(replies.len() - 1)],
+                };
+                heard.lock().unwrap().extend((!request.starts_with("GET")).then(|| (request.clone(), Instant::now())));
+                let (reply, body) = reply.split_once("\r\n\r\n").unwrap_or((reply, &request));
                 if reply.ends_with("when told") {
                     eventually("it may answer", || exists("/tmp/answer"));
                 }
                 let _ = write!(
                     stream.get_mut(),
-                    "HTTP/1.1 {reply}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{request}",
-                    request.len()
+                    "HTTP/1.1 {reply}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                    body.len()
                 );
             }
         });
@@ -79,6 +89,11 @@ fn abandoned_session(w: &World, url: &str, more: &[&str]) {
     let owner = w.idler("");
     track(w, owner, &[&["--remote", "firecrawl:s1"], more].concat());
     owner.kill();
+}
+
+fn let_hours_pass(w: &World, hours: u64) {
+    let edit = format!(".launches[].first_failure -= {}", hours * 3600);
+    w.sh(&format!("jq '{edit}' {0:?} >/tmp/older; cat /tmp/older >{0:?}", w.ledger()));
 }
 
 #[test]
@@ -141,18 +156,109 @@ fn each_home_uses_its_own_key_one_without_makes_no_request_and_no_key_is_shown()
 }
 
 #[test]
-fn what_the_sdks_retry_is_retried_when_the_provider_says_and_no_such_session_is_done() {
+fn what_the_sdks_retry_is_retried_when_the_provider_says() {
     as_root(|w| {
         let provider = Provider::start(&[
             "429 Slow\r\nretry-after: 2",
             "502 Bad\r\nretry-after-ms: 1",
             "409 Busy\r\nretry-after: 0",
-            "404 Gone",
+            "200 OK",
         ]);
         abandoned_session(w, &provider.url, &[]);
         assert_eq!(w.sweep(&[]).assert(&[REAPED]).launches()[0]["proof"]["released"], 1);
         let heard = provider.heard.lock().unwrap();
         assert!(heard.len() == 4 && heard[1].1 - heard[0].1 >= Duration::from_secs(2));
+    });
+}
+
+#[test]
+fn no_such_session_ends_the_record_and_is_no_release() {
+    as_root(|w| {
+        let provider = Provider::start(&["404 No\r\n\r\n{\"success\":false,\"error\":\"Browser session not found.\"}"]);
+        abandoned_session(w, &provider.url, &[]);
+        let report = w.json(&[]);
+        let proof = &report.assert(&[REAPED]).launches()[0]["proof"];
+        assert_eq!((&proof["released"], &proof["absent"]), (&json!(0), &json!(["firecrawl:s1"])));
+        assert!(report.stderr.ends_with("is dead; nothing to release: the provider has no session firecrawl:s1\n"));
+        assert!(names_in(records(w)).is_empty());
+    });
+}
+
+#[test]
+fn a_steel_that_would_end_its_current_session_is_not_asked_to_release_a_past_one() {
+    as_root(|w| {
+        let (provider, owner) = (Provider::start(&["200 OK"]), w.idler(""));
+        write(w.home.join(".config/reaper/secrets.env"), format!("STEEL_API_KEY=k\nSTEEL_BASE_URL={}", provider.url));
+        track(w, owner, &["--remote", "steel:past"]);
+        owner.kill();
+        assert_eq!(w.json(&[]).assert(&[REAPED]).launches()[0]["proof"]["absent"], json!(["steel:past"]));
+        assert!(provider.requests().is_empty());
+    });
+}
+
+#[test]
+fn an_unknown_session_is_kept_until_its_provider_would_have_ended_it() {
+    as_root(|w| {
+        w.configure("max_failures = 1");
+        for (name, key_variable, url_variable, _) in PROVIDERS {
+            let provider = Provider::start(&["404 No\r\n\r\n", "404 No\r\n\r\n<h1>404 Not Found</h1>", "404 No"]);
+            let (owner, session) = (w.idler(""), format!("{name}:s1"));
+            let secrets = format!("{key_variable}=secret-key\n{url_variable}={}", provider.url);
+            write(w.home.join(".config/reaper/secrets.env"), secrets);
+            track(w, owner, &["--remote", &session]);
+            owner.kill();
+            for hours in [0, if name == "kernel" { 71 } else { 23 }, 1] {
+                let report = w.json(&[]);
+                assert_eq!(report.all(), ["reap owner_dead failed"], "{report}");
+                assert_eq!((report.code, &report.launches()[0]["proof"]["released"]), (1, &json!(0)));
+                assert!(report.stderr.contains("may still be billing: it is unknown to the provider"), "{report}");
+                assert!(report.stderr.contains(url_variable) && !report.to_string().contains("secret-key"));
+                let_hours_pass(w, hours);
+            }
+            let report = w.json(&[]);
+            let proof = &report.assert(&[REAPED]).launches()[0]["proof"];
+            assert_eq!((&proof["released"], &proof["timed_out"]), (&json!(0), &json!([session])));
+            assert!(report.stderr.contains("stayed unknown to the provider") && names_in(records(w)).is_empty());
+        }
+    });
+}
+
+#[test]
+fn a_corrected_base_url_releases_a_session_that_was_unknown() {
+    as_root(|w| {
+        let (wrong, right) = (Provider::start(&["404 No"]), Provider::start(&["200 OK"]));
+        abandoned_session(w, &wrong.url, &[]);
+        assert!((0..4).all(|_| w.json(&[]).all() == ["reap owner_dead failed"]));
+        w.sh(&format!("echo '\nFIRECRAWL_API_URL={}' >>~/.config/reaper/secrets.env", right.url));
+        assert_eq!(w.json(&[]).assert(&[REAPED]).launches()[0]["proof"]["released"], 1);
+    });
+}
+
+#[test]
+fn a_wrong_route_is_given_up_on_aloud_and_keeps_its_record() {
+    as_root(|w| {
+        let provider = Provider::start(&["200 OK\r\n\r\n<html>Sign in", "404 No\r\n\r\nCannot DELETE /v2/browser/s1"]);
+        abandoned_session(w, &provider.url, &[]);
+        for (outcome, why) in [("failed", "a web page"), ("failed", "no such route"), ("untracked", "no such route")] {
+            let report = w.json(&[]);
+            assert_eq!(report.launches()[0]["outcome"], outcome);
+            assert!(report.stderr.contains(&format!("{why}; check FIRECRAWL_API_URL in ")), "{report}");
+            let_hours_pass(w, 100);
+        }
+        assert_eq!(names_in(records(w)).len(), 1);
+    });
+}
+
+#[test]
+fn a_version_that_is_not_known_is_tried_after_the_known_one() {
+    as_root(|w| {
+        let provider = Provider::start(&["404 No", "401 No", "404 No", "200 OK"]);
+        abandoned_session(w, &format!("{}/v3", provider.url), &[]);
+        assert!(w.json(&[]).stderr.contains("unknown to the provider"));
+        assert_eq!(w.json(&[]).assert(&[REAPED]).launches()[0]["proof"]["released"], 1);
+        let heard = provider.heard.lock().unwrap();
+        let paths: Vec<&str> = heard.iter().filter_map(|(request, _)| request.split(' ').nth(1)).collect();
+        assert_eq!(paths, ["/v2/browser/s1", "/v3/browser/s1"].repeat(2));
     });
 }
 
@@ -178,7 +284,7 @@ fn an_outage_spends_no_failures_for_a_day() {
         abandoned_session(w, &provider.url, &[]);
         w.configure("max_failures = 1");
         assert!((0..5).all(|_| w.json(&[]).all() == ["reap owner_dead failed"]) && provider.requests().len() == 5);
-        w.sh(&format!("jq '.launches[].first_failure -= 86400' {0:?} >/tmp/older; cat /tmp/older >{0:?}", w.ledger()));
+        let_hours_pass(w, 24);
         assert_eq!(w.json(&[]).all(), ["reap owner_dead untracked"]);
     });
 }
