@@ -7,6 +7,8 @@ mod support;
 #[cfg(target_os = "linux")]
 mod agents;
 #[cfg(target_os = "linux")]
+mod busy;
+#[cfg(target_os = "linux")]
 mod measure;
 #[cfg(target_os = "linux")]
 mod peer;
@@ -25,7 +27,7 @@ fn main() {
     use support::world::{self, World};
     use witness::stack;
     type Bench = fn(&World);
-    let benches: [(&str, Bench); 20] = [
+    let benches: [(&str, Bench); 23] = [
         ("teardown", teardown::one_shot_and_daemon),
         ("stacks/puppeteer", |w| stack(w, Stack::PuppeteerChromium, "Puppeteer, Chromium")),
         ("stacks/headless-shell", |w| stack(w, Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell")),
@@ -37,6 +39,9 @@ fn main() {
         ("stacks/webkit", |w| stack(w, Stack::SeleniumWebKitUnderXvfbRun, "`xvfb-run`, Selenium, WebKit")),
         ("stacks/crowded", witness::crowded),
         ("storm", witness::storm),
+        ("busy/stubborn", busy::stubborn),
+        ("busy/crowd", busy::crowd),
+        ("busy/runs", busy::waiting_runs),
         ("peer", teardown::beside_the_peer),
         ("scan", scale::scan),
         ("idle", scale::idle),

@@ -11,7 +11,11 @@ impl Samples {
     pub fn time(&mut self, work: impl FnOnce()) {
         let began = Instant::now();
         work();
-        self.0.push(began.elapsed().as_secs_f64() * 1000.0);
+        self.add(began.elapsed().as_secs_f64() * 1000.0);
+    }
+
+    pub fn add(&mut self, time: f64) {
+        self.0.push(time);
         self.0.sort_by(f64::total_cmp);
     }
 

@@ -7,30 +7,34 @@ use crate::measure::{Samples, ms, ratio_row, row};
 use crate::peer::{self, Tuning};
 use crate::support::hermes::private_dir;
 use crate::support::process::{Signal, running, socket_folder};
-use crate::support::world::{exists, write};
+use crate::support::world::{exists, stdout, write};
 use crate::support::{Leak, World, eventually};
 
 const ROUNDS: usize = 30;
 
-/// The floor: it is told everything, checks nothing, and polls every millisecond without forking.
-const SCRIPT: &str = r#"
-exec 9<> <(:)
-kill -TERM "$BROWSER"
-for pid in $PIDS; do while kill -0 "$pid"; do read -rt 0.001 -u 9; done; done
-rm -rf "$@"
-"#;
+/// The floor: it is told everything, checks nothing, and waits on pidfds. It says how long that took, without its own start.
+const SCRIPT: &str = "
+import os, select, shutil, sys, time
+record, *folders = sys.argv[1:]
+exits = [os.pidfd_open(int(pid)) for pid in os.environ['PIDS'].split()]
+began = time.perf_counter()
+os.kill(int(os.environ['BROWSER']), 15)
+for exit in exits: select.select([exit], [], [])
+for folder in folders: shutil.rmtree(folder, ignore_errors=True)
+os.unlink(record)
+print((time.perf_counter() - began) * 1000)";
 
 pub fn one_shot_and_daemon(w: &World) {
     let (mut one_shot, mut by_daemon, mut floor) = (Samples::default(), Samples::default(), Samples::default());
     for _ in 0..ROUNDS {
         let leak = settled_launch(w);
         leak.owner.kill();
-        one_shot.run(&mut w.reaper_command(&[]));
+        one_shot.run(&mut w.reaper_command(&["--json"]));
         assert!(leak.is_gone());
         time_the_script(w, &mut floor);
         time_the_daemon(w, &mut by_daemon);
     }
-    ratio_row("one-shot teardown of a real Chromium", &one_shot, ("the script", &floor), Some(1.15));
+    ratio_row("one-shot `reaper --json` on a real Chromium", &one_shot, ("the script", &floor), Some(1.1));
     let (ours, over) =
         (format!("{} (worst {})", ms(by_daemon.median()), ms(by_daemon.worst())), by_daemon.median() - floor.median());
     let beside = format!("the script: {} (worst {})", ms(floor.median()), ms(floor.worst()));
@@ -106,9 +110,10 @@ fn settled_launch(w: &World) -> Leak {
 fn time_the_script(w: &World, samples: &mut Samples) {
     let leak = settled_launch(w);
     let pids: Vec<String> = running("/chromium/").iter().map(|process| process.pid.to_string()).collect();
-    let mut script: Command = w.command("bash");
-    script.args(["-c", SCRIPT, "script"]).args([&leak.dir, &socket_folder(&leak.dir), &leak.record]);
-    samples.run(script.env("BROWSER", leak.browser.pid.to_string()).env("PIDS", pids.join(" ")));
+    let mut script: Command = w.command("python3");
+    script.args(["-c", SCRIPT]).args([&leak.record, &leak.dir, &socket_folder(&leak.dir)]);
+    let said = script.env("BROWSER", leak.browser.pid.to_string()).env("PIDS", pids.join(" ")).output().unwrap();
+    samples.add(stdout(&said).trim().parse().unwrap());
     assert!(leak.is_gone());
     leak.owner.kill();
 }

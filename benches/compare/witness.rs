@@ -92,21 +92,29 @@ fn time(samples: &mut Samples, job: &Script, processes: &[Proc], then: impl FnOn
 }
 
 /// Half of the new processes end at once, and half live for a second, so that their names are read twice.
-pub fn storm(w: &World) {
+pub fn start_storm(w: &World) -> Proc {
     const FORKS: &str = "
-import os, signal, time
+import os, signal, tempfile, time
 signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(os.getpid(), flush=True); began = time.monotonic()
 for count in range(10**9):
-    os.posix_spawn('/bin/sleep', ['sleep', str(count % 2)], {}); time.sleep(max(0, began + count / 200 - time.monotonic()))";
+    os.posix_spawn('/bin/sleep', ['sleep', str(count % 2)], {}); tempfile.NamedTemporaryFile().close()
+    time.sleep(max(0, began + count / 200 - time.monotonic()))";
+    Proc::announced_by(w.command("python3").args(["-c", FORKS]))
+}
+
+pub fn storm(w: &World) {
     fill_to(w, 1_000);
     let (daemon, period) = (Daemon::start(&mut w.reaper_command(&["daemon"])), Duration::from_secs(60));
-    let storm = Proc::announced_by(w.command("python3").args(["-c", FORKS]));
-    std::thread::sleep(Duration::from_secs(2));
+    let (job, _) = settled(w, Stack::PuppeteerChromium);
+    w.await_driving(&job.owners());
+    let storm = start_storm(w);
+    std::thread::sleep(Duration::from_secs(5));
     let both = [daemon.process, storm];
     let before = both.map(cpu_time);
     std::thread::sleep(period);
     let [cpu, floor] = [0, 1].map(|index| (cpu_time(both[index]) - before[index]) / period.as_nanos() as f64 * 100.0);
-    let (measure, memory) = ("daemon, 200 forks a second, 1,000 processes", megabytes(daemon.process));
+    let (measure, memory) =
+        ("daemon witnessing a job, 200 forks and temp files a second, 1,000 processes", megabytes(daemon.process));
     row(measure, &format!("{memory:.1} MB"), "", "", Some(("≤ 10 MB", memory <= 10.0)));
     let (beside, ratio) = (format!("the process that forks: {floor:.2}%"), format!("{:.2} ×", cpu / floor));
     row(measure, &format!("{cpu:.2}% of a core"), &beside, &ratio, Some(("≤ 0.5%", cpu <= 0.5)));

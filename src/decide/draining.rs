@@ -22,7 +22,7 @@ pub struct Draining {
 
 pub fn among(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Draining> {
     let (launch::Kind::Run | launch::Kind::Tracked) = launch.label.kind else { return Ok(Draining::default()) };
-    let (pids, since) = (family::pids(members), launch.parts.lineage.map(|run| run.since));
+    let (pids, since) = (family::pids(members), launch.parts.lineage.as_ref().map(|run| run.since));
     let is_a_leftover = |it: &Stat| !launch.parts.names(it) && pids.contains(&it.pid);
     let reads_a_file = |it: &&Stat| reads_a_file_of_the_run(view, it.pid, since);
     // The input that all of them have inherited is nobody's own, unless one of them writes to it.

@@ -74,11 +74,12 @@ pub(super) fn living(view: &View, processes: &[Stat]) -> Vec<Stat> {
     processes.iter().filter(|process| view.find(process.fingerprint()) != Ok(None)).cloned().collect()
 }
 
-/// The processes that bear a run's mark, or that its keeper has adopted.
+/// The processes that bear a run's mark, or that its keeper has adopted or noted.
 pub(super) fn bearers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
-    let Some(Lineage { mark, since, adopter }) = launch.parts.lineage else { return Ok(Vec::new()) };
+    let Some(Lineage { mark, since, adopter, ref noted }) = launch.parts.lineage else { return Ok(Vec::new()) };
     let bears_it = |process: &&Stat| {
         (adopter.is_some() && process.parent == adopter)
+            || noted.contains(&process.fingerprint())
             || (view.mark(process.pid) == Ok(Some(mark)) && view.has_kept_its_pid(process) == Ok(true))
     };
     let tree = view.tree()?;

@@ -49,7 +49,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
 
 /// It is a run's, and has left the session of the job.
 pub fn is_detached(view: &View, launch: &Launch, process: &Stat, members: &[Stat]) -> bool {
-    let Some((lineage, leader)) = launch.parts.lineage.zip(process.session) else { return false };
+    let Some((lineage, leader)) = launch.parts.lineage.as_ref().zip(process.session) else { return false };
     members.iter().any(|member| member.pid == leader) || view.seen(leader).is_none_or(|it| it.start > lineage.since)
 }
 

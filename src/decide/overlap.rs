@@ -117,7 +117,7 @@ fn named(launch: &Launch) -> impl Iterator<Item = Claim> {
     // Such a tree only has the folders of the browsers in it, which may be listed in their own right.
     let own = parts.folders.iter().filter(|_| !launch.label.kind.is_any_program());
     let folders = own.filter_map(|folder| folder.named().id).map(Claim::Folder);
-    let mark = parts.lineage.map(|lineage| Claim::Mark(lineage.mark));
+    let mark = parts.lineage.as_ref().map(|lineage| Claim::Mark(lineage.mark));
     chain!(parts.named_processes().map(Claim::Process), unfingerprinted, folders, mark, sessions(launch))
 }
 

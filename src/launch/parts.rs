@@ -45,7 +45,7 @@ pub enum Command {
 }
 
 /// What ties a run's processes together, whoever their parents are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Lineage {
     /// Every one of them has inherited it.
     pub mark: u64,
@@ -53,6 +53,8 @@ pub struct Lineage {
     pub since: Ticks,
     /// The subreaper whose children all belong to it.
     pub adopter: Option<Pid>,
+    /// Those that were seen below its command.
+    pub noted: Vec<Fingerprint>,
 }
 
 /// How the launch's processes are to be stopped.

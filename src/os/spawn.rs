@@ -16,9 +16,6 @@ use super::platform;
 pub use super::platform::spawn::{mark_descendants, reserve_port};
 use super::process::Pid;
 
-/// macOS has no subreaper: orphans go to launchd, and only their mark tells whose they are.
-pub const CAN_ADOPT: bool = cfg!(target_os = "linux");
-
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
 /// `None` in the child. The process must have one thread.
@@ -30,9 +27,12 @@ pub fn fork() -> io::Result<Option<Pid>> {
     })
 }
 
-pub fn adopt_orphans() {
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_child_subreaper(true);
+/// Has the orphans among this process's descendants fall to it, and says whether they will. macOS has no such means.
+pub fn adopt_orphans() -> bool {
+    cfg_select! {
+        target_os = "linux" => nix::sys::prctl::set_child_subreaper(true).is_ok(),
+        _ => false,
+    }
 }
 
 pub fn leave_session() {

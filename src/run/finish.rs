@@ -36,7 +36,7 @@ pub fn finish(plan: &mut Plan, ending: Ending) -> RunSummary {
         tracked::describe(&Context::live(&plan.settings), path, plan.record_entry().as_ref(), &plan.record);
     let cause = Cause::OwnerDead.because(format!("its run has ended ({ended_by})"));
     // A subreaper without children has no descendants to look for.
-    let lineage = parts.lineage.filter(|_| !spawn::CAN_ADOPT || has_children != Some(false));
+    let lineage = parts.lineage.filter(|_| !plan.can_adopt || has_children != Some(false));
     let parts = Parts { lineage: lineage.map(|lineage| Lineage { adopter, ..lineage }), ..parts };
 
     let terms = Terms { cause, owners: Vec::new(), ..terms };

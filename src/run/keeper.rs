@@ -5,19 +5,16 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
+use super::descendants::Descendants;
 use super::finish::finish;
 use super::{COULD_NOT_START, Ending, Notice, Plan};
-use crate::os::fs::Meta;
 use crate::os::mailbox;
 use crate::os::process::{Fingerprint, Pid};
 use crate::os::signal::Signal;
 use crate::os::spawn::{self, Change, HeldSignals};
 use crate::report::terminal;
-
-/// How often to see whether the temp root has changed; no browser comes and goes faster.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub fn keep(mut plan: Plan, command: Command, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<u8> {
     let ending = start(&mut plan, command, held)
@@ -58,11 +55,12 @@ fn start(plan: &mut Plan, mut command: Command, held: &HeldSignals) -> io::Resul
 }
 
 fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals) -> io::Result<Ending> {
-    let _ = Notice::Started(Fingerprint::of(command)?).send(wrapper);
+    let started = Fingerprint::of(command)?;
+    let _ = Notice::Started(started).send(wrapper);
     // These are caught only to be outlived: when a whole service is stopped, the command takes the time that it needs.
     let signals = held.catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
     let deadline = plan.job.deadline();
-    let mut temp_watch = plan.isolation.is_none().then(|| TempWatch { next: Instant::now() + LOOK_EVERY, seen: None });
+    let mut descendants = (plan.isolation.is_none() || !plan.can_adopt).then(|| Descendants::of(started));
     let (mut wrapper_is_stopped, mut abandoned) = (false, false);
     loop {
         for (_, change) in spawn::collect_children().0.into_iter().filter(|(pid, _)| *pid == command) {
@@ -79,32 +77,11 @@ fn watch(plan: &mut Plan, command: Pid, wrapper: &UnixStream, held: &HeldSignals
             wrapper_is_stopped.then(|| spawn::wake_parent(plan.wrapper.pid));
             return Ok(ending);
         }
-        temp_watch.iter_mut().for_each(|temp_watch| temp_watch.look(plan));
-        let wake = deadline.into_iter().chain(temp_watch.as_ref().map(|temp_watch| temp_watch.next)).min();
+        descendants.iter_mut().for_each(|descendants| descendants.look(plan));
+        let wake = deadline.into_iter().chain(descendants.as_ref().map(|descendants| descendants.next_look)).min();
         let pause = wake.map(|wake| wake.saturating_duration_since(Instant::now()));
         [abandoned, _] = mailbox::await_any([Some(wrapper.as_fd()), Some(signals.0.as_fd())], pause);
         while signals.next().is_some() {}
-    }
-}
-
-/// Without isolation, a browser's temp folders lie among everybody's, and can only be told while it runs.
-struct TempWatch {
-    next: Instant,
-    seen: Option<SystemTime>,
-}
-
-impl TempWatch {
-    fn look(&mut self, plan: &mut Plan) {
-        let began = Instant::now();
-        if began >= self.next {
-            let roots = plan.settings.places.temp_roots();
-            let changed = roots.first().and_then(|root| Some(Meta::of(root).ok()?.modified));
-            if std::mem::replace(&mut self.seen, changed) != changed {
-                plan.note_browsers();
-            }
-            // On a large machine whose temp root never rests, this keeps the keeper to a twentieth of a core.
-            self.next = Instant::now() + LOOK_EVERY.max(began.elapsed() * 20).min(LOOK_EVERY * 50);
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `reaper run`: three processes. The wrapper stands in for the command in the shell's job; its child, the keeper,
 //! leaves the session and adopts all that the command starts; the command stays in the job.
 
+mod descendants;
 mod finish;
 mod isolate;
 mod job;
@@ -42,6 +43,8 @@ struct Plan {
     identity: String,
     isolation: Option<Isolation>,
     wrapper: Fingerprint,
+    /// The command's orphans fall to the keeper. Otherwise it has to note each descendant in time.
+    can_adopt: bool,
     record: Record,
     record_path: Option<PathBuf>,
 }
@@ -94,12 +97,12 @@ pub fn run(job: Job, settings: Arc<Settings>) -> io::Result<u8> {
     let namespace = agent_browser::socket_folder(&process::Environment::of(&command))
         .filter(|folder| folder.parent().is_some_and(|namespace| namespace.ends_with(&identity)));
     let mark = MARKS.start + host::random() % (MARKS.end - MARKS.start);
-    record.run = Some(Run { mark, since: wrapper.start, namespace, socket_folders: Vec::new() });
+    record.run =
+        Some(Run { mark, since: wrapper.start, namespace, socket_folders: Vec::new(), descendants: Vec::new() });
     let record_path = records::new_path(&settings.places).map_err(keeper::warn_of_no_record).ok();
-    let mut plan = Plan { job, settings, identity, isolation, wrapper, record, record_path };
-
     // If the keeper is killed, the command and its orphans fall to the wrapper.
-    spawn::adopt_orphans();
+    let can_adopt = spawn::adopt_orphans();
+    let mut plan = Plan { job, settings, identity, isolation, wrapper, can_adopt, record, record_path };
     match spawn::fork() {
         Ok(Some(keeper)) => {
             drop(far);

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::Plan;
 use crate::os::fs::{self, Entry, Root, Trust};
-use crate::os::process::Pid;
+use crate::os::process::{Fingerprint, Pid};
 use crate::sources::tracked::disposable;
 use crate::sources::tracked::record::TrackedDir;
 use crate::sources::{Context, strays};
@@ -24,6 +26,14 @@ impl Plan {
     pub(super) fn reread_record(&mut self) {
         let read = |path: &Path| serde_json::from_slice(&fs::read_bounded(path, 1 << 16).ok()?.0).ok();
         self.record = self.record_path.as_deref().and_then(read).unwrap_or_else(|| self.record.clone());
+    }
+
+    pub(super) fn note_descendants(&mut self, descendants: impl Iterator<Item = Fingerprint>) {
+        let descendants: Vec<Fingerprint> = descendants.sorted_unstable().collect();
+        if let Some(run) = self.record.run.as_mut().filter(|run| run.descendants != descendants) {
+            run.descendants = descendants;
+            let _ = self.save_record();
+        }
     }
 
     /// Notes the temp folders of the run's browsers. A tool that is killed leaves them, and by then nothing ties them

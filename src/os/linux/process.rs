@@ -86,6 +86,21 @@ pub fn cpu_time(pid: Pid) -> Option<Duration> {
     nix::time::ClockId::from_raw((!pid.raw() << 3) | SCHEDULERS_CLOCK).now().ok().map(Duration::from)
 }
 
+/// As far as they can be seen. One that is born or orphaned meanwhile may be missed.
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let of_thread = |task: Task| task.children().ok();
+    let threads = open(pid).ok().and_then(|process| process.tasks().ok()).into_iter().flatten().flatten();
+    match threads.filter_map(of_thread).reduce(|all, more| [all, more].concat()) {
+        Some(children) => children.into_iter().filter_map(Pid::new).collect(),
+        // Not every kernel is built with that list.
+        None if !Path::new("/proc/thread-self/children").exists() => {
+            let is_a_child = |it: &Pid| stat(*it).is_ok_and(|it| it.is_some_and(|it| it.parent == Some(pid)));
+            pids().unwrap_or_default().into_iter().filter(is_a_child).collect()
+        }
+        None => Vec::new(),
+    }
+}
+
 /// Threads take their ids from the same numbers as processes.
 pub fn is_a_thread(pid: Pid) -> bool {
     read(pid, "status", 512).is_ok_and(|status| field(&status, "Tgid:") != [i64::from(pid.raw())])

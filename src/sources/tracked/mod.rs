@@ -64,7 +64,12 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
     let leftovers = run.and_then(|run| agent_browser::namespace_leftovers(&context.view, run.namespace.as_ref()?));
     let parts = Parts {
         companions: record.processes.iter().skip(1).copied().collect(),
-        lineage: run.map(|run| Lineage { mark: run.mark, since: run.since, adopter: None }),
+        lineage: run.map(|run| Lineage {
+            mark: run.mark,
+            since: run.since,
+            adopter: None,
+            noted: run.descendants.clone(),
+        }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
         reserved: record.dirs.iter().map(|dir| context.view.real_path(&dir.path)).collect(),
         socket_folders: run.map(|run| run.socket_folders.clone()).unwrap_or_default(),

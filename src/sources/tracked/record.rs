@@ -50,6 +50,9 @@ pub struct Run {
     pub namespace: Option<PathBuf>,
     #[serde(default)]
     pub socket_folders: Vec<PathBuf>,
+    /// Where the keeper cannot adopt them, and their mark may be hidden.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub descendants: Vec<Fingerprint>,
 }
 
 impl Record {
