@@ -7,6 +7,7 @@ pub mod net;
 pub mod process;
 pub mod spawn;
 pub mod watch;
+mod xnu;
 
 use std::ffi::{OsString, c_char};
 use std::io;

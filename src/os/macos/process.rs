@@ -12,13 +12,14 @@ use nix::errno::Errno;
 use nix::libc;
 
 pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files, reads_and_writes};
+use super::xnu::clock::centiseconds;
 use super::{to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
 use crate::os::process::{Activity, Mount, Pid, Stat, Ticks, Work};
 use crate::os::{Fact, Unknown};
 
-/// Start times are on the wall clock, and other programs that record them may correct or round them.
+/// Start times are on the wall clock, and other programs that record them may correct them when it is set.
 pub const START_SLACK: u64 = 200;
 
 pub fn ticks_per_second() -> u64 {
@@ -26,7 +27,7 @@ pub fn ticks_per_second() -> u64 {
 }
 
 pub fn now() -> Ticks {
-    Ticks(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    centiseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
 pub fn scope() -> Fact<Scope> {
@@ -56,7 +57,7 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
     let start = Duration::from_secs(process.p_un.tv_sec as u64) + Duration::from_micros(process.p_un.tv_usec as u64);
     Ok(Some(Stat {
         pid,
-        start: Ticks(0).plus(start),
+        start: centiseconds(start),
         parent: Pid::new(more.e_ppid),
         group: Pid::new(more.e_pgid),
         session: if zombie { None } else { Pid::new(session?.as_raw()) },

@@ -1,0 +1,3 @@
+//! What XNU's answers mean. Nothing here calls the kernel, so its tests run on any system.
+
+pub mod clock;
