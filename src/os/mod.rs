@@ -22,6 +22,9 @@ pub mod watch;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod platform;
+#[cfg(all(test, target_os = "linux"))]
+#[path = "macos/xnu/mod.rs"]
+mod xnu;
 
 use std::fmt::Display;
 
