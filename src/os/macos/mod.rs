@@ -6,6 +6,7 @@ pub mod fs;
 pub mod net;
 pub mod process;
 pub mod spawn;
+mod sysctl;
 pub mod watch;
 mod xnu;
 

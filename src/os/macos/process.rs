@@ -13,7 +13,7 @@ use nix::libc;
 
 pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files, reads_and_writes};
 use super::xnu::clock::centiseconds;
-use super::{to_io, until_nul};
+use super::{sysctl, to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
 use crate::os::process::{Activity, Mount, Pid, Stat, Ticks, Work};
@@ -30,10 +30,10 @@ pub fn now() -> Ticks {
     centiseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
+/// Not by the time of the boot, which moves whenever the clock is set.
 pub fn scope() -> Fact<Scope> {
-    let boot = sysinfo::System::boot_time()
-        .map_err(|error| Unknown::reading("the time of this boot", io::Error::other(error)))?;
-    Ok(Scope { namespace: None, boot: boot.to_string() })
+    let id = sysctl::by_name(c"kern.bootsessionuuid", 1).map_err(|error| Unknown::reading("this boot's id", error))?;
+    Ok(Scope { namespace: None, boot: String::from_utf8_lossy(&id).trim_end_matches('\0').to_owned() })
 }
 
 /// Not through `sysinfo`, which leaves out what it cannot read, and gives an empty list for an error.
@@ -173,19 +173,9 @@ fn short_name(name: &[libc::c_char; 17]) -> String {
     until_nul(&name[..15]).to_string_lossy().into_owned()
 }
 
-#[allow(unsafe_code, reason = "no crate gives this block as it is")]
 fn strings(pid: Pid) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.raw()];
-    let mut ask = |buffer: *mut u8, mut size: usize| {
-        // SAFETY: `buffer` is null, which asks only for the size, or has room for `size` bytes.
-        let code = unsafe { libc::sysctl(name.as_mut_ptr(), 3, buffer.cast(), &raw mut size, std::ptr::null_mut(), 0) };
-        Errno::result(code).map(|_| size)
-    };
-    // With too little room the kernel gives the end of the block, and no error.
-    let mut block = vec![0; ask(std::ptr::null_mut(), 0)? + 64];
-    let length = ask(block.as_mut_ptr(), block.len())?;
-    let whole = block.get(..length).filter(|_| length < block.len());
-    whole.and_then(split).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    let block = sysctl::by_number([libc::CTL_KERN, libc::KERN_PROCARGS2, pid.raw()], 64)?;
+    split(&block).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// `KERN_PROCARGS2` is a count, the program's path, padding, the arguments, and then the environment.
