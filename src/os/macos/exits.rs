@@ -16,15 +16,15 @@ impl Statuses {
         Self
     }
 
+    /// Fails for a process that we may not kill, and for a zombie. Its end is then polled for, and counts as no crash.
     pub fn open(pid: Pid) -> io::Result<Handle> {
         let queue = Kqueue::new()?;
         queue.kevent(&[exit_of(pid)], &mut [], None)?;
         Ok(Handle(queue))
     }
 
-    /// Not asked here, which costs a second sweep at worst.
-    pub fn is_ending(_pid: Pid) -> bool {
-        false
+    pub fn is_ending(pid: Pid) -> bool {
+        super::process::is_ending(pid)
     }
 
     pub fn queue(&self) -> Option<BorrowedFd<'_>> {

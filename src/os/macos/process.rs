@@ -13,14 +13,19 @@ use nix::libc;
 
 pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files, reads_and_writes};
 use super::xnu::clock::centiseconds;
+use super::xnu::strings;
 use super::{sysctl, to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
 use crate::os::process::{Activity, Mount, Pid, Stat, Ticks, Work};
-use crate::os::{Fact, Unknown};
+use crate::os::{Fact, Unknown, is_exhaustion};
 
 /// Start times are on the wall clock, and other programs that record them may correct them when it is set.
 pub const START_SLACK: u64 = 200;
+
+/// From `sys/proc.h`; `libc` lacks them.
+const P_WEXIT: i32 = 0x2000;
+const P_EXEC: i32 = 0x4000;
 
 pub fn ticks_per_second() -> u64 {
     100
@@ -43,8 +48,6 @@ pub fn pids() -> io::Result<Vec<Pid>> {
 }
 
 pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
-    const P_WEXIT: i32 = 0x2000;
-    const P_EXEC: i32 = 0x4000;
     let session = nix::unistd::getsid(Some(pid.for_nix()));
     let KinfoProc { kp_proc: process, kp_eproc: more } = match record(pid) {
         Err(_) if nix::unistd::getpgid(Some(pid.for_nix())) == Err(Errno::ESRCH) => return Ok(None),
@@ -122,14 +125,28 @@ pub fn mounts(_pid: Pid) -> io::Result<Vec<Mount>> {
     Ok(Vec::new())
 }
 
+/// Another user's arguments are withheld. It gets its name for them, since an empty command line means that it is exiting.
 pub fn argv(pid: Pid) -> io::Result<Argv> {
-    Ok(Argv::new(strings(pid)?.0))
+    let arguments = block_of_strings(pid)
+        .and_then(|block| Ok(strings::split(&block).ok_or(io::ErrorKind::InvalidData)?.arguments.to_vec()));
+    match arguments.map(Argv::new) {
+        Err(error) if is_exhaustion(&error) => Err(error),
+        Ok(argv) if !argv.is_empty() => Ok(argv),
+        _ if is_ending(pid) => Ok(Argv::default()),
+        _ => Ok(Argv::new(name(pid)?.into_bytes())),
+    }
 }
 
-/// The kernel leaves out the variables of a protected program, which must not read as their being unset.
+/// The kernel leaves out the variables of a restricted program, which must not read as their being unset.
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
-    let (_, variables) = strings(pid)?;
-    if variables.is_empty() { Err(io::Error::other("it shows no environment")) } else { Ok(variables) }
+    let block = block_of_strings(pid)?;
+    let variables = strings::split(&block).ok_or(io::ErrorKind::InvalidData)?.variables;
+    variables.map(<[u8]>::to_vec).ok_or_else(|| io::Error::other("macOS withholds that of a restricted program"))
+}
+
+/// It has begun to exit, or is a zombie.
+pub(super) fn is_ending(pid: Pid) -> bool {
+    record(pid).is_ok_and(|it| it.kp_proc.p_flag & P_WEXIT != 0)
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
@@ -173,23 +190,8 @@ fn short_name(name: &[libc::c_char; 17]) -> String {
     until_nul(&name[..15]).to_string_lossy().into_owned()
 }
 
-fn strings(pid: Pid) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let block = sysctl::by_number([libc::CTL_KERN, libc::KERN_PROCARGS2, pid.raw()], 64)?;
-    split(&block).ok_or_else(|| io::ErrorKind::InvalidData.into())
-}
-
-/// `KERN_PROCARGS2` is a count, the program's path, padding, the arguments, and then the environment.
-/// This gives the arguments and the variables, each of them followed by a NUL.
-///
-/// `sysinfo` does not count empty arguments, so it takes variables for arguments once a process has set its title.
-fn split(block: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
-    let (count, rest) = block.split_first_chunk()?;
-    let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;
-    let is_empty = |string: &&[u8]| *string == b"\0";
-    let mut strings = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(is_empty);
-    let arguments: Vec<&[u8]> = strings.by_ref().take(count).collect();
-    let variables: Vec<&[u8]> = strings.skip_while(is_empty).take_while(|string| !is_empty(string)).collect();
-    (arguments.len() == count).then(|| (arguments.concat(), variables.concat()))
+fn block_of_strings(pid: Pid) -> io::Result<Vec<u8>> {
+    sysctl::by_number([libc::CTL_KERN, libc::KERN_PROCARGS2, pid.raw()], 64)
 }
 
 pub fn name(pid: Pid) -> io::Result<String> {
@@ -232,27 +234,5 @@ mod tests {
         assert_eq!(argv(own.pid).unwrap().words().next(), std::env::args_os().next().as_deref());
         let environment = crate::os::process::environment(own.pid, |_| true).unwrap();
         assert_eq!(environment.0.get("PATH"), std::env::var_os("PATH").as_ref());
-    }
-
-    fn parts(count: i32, strings: &str) -> Option<[String; 2]> {
-        let (arguments, variables) = split(&[&count.to_ne_bytes(), strings.as_bytes()].concat())?;
-        Some([arguments, variables].map(|bytes| String::from_utf8(bytes).unwrap()))
-    }
-
-    #[test]
-    fn an_empty_argument_takes_no_variable() {
-        assert_eq!(parts(3, "/bin/a\0\0\0a\0\0b\0X=1\0Y=2\0\0apple=1\0").unwrap(), ["a\0\0b\0", "X=1\0Y=2\0"]);
-    }
-
-    #[test]
-    fn a_title_leaves_the_variables_in_place() {
-        assert_eq!(parts(2, "/bin/node\0npm\0\0\0\0\0X=1\0").unwrap(), ["npm\0\0", "X=1\0"]);
-    }
-
-    #[test]
-    fn a_short_block_is_refused() {
-        assert_eq!(parts(2, "/bin/a\0a\0"), None);
-        assert_eq!(parts(-1, "/bin/a\0a\0"), None);
-        assert_eq!(split(b"\x01"), None);
     }
 }

@@ -1,3 +1,4 @@
 //! What XNU's answers mean. Nothing here calls the kernel, so its tests run on any system.
 
 pub mod clock;
+pub mod strings;
