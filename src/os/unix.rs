@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -93,12 +93,53 @@ pub fn read_line(stream: &UnixStream, deadline: Instant) -> io::Result<Vec<u8>> 
 
 /// Connects without waiting. `None` when nobody listens there.
 pub fn connect(path: &Path) -> io::Result<Option<UnixStream>> {
+    const REFUSES_WHEN_FULL: bool = cfg!(target_os = "macos");
+    connect_where(REFUSES_WHEN_FULL, path)
+}
+
+/// A full backlog is `WouldBlock`, also where the kernel refuses as it does for a dead socket's file.
+fn connect_where(refuses_when_full: bool, path: &Path) -> io::Result<Option<UnixStream>> {
     use rustix::io::{Errno, FdFlags};
     let stream = UnixStream::from(rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
     rustix::io::fcntl_setfd(&stream, FdFlags::CLOEXEC)?;
     stream.set_nonblocking(true)?;
     match rustix::net::connect(&stream, &SocketAddrUnix::new(path)?) {
+        Err(Errno::CONNREFUSED) if refuses_when_full && has_a_socket(path)? => Err(Errno::AGAIN.into()),
         Err(Errno::CONNREFUSED | Errno::NOENT | Errno::NOTSOCK) => Ok(None),
         connected => Ok(connected.map(|()| Some(stream))?),
+    }
+}
+
+/// The kernel compares the sockets' types before it looks at the backlog, so a datagram is refused only by a dead file.
+pub(super) fn has_a_socket(path: &Path) -> io::Result<bool> {
+    let is_dead = |error: io::Error| matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound);
+    Ok(!UnixDatagram::unbound()?.connect(path).is_err_and(is_dead))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One that is bound and does not listen answers both kinds of socket as a full one does on macOS.
+    #[test]
+    fn a_socket_that_refuses_is_told_from_a_dead_ones_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s");
+        let answer =
+            |refuses_when_full| connect_where(refuses_when_full, &path).map(|it| it.is_some()).map_err(|it| it.kind());
+        assert_eq!(answer(true), Ok(false));
+        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+        rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).unwrap();
+        rustix::net::bind(&socket, &SocketAddrUnix::new(&path).unwrap()).unwrap();
+        assert_eq!([answer(true), answer(false)], [Err(io::ErrorKind::WouldBlock), Ok(false)]);
+        drop(socket);
+        // Another test's fork may have it open for a moment.
+        let pause = || std::thread::sleep(Duration::from_millis(10));
+        assert!((0..500).any(|_| answer(true).inspect_err(|_| pause()) == Ok(false)));
+    }
+
+    #[test]
+    fn a_path_that_is_too_long_to_try_may_have_a_socket() {
+        assert!(has_a_socket(Path::new(&"/a".repeat(100))).unwrap());
     }
 }

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,10 +14,10 @@ use nix::libc;
 
 pub use super::descriptors::pipe_is_open;
 use super::{descriptors, until_nul};
-use crate::os::fs::Meta;
+use crate::os::fs::{Meta, real_path};
 use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
 use crate::os::process::Pid;
-use crate::os::unix::{Role, UnixSocket};
+use crate::os::unix::{Role, UnixSocket, has_a_socket};
 
 /// There is one network, but its table says nothing about a process whose own sockets are closed to us.
 pub fn is_on_our_network(pid: Pid) -> bool {
@@ -112,13 +111,11 @@ fn as_unix(socket: &SocketInfo) -> Option<UnixSocket> {
     })
 }
 
-/// Whether a socket is bound to this file. One of another type is not disturbed.
+/// Whether a socket is bound to this file, or may be: a path can be too long to try, and still have a shorter spelling.
 pub fn is_bound(_dir: BorrowedFd<'_>, shown: &Path, name: &OsStr) -> io::Result<bool> {
-    match UnixDatagram::unbound()?.connect(shown.join(name)) {
-        // Its path is too long for an address, so nobody can reach it by that path either.
-        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),
-        connected => Ok(!connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)),
-    }
+    let short = shown.strip_prefix("/private").map(|rest| Path::new("/").join(rest));
+    let short = short.ok().filter(|short| real_path(short) == shown);
+    has_a_socket(&short.as_deref().unwrap_or(shown).join(name))
 }
 
 /// The process that last used the socket at the other end.
