@@ -83,6 +83,19 @@ pub fn sockets(pid: Pid) -> io::Result<Vec<SocketInfo>> {
     sockets.filter_map(|open| socket_at(pid, open.proc_fd).transpose()).collect()
 }
 
+/// What `read` finds in each process, apart from those that are gone or another user's.
+pub fn of_all_readable<T>(read: impl Fn(Pid) -> io::Result<Vec<T>>) -> io::Result<Vec<T>> {
+    let mut all: Vec<T> = Vec::new();
+    for pid in super::process::pids()? {
+        crate::os::patience::progress()?;
+        match read(pid) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) => {}
+            found => all.extend(found?),
+        }
+    }
+    Ok(all)
+}
+
 fn list(pid: Pid) -> io::Result<Vec<ProcFDInfo>> {
     let mut room = 256;
     loop {

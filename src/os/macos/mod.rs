@@ -15,6 +15,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 
 use super::host::Feature;
+use super::probe;
 use super::process::Pid;
 
 /// What this kernel offers, for `reaper doctor`.
@@ -24,13 +25,18 @@ pub fn features() -> Vec<Feature> {
     vec![
         Feature::new("kqueue", kqueue, "owners' exits and new records are only seen on the schedule", fix),
         Feature::new("socket information", sockets, "browsers that could have a client are refused", fix),
+        Feature::new("closed connections", net::probe_history(), "nothing that listens on a port is witnessed", fix),
+        Feature::new("a view of open files", probe::processes(), "no folder is deleted", fix),
     ]
 }
 
-/// The `libproc` crate gives the error's number only inside its message.
+/// The `libproc` crate gives the error's number only inside its message. A process that is gone is not found, as on Linux.
 fn to_io(message: String) -> io::Error {
-    let code = || message.split_once("errno = ")?.1.split(',').next()?.parse().ok();
-    code().map_or_else(|| io::Error::other(message.as_str()), io::Error::from_raw_os_error)
+    match message.split_once("errno = ").and_then(|(_, rest)| rest.split(',').next()?.parse().ok()) {
+        Some(nix::libc::ESRCH) => io::Error::new(io::ErrorKind::NotFound, "no such process"),
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::other(message),
+    }
 }
 
 /// A full field has no NUL.
@@ -44,7 +50,8 @@ mod tests {
 
     #[test]
     fn an_error_keeps_its_number() {
-        assert_eq!(to_io("return code = 0, errno = 3, message = 'No such process'".into()).raw_os_error(), Some(3));
+        assert_eq!(to_io("return code = 0, errno = 9, message = 'Bad descriptor'".into()).raw_os_error(), Some(9));
+        assert_eq!(to_io("return code = 0, errno = 3, message = 'Gone'".into()).kind(), io::ErrorKind::NotFound);
         assert_eq!(to_io("something else".into()).kind(), io::ErrorKind::Other);
     }
 }

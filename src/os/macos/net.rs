@@ -3,19 +3,20 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
-use std::time::Duration;
 
 use itertools::Itertools;
 use libproc::net_info::{InSIAddr, SocketInfo, SocketInfoKind, TcpSIState};
 use nix::libc;
 
 pub use super::descriptors::pipe_is_open;
-use super::{descriptors, until_nul};
+use super::xnu::tcp;
+use super::{descriptors, sysctl, until_nul};
 use crate::os::fs::{Meta, real_path};
-use crate::os::net::{TcpSocket, TcpState, Traffic, canonical};
+use crate::os::host;
+use crate::os::net::{TcpSocket, TcpState, Traffic};
 use crate::os::process::Pid;
 use crate::os::unix::{Role, UnixSocket, has_a_socket};
 
@@ -27,43 +28,53 @@ pub fn is_on_our_network(pid: Pid) -> bool {
 /// The sockets of `pid`, and of all others that can be read. A client that cannot still shows at the server's end.
 pub fn tcp_sockets(pid: Pid) -> io::Result<Vec<TcpSocket>> {
     // Several descriptors may lead to one socket.
-    Ok(descriptors::sockets(pid)?.iter().chain(&readable_sockets()?).flat_map(rows).unique().collect())
+    let open = sockets_around(pid)?.iter().flat_map(|(user, socket)| rows(socket, *user)).unique().collect();
+    // Read last, so that a connection which closes meanwhile is in one of the two.
+    Ok(tcp::with_history(open, &listed().unwrap_or_default()))
 }
 
-fn readable_sockets() -> io::Result<Vec<SocketInfo>> {
-    let mut readable: Vec<SocketInfo> = Vec::new();
-    for pid in super::process::pids()? {
-        crate::os::patience::progress()?;
-        match descriptors::sockets(pid) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ESRCH)) => {}
-            sockets => readable.extend(sockets?),
-        }
-    }
-    Ok(readable)
+fn listed() -> io::Result<Vec<TcpSocket>> {
+    let list = sysctl::by_name(c"net.inet.tcp.pcblist64", 64 * 1024)?;
+    tcp::parse(&list).ok_or_else(|| io::Error::other("its list of connections has an unknown shape"))
 }
 
-fn rows(socket: &SocketInfo) -> Vec<TcpSocket> {
-    const INI_IPV4: u8 = 1;
+/// Whether the kernel's list shows a listener of our own.
+pub(super) fn probe_history() -> io::Result<()> {
+    let own = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let (address, listed) = (own.local_addr()?, listed()?);
+    let mut open = descriptors::sockets(Pid::own())?.into_iter().flat_map(|socket| rows(&socket, host::uid()));
+    let is_shown = open.any(|it| it.local == address && tcp::shows(&listed, &it));
+    if is_shown { Ok(()) } else { Err(io::Error::other("its list lacks a socket of reaper's own")) }
+}
+
+/// Each with its holder's user, since the kernel leaves `soi_stat` empty. It fails if those of `viewer` are hidden.
+fn sockets_around(viewer: Pid) -> io::Result<Vec<(u32, SocketInfo)>> {
+    descriptors::sockets(viewer)?;
+    descriptors::of_all_readable(|pid| {
+        let sockets = descriptors::sockets(pid)?;
+        let user = super::process::user(pid).unwrap_or_else(|_| host::uid());
+        Ok(sockets.into_iter().map(|socket| (user, socket)).collect())
+    })
+}
+
+fn rows(socket: &SocketInfo, user: u32) -> Vec<TcpSocket> {
     if !matches!(socket.soi_kind.into(), SocketInfoKind::Tcp) {
         return Vec::new();
     }
     // SAFETY: the kind says which member the kernel wrote.
-    let tcp = unsafe { socket.soi_proto.pri_tcp };
-    let ends = tcp.tcpsi_ini;
+    let info = unsafe { socket.soi_proto.pri_tcp };
+    let ends = info.tcpsi_ini;
+    // SAFETY: the kernel writes all 16 bytes, and any bytes are an address.
     let address = |host: InSIAddr, port: i32| {
-        // SAFETY: the kernel writes all 16 bytes, and any bytes are an address.
-        let bytes @ [.., a, b, c, d] = unsafe { host.ina_6.s6_addr };
-        let host = if ends.insi_vflag & INI_IPV4 == 0 { IpAddr::from(bytes) } else { Ipv4Addr::new(a, b, c, d).into() };
-        canonical(SocketAddr::new(host, u16::from_be(port as u16)))
+        tcp::address(ends.insi_vflag, unsafe { host.ina_6.s6_addr }, u16::from_be(port as u16))
     };
     let (local, remote) = (address(ends.insi_laddr, ends.insi_lport), address(ends.insi_faddr, ends.insi_fport));
-    let row = |state: TcpState, inode: u64| TcpSocket { local, remote, state, inode, user: socket.soi_stat.vst_uid };
-    match tcp.tcpsi_state.into() {
+    let row = |state: TcpState, inode: u64| TcpSocket { local, remote, state, inode, user };
+    match info.tcpsi_state.into() {
         TcpSIState::Listen => {
-            // No descriptor leads to a closed connection, so none can be ruled out; nor to one that is not accepted yet.
-            let mut rows = vec![row(TcpState::Listening, socket.soi_so), row(TcpState::Closed(Duration::ZERO), 0)];
-            rows.extend((socket.soi_qlen > 0).then(|| row(TcpState::Established, 0)));
-            rows
+            // No descriptor leads to a connection that is not accepted yet.
+            let waiting = (socket.soi_qlen > 0).then(|| row(TcpState::Established, 0));
+            [row(TcpState::Listening, socket.soi_so)].into_iter().chain(waiting).collect()
         }
         TcpSIState::Established | TcpSIState::SynReceived => vec![row(TcpState::Established, socket.soi_so)],
         TcpSIState::CloseWait | TcpSIState::FinWait1 | TcpSIState::FinWait2 => {
@@ -87,8 +98,8 @@ pub fn unix_socket_of(pid: Pid, inode: u64) -> io::Result<UnixSocket> {
 }
 
 /// Those that can be read.
-pub fn all_unix_sockets(_pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    Ok(readable_sockets()?.iter().filter_map(as_unix).collect())
+pub fn all_unix_sockets(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    Ok(sockets_around(pid)?.iter().filter_map(|(_, socket)| as_unix(socket)).collect())
 }
 
 fn as_unix(socket: &SocketInfo) -> Option<UnixSocket> {
@@ -105,8 +116,8 @@ fn as_unix(socket: &SocketInfo) -> Option<UnixSocket> {
         inode: socket.soi_so,
         role: Role::of(i32::from(socket.soi_options) & libc::SO_ACCEPTCONN != 0, name.as_encoded_bytes()),
         file: file.map(|file| file.id.inode as u32),
-        // Nothing leads to a client that has not been accepted yet.
-        peers: (socket.soi_qlen == 0).then(|| Vec::from_iter((peer != 0).then_some(peer))),
+        // Nothing leads to a client that has not been accepted yet, so it gets an end that nobody holds.
+        peers: Some(Vec::from_iter((peer != 0 || socket.soi_qlen > 0).then_some(peer))),
         user: None,
     })
 }
@@ -134,13 +145,18 @@ mod tests {
 
     #[test]
     fn a_listener_and_its_client_are_in_the_table() {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = listener.local_addr().unwrap();
         let _client = std::net::TcpStream::connect(server).unwrap();
         let (_served, client) = listener.accept().unwrap();
         let table = tcp_sockets(Pid::own()).unwrap();
         assert!(table.iter().any(|row| (row.local, row.state) == (server, TcpState::Listening)));
         assert!(table.iter().any(|row| (row.local, row.remote, row.state) == (server, client, TcpState::Established)));
+    }
+
+    #[test]
+    fn the_kernels_list_is_read_as_it_is_laid_out() {
+        probe_history().unwrap();
     }
 
     #[test]

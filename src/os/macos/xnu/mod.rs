@@ -2,3 +2,4 @@
 
 pub mod clock;
 pub mod strings;
+pub mod tcp;
