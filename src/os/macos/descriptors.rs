@@ -8,7 +8,9 @@ use libproc::net_info::{ProcFileInfo, SocketFDInfo, SocketInfo, VInfoStat};
 use libproc::proc_pid::listpidinfo;
 use nix::libc;
 
+use super::process::path_of;
 use super::to_io;
+use crate::os::is_exhaustion;
 use crate::os::process::{Channel, Descriptors, Pid};
 
 /// From `sys/fcntl.h`; `libc` lacks them.
@@ -61,12 +63,33 @@ pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
 }
 
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    Ok(vnodes(pid)?.iter().filter_map(|open| path_of(&open.path).ok()).collect())
+}
+
+/// Those of them that it cannot write to.
+pub fn read_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    let read = vnodes(pid)?.into_iter().filter(|open| open.file.fi_openflags & FWRITE == 0);
+    Ok(read.filter_map(|open| path_of(&open.path).ok()).collect())
+}
+
+/// Locks are not listed, but none outlasts its holder's descriptors. So each regular file that is open counts as locked.
+pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
+    of_all_readable(|pid| {
+        let files = vnodes(pid)?.into_iter().map(|open| open.path.vip_vi.vi_stat);
+        let regular = files.filter(|file| file.vst_mode & libc::S_IFMT == libc::S_IFREG);
+        Ok(regular.map(|file| (file.vst_ino, Some(pid))).collect())
+    })
+}
+
+/// One that has been closed since, or revoked as a terminal is, leads nowhere.
+fn vnodes(pid: Pid) -> io::Result<Vec<Vnode>> {
     let files = list(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::VNode));
-    Ok(files.filter_map(|open| file_at(pid, open.proc_fd).ok()).collect())
+    let read = files.map(|open| pidfdinfo::<Vnode>(pid.raw(), open.proc_fd).map_err(to_io));
+    read.filter(|open| open.as_ref().err().is_none_or(is_exhaustion)).collect()
 }
 
 pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
-    super::process::path_of(&pidfdinfo::<Vnode>(pid.raw(), number).map_err(to_io)?.path)
+    path_of(&pidfdinfo::<Vnode>(pid.raw(), number).map_err(to_io)?.path)
 }
 
 pub fn reads_and_writes(pid: Pid, number: i32) -> io::Result<bool> {

@@ -4,6 +4,7 @@ mod descriptors;
 pub mod exits;
 pub mod fs;
 pub mod net;
+mod private;
 pub mod process;
 pub mod spawn;
 mod sysctl;

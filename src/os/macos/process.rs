@@ -11,7 +11,8 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 use nix::libc;
 
-pub use super::descriptors::{descriptors, file_at, open_files, open_files as read_files, reads_and_writes};
+pub use super::descriptors::{descriptors, file_at, file_locks, open_files, read_files, reads_and_writes};
+pub use super::private::mapped_files;
 use super::xnu::clock::centiseconds;
 use super::xnu::strings;
 use super::{sysctl, to_io, until_nul};
@@ -79,21 +80,12 @@ pub fn program(pid: Pid) -> io::Result<PathBuf> {
     libproc::proc_pid::pidpath(pid.raw()).map(PathBuf::from).map_err(to_io)
 }
 
-/// Its program alone: its libraries are not looked for.
-pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    program(pid).map(|program| vec![program])
-}
-
 pub fn activity(_pid: Pid, _threads: &str) -> io::Result<Activity> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show when a thread last ran"))
 }
 
 pub fn work(_pid: Pid) -> io::Result<Work> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process reads and writes"))
-}
-
-pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not list them"))
 }
 
 /// Or a socket.
