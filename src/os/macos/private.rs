@@ -32,7 +32,28 @@ unsafe impl Answer for Region {
     const FLAVOR: i32 = 22;
 }
 
-const _: () = assert!(size_of::<Region>() == 1272);
+/// `struct proc_uniqidentifierinfo`.
+#[repr(C)]
+struct Ids {
+    program: [u8; 16],
+    own: u64,
+    /// Its parent's, when it was born or last ran a program.
+    parents: u64,
+    more: [u64; 3],
+}
+
+// SAFETY: it holds only numbers.
+unsafe impl Answer for Ids {
+    /// `PROC_PIDUNIQIDENTIFIERINFO`, which anybody may ask of any process.
+    const FLAVOR: i32 = 17;
+}
+
+const _: () = assert!(size_of::<Region>() == 1272 && size_of::<Ids>() == 56);
+
+/// An orphan that has run another program since it was adopted passes for such a child too.
+pub fn was_started_by(pid: Pid, parent: Pid) -> io::Result<bool> {
+    Ok(ask::<Ids>(pid, 0)?.parents == ask::<Ids>(parent, 0)?.own)
+}
 
 /// Its program, its libraries and whatever else it has mapped. Of another user's process, only the program shows.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 
 pub use super::descriptors::{descriptors, file_at, file_locks, open_files, read_files, reads_and_writes};
-pub use super::private::mapped_files;
+pub use super::private::{mapped_files, was_started_by};
 use super::xnu::clock::centiseconds;
 use super::xnu::strings;
 use super::{sysctl, to_io, until_nul};
@@ -86,6 +86,11 @@ pub fn activity(_pid: Pid, _threads: &str) -> io::Result<Activity> {
 
 pub fn work(_pid: Pid) -> io::Result<Work> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process reads and writes"))
+}
+
+/// A window is a Mach port to the window server, and only root may list a process's ports.
+pub fn shows_windows() -> io::Result<()> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show which programs have a window"))
 }
 
 /// Or a socket.
