@@ -97,6 +97,13 @@ impl View {
         self.is_this_users(pid) && self.inner_pid(pid) == Ok(None)
     }
 
+    /// Its variables alone are closed to us, as those of a restricted program are on macOS. Linux hides all or nothing.
+    pub fn withholds_environment(&self, pid: Pid) -> bool {
+        self.environment(pid).is_err()
+            && matches!(self.descriptors(pid), Ok(Some(_)))
+            && self.is_exiting(pid) == Ok(false)
+    }
+
     /// This user's processes, in any namespace, whose short name passes `wanted`. A name only says where to look.
     pub fn named(&self, wanted: impl Fn(&str) -> bool) -> Fact<Vec<Stat>> {
         let tree = self.tree()?;

@@ -58,6 +58,8 @@ questions! {
     processes() -> Column<Stat> = table::processes();
     /// The real user id.
     user(pid: Pid) -> Fact<u32> = process::user(pid).map_err(of_process(pid));
+    /// Rather than adopted.
+    was_started_by(pid: Pid, parent: Pid) -> Fact<bool> = process::was_started_by(pid, parent).map_err(of_process(pid));
     /// The pid by which a process in a container knows itself.
     inner_pid(pid: Pid) -> Fact<Option<Pid>> = process::inner_pid(pid).map_err(of_process(pid));
     inner_pids() -> Column<Pid> = everyone("namespace", process::inner_pid);
@@ -98,6 +100,8 @@ questions! {
     displays_named() -> Column<u32> = everyone("display", |pid| {
         Ok(process::environment(pid, |name| name == xvfb::VARIABLE)?.text(xvfb::VARIABLE).and_then(xvfb::number_in))
     });
+    /// Fails where a program can have a window without a socket to a display.
+    shows_windows() -> Fact<()> = process::shows_windows().map_err(bare);
     cwd(pid: Pid) -> Fact<PathBuf> = process::cwd(pid).map_err(of_process(pid));
     file_at(pid: Pid, number: i32) -> Fact<PathBuf> = process::file_at(pid, number).map_err(of_process(pid));
     /// Whether this descriptor is `/dev/null`, open for reading and writing.

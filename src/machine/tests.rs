@@ -39,6 +39,10 @@ pub struct Process {
     pub activity: Option<Activity>,
     /// Its descriptors are closed to us, as an `ssh-agent`'s are.
     pub is_hidden: bool,
+    /// Only its environment is, as on macOS.
+    pub is_restricted: bool,
+    /// Another than its parent has started it.
+    pub is_adopted: bool,
     /// It exits, and its pid is reused, between the first reading and the second.
     pub is_replaced: bool,
     /// It is born after the processes have been listed.
@@ -111,6 +115,8 @@ impl MadeUp {
             clock_offset: 0,
             activity: Some(Activity { wakeups: 1, bytes_read: 1, asleep_for: Duration::MAX }),
             is_hidden: false,
+            is_restricted: false,
+            is_adopted: false,
             is_replaced: false,
             is_newborn: false,
         };
@@ -280,7 +286,19 @@ impl Machine for MadeUp {
     fn is_exiting(&self, pid: Pid) -> Fact<bool> {
         Ok(self.argv(pid)?.is_empty())
     }
+    fn was_started_by(&self, pid: Pid, _: Pid) -> Fact<bool> {
+        Ok(!self.get("was_started_by", pid)?.is_adopted)
+    }
+    fn program(&self, pid: Pid) -> Fact<PathBuf> {
+        Ok(self.get("program", pid)?.argv.split('\0').take(1).collect())
+    }
+    fn shows_windows(&self) -> Fact<()> {
+        self.see("shows_windows")
+    }
     fn environment(&self, pid: Pid) -> Fact<Environment> {
+        if self.get("environment", pid)?.is_restricted {
+            return Err(Unknown("it is withheld".into()));
+        }
         let pairs = self.get("environment", pid)?.environment.split(' ').filter_map(|pair| pair.split_once('='));
         Ok(Environment(pairs.map(|(name, value)| (name.into(), value.into())).collect()))
     }

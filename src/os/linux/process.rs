@@ -254,6 +254,15 @@ pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
     Ok(procfs::locks().map_err(to_io)?.into_iter().map(|lock| (lock.inode, lock.pid.and_then(Pid::new))).collect())
 }
 
+pub fn was_started_by(_pid: Pid, _parent: Pid) -> io::Result<bool> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "Linux keeps only the present parent"))
+}
+
+/// Each is a connection to a display's socket.
+pub fn shows_windows() -> io::Result<()> {
+    Ok(())
+}
+
 /// Or a socket. It costs one call, which never waits for the process.
 pub fn has_piped_input(pid: Pid) -> bool {
     let mut start = [0; 5];
