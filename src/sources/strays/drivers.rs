@@ -8,8 +8,8 @@ use crate::sources::browsers;
 use crate::{engines, tools};
 
 /// Programs that adopt orphans. The kernel does not say who is a subreaper.
-const ADOPTERS: [&str; 9] =
-    ["systemd", "init", "s6-svscan", "containerd-shim", "conmon", "tmux", "launchd", "Relay(", "SessionLeader"];
+const ADOPTERS: [&str; 8] =
+    ["systemd", "init", "s6-svscan", "containerd-shim", "conmon", "tmux", "Relay(", "SessionLeader"];
 /// So do these, which live for one program and exit with it.
 const SMALL_INITS: [&str; 5] = ["tini", "docker-init", "dumb-init", "catatonit", "podman-init"];
 /// As pid 1, one of these is a container's own program, and may drive the browser.
@@ -84,6 +84,10 @@ fn has_an_older_sibling(view: &View, child: &Stat, parent: &Stat, fits: impl Fn(
 
 /// Whether `child` came to `parent` as an orphan, rather than being started by it.
 pub fn was_adopted(view: &View, child: &Stat, parent: &Stat, parents_argv: &Argv) -> Fact<bool> {
+    // Its jobs and apps have no variable that names them.
+    if parent.pid.is_init() && parent.name == "launchd" {
+        return Ok(!view.was_started_by(child.pid, parent.pid)?);
+    }
     let is_a_small_init = is_one_of(&SMALL_INITS, &parent.name);
     // A small init runs its program once, so a later namesake of that is another.
     let is_its_program = parents_argv.words().skip(1).any(|word| Path::new(word).ends_with(&child.name))
@@ -138,4 +142,40 @@ fn is_one_of(programs: &[&str], name: &str) -> bool {
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '-']) || program.ends_with('('))
     };
     programs.iter().any(is_it)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::tests::MadeUp;
+
+    const BROWSER: i32 = 500;
+    const MCP: &str = "node /lib/@playwright/mcp/cli.js";
+
+    /// Under launchd, each under the one before, and the browser under the last. The first is an orphan.
+    fn mac(lines: &[&str]) -> MadeUp {
+        let mut machine = MadeUp::new();
+        machine.start(1, 0, "/sbin/launchd").user = 0;
+        let mut parent = 1;
+        for (line, raw) in lines.iter().zip(100..).chain([(&"chromium", BROWSER)]) {
+            machine.start(raw, parent, line).is_adopted = parent == 1;
+            parent = raw;
+        }
+        machine
+    }
+
+    /// The number of links, and the pid that holds them.
+    fn chain(mut machine: MadeUp, change: fn(&mut MadeUp)) -> (usize, Result<Option<i32>, Doubt>) {
+        change(&mut machine);
+        let Chain { links, holder } = Chain::above(&machine.view(), &machine.processes[&BROWSER].stat);
+        (links.len(), holder.map(|holder| holder.map(|it| it.pid.raw())).map_err(|doubt| doubt.reason))
+    }
+
+    #[test]
+    fn a_job_of_launchd_is_no_orphan() {
+        assert_eq!(chain(mac(&[]), |_| {}), (0, Ok(None)));
+        assert_eq!(chain(mac(&[]), |m| m.at(BROWSER).is_adopted = false), (0, Ok(Some(1))));
+        assert_eq!(chain(mac(&[MCP]), |m| m.at(100).is_adopted = false), (1, Ok(Some(1))));
+        assert_eq!(chain(mac(&[]), |m| m.blind.push("was_started_by")), (0, Err(Doubt::Unknown)));
+    }
 }
