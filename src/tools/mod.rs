@@ -55,11 +55,20 @@ pub fn is_webdriver(name: &str) -> bool {
     NAMES.split_whitespace().any(|known| known == name)
 }
 
+/// The short name as Linux gives it. On macOS a title leaves Node's name alone, and only replaces its arguments.
+pub fn titled<'a>(name: &'a str, argv: &'a Argv) -> &'a str {
+    const LONGEST_NAME: usize = 15;
+    let title = Some(argv).filter(|argv| name == "node" && !argv.is_empty() && !argv.contains(&0));
+    title.and_then(|title| title[..title.len().min(LONGEST_NAME)].utf8_chunks().next()).map_or(name, |it| it.valid())
+}
+
 /// An MCP server is known by the script that it runs, never by an option: an agent's command line mentions MCP too.
 pub fn is_driver(name: &str, argv: &Argv) -> bool {
     let is_server = |word| MCP_SCRIPTS.iter().any(|script| Path::new(word).ends_with(script));
     // This one gives itself a title.
-    is_webdriver(name) || name == "chrome-devtools" || (is_script_runtime(name) && argv.words().take(2).any(is_server))
+    is_webdriver(name)
+        || titled(name, argv) == "chrome-devtools"
+        || (is_script_runtime(name) && argv.words().take(2).any(is_server))
 }
 
 pub const CLI_DAEMONS: [&str; 3] = [

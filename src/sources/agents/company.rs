@@ -124,7 +124,7 @@ fn why_it_may_stay(
     let is_deaf = member.ignores_hang_up && !top.ignores_hang_up;
     // A shell that has become its last command leaves that with the jobs that it had started.
     let is_inherited = member.parent == Some(top.pid)
-        && !tools::is_a_runner(&top.name)
+        && !tools::is_a_runner(tools::titled(&top.name, &view.argv(top.pid)?))
         && !member.is_a_mere_fork
         && run_as(member)? == RunAs::Command;
     let why = match kind {

@@ -64,7 +64,8 @@ fn is_mere_wrapper(view: &View, process: &Stat, argv: &Argv) -> Fact<bool> {
     let words: Vec<_> = argv.words().take(3).map(|word| word.to_string_lossy()).collect();
     let is_shell = ["sh", "dash", "bash"].contains(&process.name.as_str())
         && matches!(&words[..], [_, flag, script] if flag == "-c" && !script.contains([';', '&', '|', '\n']));
-    Ok((is_shell || browsers::is_start_script(argv) || process.name.starts_with("npm exec") || process.name == "npx")
+    let name = tools::titled(&process.name, argv);
+    Ok((is_shell || browsers::is_start_script(argv) || name.starts_with("npm exec") || name == "npx")
         && view.tree()?.children(process.pid).count() == 1)
 }
 
@@ -177,5 +178,14 @@ mod tests {
         assert_eq!(chain(mac(&[]), |m| m.at(BROWSER).is_adopted = false), (0, Ok(Some(1))));
         assert_eq!(chain(mac(&[MCP]), |m| m.at(100).is_adopted = false), (1, Ok(Some(1))));
         assert_eq!(chain(mac(&[]), |m| m.blind.push("was_started_by")), (0, Err(Doubt::Unknown)));
+    }
+
+    #[test]
+    fn a_title_counts_where_the_name_stays_node() {
+        let as_node = |m: &mut MadeUp| m.at(100).stat.name = "node".into();
+        assert_eq!(chain(mac(&["npm~exec~@playwright/mcp", MCP]), as_node), (2, Ok(None)));
+        assert_eq!(chain(mac(&["chrome-devtools-mcp"]), as_node), (1, Ok(None)));
+        assert_eq!(chain(mac(&["npm~run~e2e", MCP]), as_node), (1, Ok(Some(100))));
+        assert_eq!(chain(mac(&["node job.js npm~exec", MCP]), as_node), (1, Ok(Some(100))));
     }
 }
