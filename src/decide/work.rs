@@ -38,7 +38,7 @@ pub fn read(
 ) -> Fact<Reading> {
     let (mut counter, mut cpu, mut wakeups, mut still_for) = (DefaultHasher::new(), Duration::ZERO, 0, Duration::MAX);
     let mut browsers: Vec<Fingerprint> = Vec::new();
-    let (spinners, mut called) = (spinners(launch, members), None);
+    let (spinners, mut called) = (spinners(view, launch, members), None);
     for member in members {
         let argv = view.argv(member.pid)?;
         if engines::is_part_of_a_browser(&member.name, &argv) {
@@ -117,8 +117,9 @@ fn reads_its_requests(view: &View, Stat { pid, .. }: &Stat) -> bool {
 }
 
 /// The main process, with the wrappers above it. What it has started is at work when it computes.
-fn spinners<'a>(launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
-    let wrappers = members.iter().take_while(|it| tools::is_a_runner(&it.name)).count();
+fn spinners<'a>(view: &View, launch: &Launch, members: &'a [Stat]) -> &'a [Stat] {
+    let is_a_wrapper = |it: &&Stat| tools::is_a_runner(tools::titled(&it.name, &view.argv(it.pid).unwrap_or_default()));
+    let wrappers = members.iter().take_while(is_a_wrapper).count();
     &members[..if launch.terms.may_spin { members.len().min(wrappers + 1) } else { 0 }]
 }
 
@@ -150,7 +151,7 @@ pub fn counterparts(view: &View, launch: &Launch, family: &Family, servers: &[Se
     for Server { process, .. } in servers.iter().filter(|it| it.ports.is_empty() && !is_a_browser(it.process)) {
         let does = format!("may be what {} (pid {}) is waiting for", process.name, process.pid);
         // Several copies of one server share its database's locks.
-        let is_the_server = spinners(launch, &family.members).contains(process);
+        let is_the_server = spinners(view, launch, &family.members).contains(process);
         let locks = if is_the_server { Vec::new() } else { view.file_locks().unwrap_or_default() };
         let is_its = |inode: &u64| locks.contains(&(*inode, Some(process.pid)));
         let rivals =
