@@ -226,6 +226,11 @@ pub fn is_known_variable(name: &str) -> bool {
 const KEEP_VARIABLE: &str = "REAPER_KEEP";
 pub const ASKED_TO_KEEP: &str = "was started with REAPER_KEEP=1";
 
+/// In words, of one whose environment is withheld.
+pub fn may_ask_to_be_kept(Stat { name, pid, .. }: &Stat) -> String {
+    format!("the environment of {name} (pid {pid}) is withheld, and may have {KEEP_VARIABLE}=1")
+}
+
 pub fn asks_to_be_kept(environment: &Environment) -> bool {
     environment.text(KEEP_VARIABLE).is_some_and(|value| !["0", "false", "no"].contains(&value))
 }

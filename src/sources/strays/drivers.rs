@@ -53,7 +53,12 @@ fn climb(view: &View, browser: &Stat, is_link: IsLink, links: &mut Vec<Stat>) ->
         let argv = view.argv(parent.pid)?;
         let may_go = !parent.pid.is_init() && links.len() < LONGEST && view.is_ours(parent.pid);
         if !may_go || !(is_link(&parent.name, &argv) || is_mere_wrapper(view, &parent, &argv)?) {
-            return Ok((!was_adopted(view, top, &parent, &argv)?).then_some(parent));
+            if !was_adopted(view, top, &parent, &argv)? {
+                return Ok(Some(parent));
+            }
+            // The variable is inherited, so any one of them can speak for the rest.
+            let is_mute = links.iter().chain([browser]).all(|it| view.withholds_environment(it.pid));
+            return if is_mute { Err(Doubt::Unknown.because(tools::may_ask_to_be_kept(top))) } else { Ok(None) };
         }
         links.push(parent);
     }
@@ -178,6 +183,14 @@ mod tests {
         assert_eq!(chain(mac(&[]), |m| m.at(BROWSER).is_adopted = false), (0, Ok(Some(1))));
         assert_eq!(chain(mac(&[MCP]), |m| m.at(100).is_adopted = false), (1, Ok(Some(1))));
         assert_eq!(chain(mac(&[]), |m| m.blind.push("was_started_by")), (0, Err(Doubt::Unknown)));
+    }
+
+    #[test]
+    fn an_orphan_is_refused_unless_it_or_a_driver_shows_an_environment() {
+        let restrict = |m: &mut MadeUp| m.at(BROWSER).is_restricted = true;
+        assert_eq!(chain(mac(&[]), restrict), (0, Err(Doubt::Unknown)));
+        assert_eq!(chain(mac(&["chromedriver"]), restrict), (1, Ok(None)));
+        assert_eq!(chain(mac(&["python3"]), restrict), (0, Ok(Some(100))));
     }
 
     #[test]
