@@ -100,6 +100,11 @@ impl Sightings {
         if owner.pid.is_init() || !view.is_ours(owner.pid) || !is_started() {
             return Ok(None);
         }
+        // No later look could show `REAPER_KEEP`, which it would have from its owner.
+        let may_be_kept = || view.environment(owner.pid).map_or(true, |its| tools::asks_to_be_kept(&its));
+        if view.withholds_environment(process.pid) && may_be_kept() {
+            return Ok(None);
+        }
         let job = owner.parent.filter(|_| tools::is_a_librarys_engine(&owners_argv)).and_then(|job| view.seen(job));
         Ok(Some(Sighting {
             process: process.fingerprint(),
@@ -197,5 +202,31 @@ fn note_folders(context: &Context, sighting: &mut Sighting, process: &Stat) {
         if sighting.folders.iter().all(|known| known.dir.path != entry.path()) {
             sighting.folders.push(OwnFolder { dir: TrackedDir::of(view, &entry), rivals });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Places, Settings};
+    use crate::machine::tests::{MadeUp, pid};
+
+    #[test]
+    fn an_owners_environment_stands_in_for_one_that_is_withheld() {
+        let is_witnessed = |change: fn(&mut MadeUp)| {
+            let mut machine = MadeUp::new();
+            machine.start(100, 1, "node job.js");
+            machine.start(500, 100, "chromium --remote-debugging-pipe").is_restricted = true;
+            machine.pipe((500, 4), (100, 9));
+            change(&mut machine);
+            let settings = Settings::defaults(Places::within("/home/ada".into())).into();
+            let mut all = Sightings::new(None);
+            all.look(&Context { settings, view: machine.view() }, &[pid(500)]);
+            !all.sightings.is_empty()
+        };
+        assert!(is_witnessed(|_| {}));
+        assert!(!is_witnessed(|m| m.at(100).environment = "REAPER_KEEP=1".into()));
+        assert!(!is_witnessed(|m| m.at(100).is_restricted = true));
+        assert!(is_witnessed(|m| (m.at(100).is_restricted, m.at(500).is_restricted) = (true, false)));
     }
 }
