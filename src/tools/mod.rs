@@ -124,6 +124,12 @@ pub fn is_a_runner(name: &str) -> bool {
         || name.starts_with("npm ")
 }
 
+/// It lies in a macOS app. Python's framework runs every script through one.
+pub fn is_an_app(program: &Path) -> bool {
+    program.parent().is_some_and(|folder| folder.ends_with("Contents/MacOS"))
+        && !is_python(&program.file_name().unwrap_or_default().to_string_lossy())
+}
+
 pub fn is_python(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with("python")
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use itertools::{Itertools, chain};
 use pathfinding::prelude::bfs_reach;
 
+use super::unseen;
 use crate::engines;
 use crate::launch::{Doubt, Finding, Kind};
 use crate::machine::{Fact, Pid, Stat, View, closed, is_a_chosen_port, listening_ports};
@@ -31,7 +32,7 @@ impl Company {
                 .collect_vec()
         };
         let pids: HashSet<Pid> = bfs_reach(top.pid, below).collect();
-        let mut company = Self::default();
+        let (mut company, mut members) = (Self::default(), Vec::new());
         for member in pids.iter().sorted().filter_map(|pid| view.seen(*pid)) {
             let argv = view.argv(member.pid)?;
             if argv.is_empty() || engines::is_helper(&argv) || engines::is_crash_handler(&member.name) {
@@ -47,7 +48,9 @@ impl Company {
                 why => why.unwrap_or_else(|unknown| Some(unknown.0)),
             };
             company.may_be_meant_to_stay = company.may_be_meant_to_stay.or(why);
+            members.push(member);
         }
+        company.doubt = company.doubt.or_else(|| unseen::rule_out(view, top, kind, &members).err().map(Into::into));
         Ok(company)
     }
 }

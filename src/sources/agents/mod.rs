@@ -12,6 +12,7 @@ mod origin;
 mod orphans;
 mod qwen;
 mod state_file;
+mod unseen;
 
 use std::path::PathBuf;
 use std::time::Duration;
