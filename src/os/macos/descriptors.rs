@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use libproc::file_info::{ListFDs, PIDFDInfo, PIDFDInfoFlavor, ProcFDInfo, ProcFDType, pidfdinfo};
 use libproc::net_info::{ProcFileInfo, SocketFDInfo, SocketInfo, VInfoStat};
-use libproc::proc_pid::listpidinfo;
 use nix::libc;
 
 use super::process::path_of;
-use super::to_io;
+use super::{list, to_io};
 use crate::os::is_exhaustion;
 use crate::os::process::{Channel, Descriptors, Pid};
 
@@ -59,7 +58,10 @@ impl Default for Vnode {
 }
 
 pub fn descriptors(pid: Pid) -> io::Result<Descriptors> {
-    list(pid)?.iter().filter_map(|open| Some(channel(pid, open).transpose()?.map(|it| (open.proc_fd, it)))).collect()
+    list::<ListFDs>(pid)?
+        .iter()
+        .filter_map(|open| Some(channel(pid, open).transpose()?.map(|it| (open.proc_fd, it))))
+        .collect()
 }
 
 pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
@@ -83,7 +85,7 @@ pub fn file_locks() -> io::Result<Vec<(u64, Option<Pid>)>> {
 
 /// One that has been closed since, or revoked as a terminal is, leads nowhere.
 fn vnodes(pid: Pid) -> io::Result<Vec<Vnode>> {
-    let files = list(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::VNode));
+    let files = list::<ListFDs>(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::VNode));
     let read = files.map(|open| pidfdinfo::<Vnode>(pid.raw(), open.proc_fd).map_err(to_io));
     read.filter(|open| open.as_ref().err().is_none_or(is_exhaustion)).collect()
 }
@@ -102,7 +104,8 @@ pub fn pipe_is_open(pid: Pid, descriptor: i32, _writes: bool) -> io::Result<bool
 }
 
 pub fn sockets(pid: Pid) -> io::Result<Vec<SocketInfo>> {
-    let sockets = list(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::Socket));
+    let sockets =
+        list::<ListFDs>(pid)?.into_iter().filter(|open| matches!(open.proc_fdtype.into(), ProcFDType::Socket));
     sockets.filter_map(|open| socket_at(pid, open.proc_fd).transpose()).collect()
 }
 
@@ -117,19 +120,6 @@ pub fn of_all_readable<T>(read: impl Fn(Pid) -> io::Result<Vec<T>>) -> io::Resul
         }
     }
     Ok(all)
-}
-
-fn list(pid: Pid) -> io::Result<Vec<ProcFDInfo>> {
-    let mut room = 256;
-    loop {
-        // An empty list and a failure differ only in errno.
-        nix::errno::Errno::clear();
-        match listpidinfo::<ListFDs>(pid.raw(), room).map_err(to_io) {
-            Ok(open) if open.len() == room => room *= 4,
-            Err(error) if error.raw_os_error() == Some(0) => return Ok(Vec::new()),
-            listed => return listed,
-        }
-    }
 }
 
 fn channel(pid: Pid, open: &ProcFDInfo) -> io::Result<Option<Channel>> {

@@ -9,11 +9,14 @@ pub mod process;
 pub mod spawn;
 mod sysctl;
 pub mod watch;
+mod work;
 mod xnu;
 
 use std::ffi::{OsString, c_char};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
+
+use libproc::proc_pid::{ListPIDInfo, listpidinfo};
 
 use super::host::Feature;
 use super::probe;
@@ -29,6 +32,20 @@ pub fn features() -> Vec<Feature> {
         Feature::new("closed connections", net::probe_history(), "nothing that listens on a port is witnessed", fix),
         Feature::new("a view of open files", probe::processes(), "no folder is deleted", fix),
     ]
+}
+
+/// The kernel fills the room that it is given, and does not say that there is more.
+fn list<T: ListPIDInfo>(pid: Pid) -> io::Result<Vec<T::Item>> {
+    let mut room = 256;
+    loop {
+        // An empty list and a failure differ only in errno.
+        nix::errno::Errno::clear();
+        match listpidinfo::<T>(pid.raw(), room).map_err(to_io) {
+            Ok(all) if all.len() == room => room *= 4,
+            Err(error) if error.raw_os_error() == Some(0) => return Ok(Vec::new()),
+            listed => return listed,
+        }
+    }
 }
 
 /// The `libproc` crate gives the error's number only inside its message. A process that is gone is not found, as on Linux.

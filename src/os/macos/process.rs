@@ -13,12 +13,13 @@ use nix::libc;
 
 pub use super::descriptors::{descriptors, file_at, file_locks, open_files, read_files, reads_and_writes};
 pub use super::private::{mapped_files, was_started_by};
+pub use super::work::{activity, work};
 use super::xnu::clock::centiseconds;
 use super::xnu::strings;
 use super::{sysctl, to_io, until_nul};
 use crate::os::argv::Argv;
 use crate::os::host::Scope;
-use crate::os::process::{Activity, Mount, Pid, Stat, Ticks, Work};
+use crate::os::process::{Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown, is_exhaustion};
 
 /// Start times are on the wall clock, and other programs that record them may correct them when it is set.
@@ -78,14 +79,6 @@ pub fn stat(pid: Pid) -> io::Result<Option<Stat>> {
 
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
     libproc::proc_pid::pidpath(pid.raw()).map(PathBuf::from).map_err(to_io)
-}
-
-pub fn activity(_pid: Pid, _threads: &str) -> io::Result<Activity> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show when a thread last ran"))
-}
-
-pub fn work(_pid: Pid) -> io::Result<Work> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not count what a process reads and writes"))
 }
 
 /// A window is a Mach port to the window server, and only root may list a process's ports.
