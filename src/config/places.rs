@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
+use crate::os::account;
+
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     pub home: PathBuf,
@@ -20,7 +24,7 @@ impl Places {
             Some((name.into_string().ok()?, path.expand(&home)))
         };
         let variables = std::env::vars_os().filter_map(as_path).collect();
-        Ok(Self { variables, home, system_temp: vec!["/tmp".into(), "/var/tmp".into()] })
+        Ok(Self { variables, home, system_temp: system_temp(account::temp_folder()) })
     }
 
     /// Places that all lie in `home`, with no temp root.
@@ -53,5 +57,28 @@ impl Places {
     pub fn temp_roots(&self) -> Vec<PathBuf> {
         let own = self.variable("TMPDIR");
         own.iter().chain(self.system_temp.iter().filter(|root| Some(*root) != own.as_ref())).cloned().collect()
+    }
+}
+
+/// Where the system cannot name the user's `own`, it gives `$TMPDIR` or `/var/tmp/` for it.
+fn system_temp(own: Option<PathBuf>) -> Vec<PathBuf> {
+    let own = own.filter(|own| own.is_absolute()).map(|own| own.components().collect());
+    ["/tmp".into(), "/var/tmp".into()].into_iter().chain(own).unique().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_own_temp_folder_is_a_root_once_with_or_without_tmpdir() {
+        let roots = |own: Option<&str>, tmpdir: Option<&str>| {
+            let variables = tmpdir.map(|it| ("TMPDIR".to_owned(), it.into())).into_iter().collect();
+            let places = Places { variables, system_temp: system_temp(own.map(PathBuf::from)), ..Places::default() };
+            places.temp_roots().iter().map(|root| root.display()).join(" ")
+        };
+        assert_eq!(roots(Some("/var/folders/a/T/"), None), "/tmp /var/tmp /var/folders/a/T");
+        assert_eq!(roots(Some("/var/folders/a/T/"), Some("/var/folders/a/T/")), "/var/folders/a/T/ /tmp /var/tmp");
+        assert_eq!([None, Some("/var/tmp/"), Some("here")].map(|own| roots(own, None)), ["/tmp /var/tmp"; 3]);
     }
 }

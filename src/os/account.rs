@@ -43,6 +43,21 @@ pub fn name_of(uid: u32) -> String {
     uzers::get_user_by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into_owned())
 }
 
+/// The temp folder that the system keeps for this user. On macOS a login's `TMPDIR` names it, but a worker has none.
+pub fn temp_folder() -> Option<PathBuf> {
+    #[cfg(target_os = "linux")]
+    return None;
+    #[cfg(target_os = "macos")]
+    {
+        let mut path = [0_u8; libc::PATH_MAX as usize];
+        // SAFETY: the pointer and the length are those of a live array.
+        let length = unsafe { libc::confstr(libc::_CS_DARWIN_USER_TEMP_DIR, path.as_mut_ptr().cast(), path.len()) };
+        // It is 0 for an error, and more than the room if the path was cut.
+        let path = std::ffi::CStr::from_bytes_with_nul(path.get(..length)?).ok()?;
+        Some(path.to_str().ok()?.into())
+    }
+}
+
 impl Account {
     /// This program, to be run with this user's ids and groups, no capabilities, no terminal and a clean environment.
     pub fn reaper(&self) -> io::Result<Command> {
