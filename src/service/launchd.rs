@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use plist::Value;
 
-use super::{File, Invocation, Service, command};
+use super::{File, Invocation, Manager, Service, command};
 use crate::os::fs::real_path;
 use crate::os::host;
 
@@ -20,6 +20,7 @@ pub fn service(home: Option<&Path>) -> Service {
     Service {
         home: home.map(Path::to_owned),
         packaged: None,
+        manager: Manager::Launchd,
         has_manager: true,
         query: command(&["launchctl", "print", &target]),
         start: vec![command(&["launchctl", "bootstrap", &domain, &path.to_string_lossy()])],

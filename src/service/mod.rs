@@ -1,9 +1,11 @@
 //! The shipped units and plists, filled in for this machine, and the commands that start them.
 
+mod launchctl;
 mod launchd;
 mod systemd;
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::config::Places;
@@ -19,6 +21,7 @@ pub struct Service {
     path: PathBuf,
     /// The same, as a package installs it.
     packaged: Option<PathBuf>,
+    manager: Manager,
     pub has_manager: bool,
     query: Command,
     start: Vec<Command>,
@@ -41,17 +44,28 @@ pub struct File {
 
 type Command = Vec<String>;
 
-const IS_LAUNCHD: bool = cfg!(target_os = "macos");
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manager {
+    Systemd,
+    Launchd,
+}
 
 impl Service {
     /// Without a user, the system's.
     pub fn of(user: Option<&Places>) -> Self {
-        if IS_LAUNCHD { launchd::service(user.map(|places| &*places.home)) } else { systemd::service(user) }
+        if cfg!(target_os = "macos") {
+            launchd::service(user.map(|places| &*places.home))
+        } else {
+            systemd::service(user)
+        }
     }
 
     /// The daemon's own file comes first.
     pub fn files(&self, invocation: &Invocation) -> Result<Vec<File>, String> {
-        if IS_LAUNCHD { launchd::files(self, invocation) } else { systemd::files(self, invocation) }
+        match self.manager {
+            Manager::Systemd => systemd::files(self, invocation),
+            Manager::Launchd => launchd::files(self, invocation),
+        }
     }
 
     pub fn is_installed(&self) -> bool {
@@ -64,13 +78,21 @@ impl Service {
 
     /// launchd reads a plist only when it is bootstrapped, and refuses to do that twice.
     pub fn activation(&self) -> Vec<Command> {
-        let first = if IS_LAUNCHD { self.deactivation() } else { self.reload.clone() };
+        let first = if self.manager == Manager::Launchd { self.deactivation() } else { self.reload.clone() };
         [first, self.start.clone()].concat()
     }
 
     /// launchd refuses to stop what it has not loaded.
     pub fn deactivation(&self) -> Vec<Command> {
-        if IS_LAUNCHD && !self.is_active() { Vec::new() } else { vec![self.stop.clone()] }
+        if self.manager == Manager::Launchd && !self.is_active() { Vec::new() } else { vec![self.stop.clone()] }
+    }
+
+    /// Runs one of its commands, and returns when that has taken effect.
+    pub fn run(&self, command: &[String]) -> io::Result<()> {
+        match self.manager {
+            Manager::Systemd => host::run(command),
+            Manager::Launchd => launchctl::run(self, command, launchctl::PAUSE),
+        }
     }
 
     pub fn start_command(&self) -> String {

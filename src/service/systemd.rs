@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{File, Invocation, Service, command};
+use super::{File, Invocation, Manager, Service, command};
 use crate::config::Places;
 use crate::os::fs::Meta;
 
@@ -25,6 +25,7 @@ pub fn service(user: Option<&Places>) -> Service {
         home: user.map(|places| places.home.clone()),
         path: dir.join(UNIT),
         packaged: Some(Path::new("/usr/lib/systemd").join(if user.is_some() { "user" } else { "system" }).join(UNIT)),
+        manager: Manager::Systemd,
         has_manager: Meta::of(Path::new("/run/systemd/system")).is_ok(),
         query: systemctl(&["is-active", "--quiet", UNIT]),
         start: vec![systemctl(&["enable", UNIT]), systemctl(&["restart", UNIT])],
