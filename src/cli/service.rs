@@ -83,7 +83,7 @@ fn manage(service: &Service, commands: &[Vec<String>], done: &str) -> Result<(),
         return Ok(());
     }
     commands.iter().try_for_each(|command| {
-        host::run(command).map_err(|error| Failure::new(format!("`{}` failed: {error}", shell_line(command))))
+        service.run(command).map_err(|error| Failure::new(format!("`{}` failed: {error}", shell_line(command))))
     })?;
     terminal::print(done);
     Ok(())
