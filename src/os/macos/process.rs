@@ -81,7 +81,7 @@ pub fn program(pid: Pid) -> io::Result<PathBuf> {
     libproc::proc_pid::pidpath(pid.raw()).map(PathBuf::from).map_err(to_io)
 }
 
-/// A window is a Mach port to the window server, and only root may list a process's ports.
+/// A program reaches the window server through a Mach port, which is no descriptor.
 pub fn shows_windows() -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show which programs have a window"))
 }

@@ -36,7 +36,7 @@ fn counts_of(pid: Pid) -> io::Result<Counts> {
         time: usage.ri_user_time + usage.ri_system_time + usage.ri_child_user_time + usage.ri_child_system_time,
         calls: [task.pti_syscalls_unix, task.pti_syscalls_mach],
         switches: task.pti_csw,
-        // The first moves with the write, and the second when that reaches the disk.
+        // The first counts writes to the cache too, but only for internal disks.
         bytes_stored: usage.ri_logical_writes.wrapping_add(usage.ri_diskio_byteswritten),
         lives_of_children: usage.ri_child_elapsed_abstime,
     })
