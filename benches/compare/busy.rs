@@ -22,8 +22,7 @@ struct Teardowns {
 
 impl Teardowns {
     fn time(&mut self, w: &World, daemon: &Daemon, just_before: impl FnOnce()) {
-        let leak = w.launch("child");
-        let family = leak.browser.family();
+        let leak = w.launch("");
         daemon.await_watch(leak.owner);
         std::thread::sleep(Duration::from_millis(500));
         just_before();
@@ -37,7 +36,7 @@ impl Teardowns {
         self.folder.time(|| {
             processes.time(|| {
                 leak.owner.signal(Signal::SIGKILL);
-                until(&|| family.iter().all(|member| !member.is_alive()));
+                until(&|| !leak.browser.is_alive());
             });
             until(&|| !exists(&leak.dir));
         });

@@ -1,7 +1,8 @@
 //! Every path that any process visibly refers to, indexed so that ten thousand folders cost one look at each process.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -10,8 +11,9 @@ use itertools::{Itertools, chain};
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
+use super::memo::Memo;
 use crate::os::argv::Argv;
-use crate::os::column::column_besides;
+use crate::os::column::{column_of, listing};
 use crate::os::fs::{Meta, real_path};
 use crate::os::process::{self, Pid};
 use crate::os::{Fact, Unknown, patience};
@@ -41,30 +43,50 @@ impl References {
     }
 
     pub(super) fn add(&mut self, path: &Path, pid: Pid, way: Way) {
-        self.0.entry(path.to_string_lossy().into_owned()).or_default().push((pid, way));
+        let path = path.to_string_lossy();
+        match self.0.get_mut(&*path) {
+            Some(referrers) => referrers.extend((referrers.last() != Some(&(pid, way))).then_some((pid, way))),
+            None => drop(self.0.insert(path.into_owned(), vec![(pid, way)])),
+        }
     }
 }
 
 /// Each way is a column of its own, so that one that is hidden or stuck does not hide a process from the others.
 pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
     probe()?;
-    let all = |paths: Vec<PathBuf>, way: Way| Some(paths.into_iter().map(|path| (path, way)).collect::<BTreeSet<_>>());
-    let folders = |files: Vec<PathBuf>| files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
+    let mut pids = listing()?;
+    pids.retain(|pid| !skipped.contains(pid));
+    let all = |paths: Vec<PathBuf>, way: Way| Some(Vec::from_iter(paths.into_iter().map(|path| (path, way))));
+    let folders = |mut files: Vec<PathBuf>| {
+        files.retain_mut(PathBuf::pop);
+        files.dedup_by(|one, other| one.as_os_str() == other.as_os_str());
+        files
+    };
+    let lookups = Lookups::default();
     let columns = [
-        column_besides(&skipped, "working directory", move |pid| {
+        column_of(pids.clone(), "working directory", move |pid| {
             Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory))
         })?,
-        column_besides(&skipped, "open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
-        column_besides(&skipped, "mapped files", move |pid| {
+        column_of(pids.clone(), "open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
+        column_of(pids.clone(), "mapped files", move |pid| {
             Ok(all(folders(process::mapped_files(pid)?), Way::Mapping))
         })?,
-        column_besides(&skipped, "arguments", |pid| Ok(Some(arguments(pid, &process::argv(pid)?))))?,
+        column_of(pids, "arguments", move |pid| Ok(Some(arguments(pid, &process::argv(pid)?, &lookups))))?,
     ];
     let mut references = References::default();
     for (pid, paths) in columns.into_iter().flatten() {
         paths.iter().for_each(|(path, way)| references.add(path, pid, *way));
     }
     Ok(references)
+}
+
+/// What the file system has said during one reading. On a crowded machine, most processes name the same paths.
+#[derive(Default)]
+struct Lookups {
+    exists: Memo<OsString, bool>,
+    /// By the value of `PATH`, and the program's name.
+    programs: Memo<(Option<OsString>, OsString), Option<PathBuf>>,
+    passed_through: Memo<OsString, Vec<PathBuf>>,
 }
 
 /// Fails where the platform shows nothing of a process's files. Once it has passed, it is not run again.
@@ -78,23 +100,31 @@ pub(super) fn probe() -> Fact<()> {
 }
 
 /// As much of each path in the command line as exists: a job's output need not yet, and a secret never does.
-fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
+fn arguments(pid: Pid, argv: &Argv, lookups: &Lookups) -> Vec<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
     let environment = process::environment(pid, |name| ["PWD", "HOME", "PATH"].contains(&name)).unwrap_or_default();
     let [began_in, home] = ["PWD", "HOME"].map(|name| environment.path(name));
     let began_in = began_in.filter(|folder| Some(folder) != cwd.as_ref());
     // A sandboxed helper has shut itself into an empty root.
-    let exists = |path: &&Path| path.symlink_metadata().is_ok() || Meta::of(&process::seen_by(pid, path)).is_ok();
+    let sees_otherwise = LazyCell::new(|| !process::shares_our_root(pid));
+    let exists = |path: &&Path| {
+        lookups.exists.get(path.into(), || path.symlink_metadata().is_ok())
+            || (*sees_otherwise && Meta::of(&process::seen_by(pid, path)).is_ok())
+    };
+    let passed_through = |path: PathBuf| lookups.passed_through.get(path.clone().into(), || passed_through(path));
     let existing = |start: &Path, path: &Path| {
         let whole = start.join(path);
         let heads: Vec<&Path> = whole.ancestors().take_while(|head| *head != start).collect();
         heads.into_iter().rev().take_while(exists).last().map(Path::to_owned)
     };
     // An activated venv's `python` is a link in its folder, and the kernel shows only where that leads.
-    let places = environment.0.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|it| it.is_absolute());
-    let program = places.map(|place| place.join(argv.words().next().unwrap_or_default())).find(|it| it.is_file());
-    let mut paths: BTreeSet<_> = program.into_iter().flat_map(passed_through).map(|it| (it, Way::Mapping)).collect();
+    let (places, name) = (environment.0.get("PATH"), argv.words().next().unwrap_or_default());
+    let program = lookups.programs.get((places.cloned(), name.into()), || {
+        let places = places.into_iter().flat_map(std::env::split_paths).filter(|it| it.is_absolute());
+        places.map(|place| place.join(name)).find(|it| it.is_file())
+    });
+    let mut paths: Vec<_> = program.into_iter().flat_map(passed_through).map(|it| (it, Way::Mapping)).collect();
     // As a shell or a URL's reader takes it.
     let unescaped = Argv::new(percent_decode(argv).filter(|&byte| byte != b'\\').collect());
     let mut texts = candidates(argv);
@@ -114,6 +144,7 @@ fn arguments(pid: Pid, argv: &Argv) -> BTreeSet<(PathBuf, Way)> {
             paths.extend(ways.iter().map(|(_, way)| (path.clone(), *way)));
         }
     }
+    paths.sort_unstable_by(|a, b| (a.0.as_os_str(), a.1).cmp(&(b.0.as_os_str(), b.1)));
     paths
 }
 

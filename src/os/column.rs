@@ -26,17 +26,7 @@ pub fn column<R: Send + 'static>(
     what: &'static str,
     read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
 ) -> Fact<Vec<(Pid, R)>> {
-    column_besides(&[], what, read)
-}
-
-pub fn column_besides<R: Send + 'static>(
-    skipped: &[Pid],
-    what: &'static str,
-    read: impl Fn(Pid) -> io::Result<Option<R>> + Send + Sync + 'static,
-) -> Fact<Vec<(Pid, R)>> {
-    let mut pids = listing()?;
-    pids.retain(|pid| !skipped.contains(pid));
-    column_of(pids, what, read)
+    column_of(listing()?, what, read)
 }
 
 pub fn listing() -> Fact<Vec<Pid>> {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use super::platform::process::{
     START_SLACK, activity, argv, caught_signals, children, clock_offset, cpu_time, cwd, descriptors, file_at,
     file_locks, has_piped_input, inner_pid, is_a_thread, mapped_files, memory, mount_table_id, mounts, name, now,
-    open_files, pids, program, read_files, reads_and_writes, seen_by, shows_windows, stat as visible_stat,
-    ticks_per_second, user, was_started_by, work,
+    open_files, pids, program, read_files, reads_and_writes, seen_by, shares_our_root, shows_windows,
+    stat as visible_stat, ticks_per_second, user, was_started_by, work,
 };
 pub use super::platform::spawn::mark_of;
 use super::{Fact, Unknown};

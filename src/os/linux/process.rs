@@ -2,7 +2,8 @@
 //! one open and one read each.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,7 +15,7 @@ use itertools::Itertools;
 use procfs::process::{FDTarget, MountInfo, Process, StatFlags, Task};
 pub use procfs::ticks_per_second;
 use procfs::{FromRead, ProcError};
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -152,7 +153,7 @@ pub fn inner_pid(pid: Pid) -> io::Result<Option<Pid>> {
 
 /// The id of its first mount, which no other mount namespace has. Unlike `ns/mnt`, anybody may read it.
 pub fn mount_table_id(pid: Pid) -> io::Result<Option<i64>> {
-    Ok(field(&read(live_thread(pid), "mountinfo", 16)?, "").first().copied())
+    of_a_live_thread(pid, |thread| Ok(field(&read(thread, "mountinfo", 16)?, "").first().copied()), Option::is_none)
 }
 
 pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
@@ -176,12 +177,11 @@ pub fn mounts(pid: Pid) -> io::Result<Vec<Mount>> {
 }
 
 pub fn argv(pid: Pid) -> io::Result<Argv> {
-    let line = read(pid, "cmdline", LONGEST_BLOCK)?;
-    Ok(Argv::new(if line.is_empty() { read(live_thread(pid), "cmdline", LONGEST_BLOCK)? } else { line }))
+    of_a_live_thread(pid, |thread| read(thread, "cmdline", LONGEST_BLOCK), Vec::is_empty).map(Argv::new)
 }
 
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
-    read(live_thread(pid), "environ", LONGEST_BLOCK)
+    of_a_live_thread(pid, |thread| read(thread, "environ", LONGEST_BLOCK), Vec::is_empty)
 }
 
 pub fn cwd(pid: Pid) -> io::Result<PathBuf> {
@@ -195,6 +195,13 @@ pub(super) fn live_thread(pid: Pid) -> Pid {
     if is_live(&pid) { pid } else { later().unwrap_or(pid) }
 }
 
+/// Finding that thread costs as much as most reads, so the first one is tried first.
+fn of_a_live_thread<T>(pid: Pid, read: impl Fn(Pid) -> io::Result<T>, is_empty: fn(&T) -> bool) -> io::Result<T> {
+    let first = read(pid);
+    let later = (!first.as_ref().is_ok_and(|read| !is_empty(read))).then(|| live_thread(pid));
+    later.filter(|later| *later != pid).map_or(first, read)
+}
+
 pub fn program(pid: Pid) -> io::Result<PathBuf> {
     read_link(pid, "exe")
 }
@@ -206,6 +213,17 @@ pub fn file_at(pid: Pid, number: i32) -> io::Result<PathBuf> {
 /// A path that leads to what `path` is for `pid`: a snap has a `/tmp` of its own.
 pub fn seen_by(pid: Pid, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/{}/root", live_thread(pid))).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Whether every path leads to the same for it as for us. No two mount namespaces have a mount in common.
+pub fn shares_our_root(pid: Pid) -> bool {
+    let root = |of: &str| {
+        let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
+        let root = rustix::fs::statx(proc_dir().ok()?, format!("{of}/root"), AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+        StatxFlags::from_bits_retain(root.stx_mask).contains(wanted).then_some((root.stx_mnt_id, root.stx_ino))
+    };
+    static OURS: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+    OURS.get_or_init(|| root("self")).is_some_and(|ours| root(&pid.to_string()) == Some(ours))
 }
 
 /// By how many ticks its time namespace shifts the start times that it reads. Rounded down, so that a start time
@@ -322,8 +340,14 @@ fn access(thread: Pid, number: i32) -> io::Result<u32> {
 
 /// Its program, its libraries and whatever else it has mapped.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    let lines = BufReader::new(open_file(live_thread(pid), "maps")?).split(b'\n');
-    lines.process_results(|lines| lines.filter_map(|line| as_path(last_column(&line, 5)?)).dedup().collect())
+    let read = |thread: Pid| {
+        let mut lines: Vec<u8> = Vec::with_capacity(8192);
+        // Through `take`, which spares the calls that would ask for its size.
+        open_file(thread, "maps")?.take(u64::MAX).read_to_end(&mut lines).map(|_| lines)
+    };
+    let lines = of_a_live_thread(pid, read, Vec::is_empty)?;
+    let paths = lines.split(|&byte| byte == b'\n').filter_map(|line| last_column(line, 5)).dedup();
+    Ok(paths.filter_map(as_path).collect())
 }
 
 /// The rest of a line after `skipped` columns. It may have blanks in it, and bytes that are not UTF-8.
@@ -341,19 +365,26 @@ fn as_path(shown: &[u8]) -> Option<PathBuf> {
     shown.starts_with(b"/").then(|| OsString::from_vec(shown.to_vec()).into())
 }
 
-fn each_descriptor<T, C: Default + Extend<T>>(pid: Pid, read: impl Fn(Pid, i32, &[u8]) -> Option<T>) -> io::Result<C> {
-    let (thread, mut found) = (live_thread(pid), C::default());
-    let mut listing = rustix::fs::Dir::new(open_file(thread, "fd")?)?;
-    while let Some(entry) = listing.read() {
-        let entry = entry?;
-        let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) else { continue };
-        match rustix::fs::readlinkat(listing.fd()?, entry.file_name(), Vec::new()) {
-            Ok(target) => found.extend(read(thread, number, target.as_bytes())),
-            Err(Errno::NOENT | Errno::INVAL | Errno::NAMETOOLONG) => {}
-            Err(error) => return Err(error.into()),
+fn each_descriptor<T, C: FromIterator<T>>(pid: Pid, read: impl Fn(Pid, i32, &[u8]) -> Option<T>) -> io::Result<C> {
+    let each = |thread: Pid| {
+        let (folder, mut found) = (open_file(thread, "fd")?, Vec::<Option<T>>::new());
+        let (mut names, mut target) = ([MaybeUninit::uninit(); 4096], [MaybeUninit::uninit(); 4096]);
+        let mut listing = rustix::fs::RawDir::new(&folder, &mut names);
+        while let Some(entry) = listing.next() {
+            let entry = match entry {
+                Err(Errno::NOENT) => break,
+                entry => entry?,
+            };
+            let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) else { continue };
+            match rustix::fs::readlinkat_raw(&folder, entry.file_name(), &mut target) {
+                Ok((target, _)) => found.push(read(thread, number, target)),
+                Err(Errno::NOENT | Errno::INVAL | Errno::NAMETOOLONG) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
-    }
-    Ok(found)
+        Ok(found)
+    };
+    Ok(of_a_live_thread(pid, each, Vec::is_empty)?.into_iter().flatten().collect())
 }
 
 pub(super) fn open(pid: Pid) -> io::Result<Process> {
@@ -399,8 +430,8 @@ fn read(pid: Pid, file: &str, most: usize) -> io::Result<Vec<u8>> {
 }
 
 fn read_link(pid: Pid, file: &str) -> io::Result<PathBuf> {
-    let target = rustix::fs::readlinkat(proc_dir()?, format!("{}/{file}", live_thread(pid)), Vec::new())?;
-    Ok(OsString::from_vec(target.into_bytes()).into())
+    let read = |thread: Pid| Ok(rustix::fs::readlinkat(proc_dir()?, format!("{thread}/{file}"), Vec::new())?);
+    Ok(OsString::from_vec(of_a_live_thread(pid, read, |_| false)?.into_bytes()).into())
 }
 
 #[cfg(test)]

@@ -155,6 +155,10 @@ pub fn seen_by(_pid: Pid, path: &Path) -> PathBuf {
     path.to_owned()
 }
 
+pub fn shares_our_root(_pid: Pid) -> bool {
+    true
+}
+
 /// There are no time namespaces.
 pub fn clock_offset(_pid: Pid) -> io::Result<i64> {
     Ok(0)
@@ -186,6 +190,16 @@ fn block_of_strings(pid: Pid) -> io::Result<Vec<u8>> {
 
 pub fn name(pid: Pid) -> io::Result<String> {
     Ok(stat(pid)?.ok_or(io::ErrorKind::NotFound)?.name)
+}
+
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let children = pids_by_type(ProcFilter::ByParentProcess { ppid: pid.raw() as u32 });
+    children.into_iter().flatten().filter_map(Pid::new).collect()
+}
+
+/// It would cost as much as reading the process again, and be closed for another user's.
+pub fn cpu_time(_pid: Pid) -> Option<Duration> {
+    None
 }
 
 /// Threads have no pids here.

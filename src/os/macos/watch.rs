@@ -105,6 +105,16 @@ impl Queue {
         lock(&self.folders).remove(&folder);
     }
 
+    pub fn mute_folders(&self, is_muted: bool) {
+        let action = if is_muted { EvFlags::EV_DISABLE } else { EvFlags::EV_ENABLE } | EvFlags::EV_CLEAR;
+        for &folder in lock(&self.folders).keys() {
+            // The kernel takes the changes to watch for from each request anew.
+            let change =
+                KEvent::new(folder as usize, EventFilter::EVFILT_VNODE, action, FilterFlag::NOTE_WRITE | GONE, 0, 0);
+            let _ = self.kernel.kevent(&[change], &mut [], None);
+        }
+    }
+
     pub fn news(&self, filters: &Filters) -> News {
         let (mut news, mut ready) = (News::default(), [blank(); 64]);
         // A kqueue never overflows, but after an error too anything may have been missed.
