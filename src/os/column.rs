@@ -6,7 +6,7 @@ use std::{fmt, io};
 use itertools::Itertools;
 
 use super::process::{self, Pid};
-use super::{Fact, Unknown, host, patience, visible};
+use super::{Fact, Unknown, fence, host, patience, visible};
 
 const STUCK_PROCESS: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,8 @@ pub fn column<R: Send + 'static>(
 }
 
 pub fn listing() -> Fact<Vec<Pid>> {
-    process::pids().map_err(|error| Unknown::reading("the list of processes", error))
+    let pids = process::pids().map_err(|error| Unknown::reading("the list of processes", error))?;
+    Ok(pids.into_iter().filter(|pid| fence::shows(*pid)).collect())
 }
 
 pub fn column_of<R: Send + 'static>(

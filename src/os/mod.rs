@@ -6,6 +6,7 @@ pub mod births;
 pub mod child;
 pub mod column;
 pub mod exits;
+pub mod fence;
 pub mod fs;
 pub mod host;
 pub mod mailbox;

@@ -9,7 +9,7 @@ pub use nix::sys::signal::Signal;
 
 use super::platform::watch::Handle;
 use super::process::{self, Fingerprint, Pid, Stat};
-use super::{Fact, Unknown, host, mailbox, patience};
+use super::{Fact, Unknown, fence, host, mailbox, patience};
 
 /// A process whose identity was checked after its handle was opened.
 pub struct Verified {
@@ -28,6 +28,9 @@ impl Verified {
         }
         if is_off_limits(process) {
             return Err(Unknown(format!("process {pid} is init, reaper itself or one of its ancestors")));
+        }
+        if !fence::may_signal(process) {
+            return Err(Unknown(format!("the self-test has not staged process {pid}")));
         }
         if user.map_err(|error| Unknown::reading(format_args!("process {pid}"), error))? != host::uid() {
             return Err(Unknown(format!("process {pid} belongs to another user")));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dir::{DIRECTORY, open_unseen};
 use super::{Dir, Kind, Meta, Removed, real_path, remove};
-use crate::os::{Unknown, host, patience};
+use crate::os::{Unknown, fence, host, patience};
 
 const GROUP_WRITE: u32 = 0o020;
 const OTHER_WRITE: u32 = 0o002;
@@ -231,6 +231,8 @@ impl Entry {
 
     /// What has its name now, unless that was born later: inodes are reused at once.
     fn again(&self) -> io::Result<Option<(Arc<Dir>, Meta)>> {
+        // Every delete comes through here.
+        fence::may_delete_in(&self.root.path)?;
         let is_reborn = self.born.is_some_and(|then| birth(&self.way()).is_some_and(|now| now != then));
         Ok(self.root.child(self.name.as_os_str())?.filter(|_| !is_reborn))
     }
