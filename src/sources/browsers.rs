@@ -46,6 +46,7 @@ pub fn describe(context: &Context, process: &Stat) -> Fact<Option<Browser>> {
     if argv.is_empty()
         || engines::is_helper(&argv)
         || tools::is_shell(&argv)
+        || tools::is_anothers_stand_in(process, view.host.reaper)
         || is_a_fork()
         || !view.is_ours(process.pid)
     {

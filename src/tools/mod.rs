@@ -184,6 +184,17 @@ pub fn keeps_sessions_or_keys(process: &Stat) -> bool {
     is_tmux(process) || is_key_agent(process) || NAMES.split(' ').any(|known| known == process.name)
 }
 
+/// The short names of a self-test's stand-ins: for any program, and for a browser.
+pub fn stand_in_names(reaper: Pid) -> [String; 2] {
+    ["standin", "chrome"].map(|name| format!("{name}@{reaper}"))
+}
+
+/// Only the self-test that has staged it may take it for a leak. Its name, unlike a variable, shows while it exits.
+pub fn is_anothers_stand_in(process: &Stat, reaper: Pid) -> bool {
+    let stager = process.name.rsplit_once('@').and_then(|(_, pid)| Pid::parse(pid));
+    stager.is_some_and(|stager| stager != reaper && stand_in_names(stager).contains(&process.name))
+}
+
 /// By the path of a descriptor.
 pub fn is_a_closed_terminal(file: &Path) -> bool {
     file.starts_with("/dev/pts") && file.to_string_lossy().ends_with(" (deleted)")

@@ -59,6 +59,7 @@ impl Company {
 pub fn is_never_a_leak(context: &Context, process: &Stat) -> bool {
     let argv = context.view.argv(process.pid).unwrap_or_default();
     tools::keeps_sessions_or_keys(process)
+        || tools::is_anothers_stand_in(process, context.view.host.reaper)
         || engines::is_part_of_a_browser(&process.name, &argv)
         || engines::is_debuggable(&argv)
         || agent_that_is(context, process).is_some()
