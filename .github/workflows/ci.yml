@@ -30,3 +30,4 @@ jobs:
       - run: echo "SDKROOT=$(xcrun --show-sdk-path)" >>"$GITHUB_ENV"
       - run: tests/run
       - run: cargo run -- demo
+      - run: cargo run -- doctor --self-test

@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use humantime::format_duration;
 
 use super::Failure;
+use super::self_test::Part;
 use crate::cloud::Session;
 use crate::config::{ConfigPath, Fragment, Policy, Settings, SourceName, Span};
 use crate::report::terminal;
@@ -64,6 +65,9 @@ pub enum Command {
         /// Also write what a dry run sees to this file, without secrets, for a bug report
         #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
         capture: Option<PathBuf>,
+        /// Instead, stage a leak and a look-alike for each kind of evidence, and say which kinds work here
+        #[arg(long, conflicts_with = "capture")]
+        self_test: bool,
     },
     /// Print the dry run of a file from `doctor --capture`, as JSON
     #[command(hide = true)]
@@ -107,6 +111,8 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         ignored: Vec<OsString>,
     },
+    #[command(hide = true, subcommand)]
+    SelfTestPart(Part),
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod generate;
+mod self_test;
 mod service;
 mod status;
 mod sweep;
@@ -69,7 +70,8 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         Command::Explain { what } => explain::run(&common, &what),
         Command::Status => status::run(&common),
         Command::Retry { id, .. } => status::retry(&common, id.as_deref()),
-        Command::Doctor { capture } => doctor::run(&common, capture.as_deref()),
+        Command::Doctor { self_test: true, .. } => self_test::run(&common),
+        Command::Doctor { capture, .. } => doctor::run(&common, capture.as_deref()),
         Command::Replay { capture } => capture::replay(&capture),
         Command::Daemon { all_users, verbose } => daemon::run(&common, all_users, verbose),
         Command::Service { action, system, print } => service::run(&common, action, system, print),
@@ -82,5 +84,6 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
         Command::Demo => demo::run(&common),
         Command::Generate { dir } => generate::run(&dir),
         Command::DemoPart { .. } => demo::idle(),
+        Command::SelfTestPart(part) => part.play(),
     }
 }

@@ -47,6 +47,7 @@ pub fn run(common: &Common, action: ServiceAction, system: bool, print: bool) ->
                     shell_word(&program)
                 )));
             }
+            super::self_test::before_install()?;
             files.iter().try_for_each(|file| report("Wrote", file, write(file)))?;
             manage(&service, &service.activation(), "It is running; `reaper status` shows its sweeps.")?;
         }
