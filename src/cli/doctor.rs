@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::args::Common;
 use super::{Exit, FAILED, Failure};
-use crate::config::{Places, Settings};
+use crate::config::{Fragment, Places, Settings};
 use crate::daemon;
 use crate::launch::{Finding, Kind, Launch, Reason, Verdict};
 use crate::os::fs::{Dir, Meta};
@@ -72,6 +72,7 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
     };
     checks.extend(kernel());
     checks.extend([service(&settings), journal()]);
+    checks.extend(metrics(&settings));
     checks.extend(ledger(&settings));
     checks.extend(host::load().map(|load| Check::ok("machine", load)));
     let lines: Vec<String> = checks.iter().map(in_words).collect();
@@ -187,6 +188,25 @@ fn journal() -> Check {
         }
         () => Check::ok("journal", "there is no journald, so entries go to stderr"),
     }
+}
+
+fn metrics(settings: &Settings) -> Option<Check> {
+    if !cfg!(target_os = "linux") || !Service::of(None).is_installed() {
+        return None;
+    }
+    // The system service reads root's own config, and no other user's.
+    let file = match host::uid() {
+        0 => settings.metrics_file.clone()?,
+        _ => Settings::load(Some(Path::new("/dev/null")), Fragment::default(), false).ok()?.metrics_file?,
+    };
+    Some(match super::metrics_access::obstacle(&file) {
+        None => Check::ok("metrics", format!("the system service may write {}", file.display())),
+        Some((why, fix)) => Check::advice(
+            "metrics",
+            format!("the system service may be unable to write {}: {why}", file.display()),
+            fix,
+        ),
+    })
 }
 
 fn ledger(settings: &Settings) -> Option<Check> {

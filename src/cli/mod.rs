@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod generate;
+mod metrics_access;
 mod self_test;
 mod service;
 mod status;

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::io::ErrorKind;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Settings, SourceName};
+use crate::os::host;
 use crate::state::{Summary, Totals, unix_time, write_in_time};
 use crate::sweep::{Sweep, summarize};
 
@@ -49,7 +51,12 @@ const PER_USER: [(&str, &str, Reading); 9] = [
 pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> Result<(), String> {
     let Some(path) = &settings.metrics_file else { return Ok(()) };
     let written = write_in_time(path, render(digests).into(), 0o644);
-    written.map_err(|error| format!("could not write the metrics to {}: {error}", path.display()))
+    written.map_err(|error| {
+        // Root is denied only as the system service.
+        let is_sandboxed = host::uid() == 0 && error.kind() == ErrorKind::PermissionDenied;
+        let hint = if is_sandboxed { "; `reaper doctor` says how to allow it" } else { "" };
+        format!("could not write the metrics to {}: {error}{hint}", path.display())
+    })
 }
 
 fn render(digests: &BTreeMap<String, Digest>) -> String {

@@ -94,6 +94,46 @@ fn doctor_gives_commands_that_fix_what_it_finds() {
 }
 
 #[test]
+fn doctor_says_how_to_let_the_system_service_write_into_node_exporters_folder() {
+    const FOLDER: &str = "/var/lib/prometheus/node-exporter";
+    as_root(|w| {
+        w.sh("mount -t tmpfs -o mode=755 tmpfs /usr/local; mount -t tmpfs -o mode=755 tmpfs /var/lib; reaper service install --system");
+        let unit = fs::read_to_string("/etc/systemd/system/reaper.service").unwrap();
+        let capabilities = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
+        let capabilities = capabilities.to_lowercase().replace("cap_", ",+").replace(' ', "");
+        let sweep = || w.sh(&format!("setpriv --bounding-set=-all{capabilities} reaper --all-users 2>&1"));
+        let check = |user: &World| {
+            let report = user.json(&["doctor"]);
+            report.json["checks"].as_array().unwrap().iter().find(|check| check["topic"] == "metrics").cloned()
+        };
+        let ada = World::of("ada");
+        ada.sh("mkdir -p ~/.config/reaper; echo 'metrics_file = \"~/own.prom\"' >~/.config/reaper/config.toml");
+        assert_eq!([check(w), check(&ada)], [None, None]);
+
+        let file = format!("{FOLDER}/reaper.prom");
+        write("/etc/reaper/config.toml", format!("metrics_file = '{file}'"));
+        for staging in [
+            "true".to_owned(),
+            format!("install -d -o bob -g bob {FOLDER}"),
+            format!("install -d {FOLDER}; chown bob:bob {FOLDER}/..; chmod 750 {FOLDER}/.."),
+        ] {
+            w.sh(&format!("rm -rf /var/lib/prometheus; {staging}"));
+            let said = sweep();
+            assert!(said.contains("could not write the metrics") && !exists(&file), "{staging}: {said}");
+            assert_eq!(said.contains("`reaper doctor` says how"), staging != "true", "{said}");
+            let advice = check(w).unwrap();
+            assert_eq!((&advice["status"], check(&ada).as_ref()), (&json!("advice"), Some(&advice)));
+            w.sh(&advice["fix"].as_str().unwrap().replace("sudo ", ""));
+            assert!(!sweep().contains("metrics") && check(w).unwrap()["status"] == "ok", "{advice}");
+            assert!(World::of("bob").sh(&format!("cat {file}")).contains("reaper_sweeps_total{"));
+        }
+        write("/etc/reaper/config.toml", "metrics_file = '/etc/reaper.prom'");
+        assert!(unit.contains("\nProtectSystem=full\n"));
+        assert!(check(w).unwrap()["message"].as_str().unwrap().ends_with("mounts /etc read-only"));
+    });
+}
+
+#[test]
 fn a_bad_config_stops_neither_doctor_nor_an_uninstall() {
     as_plain_user(|w| {
         w.sh("reaper service install");
