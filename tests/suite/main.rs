@@ -39,6 +39,7 @@ mod reap;
 mod refuse;
 mod run;
 mod run_end;
+mod self_test;
 mod service;
 mod stacks;
 mod strays;
