@@ -153,6 +153,11 @@ fn a_kind_that_is_blind_is_reported() {
 
         // With no way to tell when a thread last ran, two sweeps prove the rest.
         assert_says(&Report::of(without(&mut self_test(w), &[libc::SYS_sched_setaffinity], libc::EPERM)), 0, &[]);
+
+        root_sh("ip link set lo down");
+        let offline = Report::of(&mut self_test(w));
+        assert_says(&offline, 1, &["crash broken", "guess broken"]);
+        assert!(offline.json["ms"].as_u64().unwrap() < 20_000, "{offline}");
         assert!(has_left_nothing());
     });
 }

@@ -66,6 +66,14 @@ pub struct Ready {
     pub port: u16,
 }
 
+impl Ready {
+    /// Where loopback is down or filtered, the kernel would try for minutes.
+    pub fn connect(&self) -> io::Result<TcpStream> {
+        TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, self.port).into(), Duration::from_secs(1))
+            .map_err(|error| io::Error::other(format!("loopback takes no connection: {error}")))
+    }
+}
+
 impl Part {
     pub fn play(self) -> Exit {
         let played = match self {
@@ -98,7 +106,7 @@ impl Owner {
         }
         let mut child = command.spawn()?;
         let ready: Ready = hear(&mut child.stdout)?;
-        let _connection = self.drive.then(|| TcpStream::connect((Ipv4Addr::LOCALHOST, ready.port))).transpose()?;
+        let _connection = self.drive.then(|| ready.connect()).transpose()?;
         say(Ok(ready));
         io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
     }

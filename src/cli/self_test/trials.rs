@@ -1,7 +1,6 @@
 //! For each kind of evidence: its leak, its look-alike, and how to stage them.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -117,7 +116,7 @@ pub const ALL: [Trial; 6] = [
         look_alike: "one with a client",
         stage: |stage, settings| {
             let [leak, twin] = [browser(stage, settings, &[])?, browser(stage, settings, &[])?];
-            let client = TcpStream::connect((Ipv4Addr::LOCALHOST, twin.pair.child.port))?;
+            let client = twin.pair.child.connect()?;
             Ok([leak, Subject { _client: Some(client.into()), ..twin }])
         },
         abandon: crash_both_owners,
