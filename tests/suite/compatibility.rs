@@ -290,7 +290,7 @@ fn every_promised_command_and_flag_is_offered_and_has_its_page_and_completions()
                 assert!(offered.contains(&flag) && page.contains(&format!("\\fB{flag}\\fR")), "{command:?} {flag}");
                 let in_zsh = ["[", "=["]
                     .iter()
-                    .any(|end| ["'", "'*"].iter().any(|start| zsh.contains(&format!("{start}{flag}{end}"))));
+                    .any(|end| ["'", "'*", ")"].iter().any(|start| zsh.contains(&format!("{start}{flag}{end}"))));
                 let as_in_fish =
                     format!(" -{} {} ", if flag.starts_with("--") { 'l' } else { 's' }, flag.trim_start_matches('-'));
                 assert_eq!([in_bash.contains(&flag), in_zsh, fish.contains(&as_in_fish)], [true; 3], "{flag}");
