@@ -153,3 +153,17 @@ fn the_schedule_replaces_a_stopped_worker() {
         eventually("it is reaped", || leak.is_gone() && daemon.log().contains("user ada: its worker was stopped"));
     });
 }
+
+#[test]
+fn without_a_journal_a_burst_of_a_workers_lines_arrives_whole() {
+    as_root(|w| {
+        write("/etc/reaper/config.toml", YEARLY);
+        let leaks = by(&World::of("ada"), |ada| [(); 100].map(|()| ada.orphan("")));
+        let daemon = Daemon::start(&mut w.reaper_command(&["daemon", "--all-users"]));
+        eventually("each is logged", || daemon.log().lines().count() > leaks.len());
+        let log = daemon.log();
+        let is_whole =
+            |line: &&str| line.starts_with("reaper: user ada: reaped the browser") && line.ends_with("of disk");
+        assert_eq!(log.lines().filter(is_whole).count(), leaks.len(), "{log}");
+    });
+}

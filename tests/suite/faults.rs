@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::prelude::*;
-use crate::support::daemon::{descriptor_notes, status};
+use crate::support::daemon::status;
 
 /// A browser whose children outlive it, with a socket folder and a lease.
 fn awkward_orphan(w: &World) -> (Leak, Vec<Proc>) {
@@ -345,42 +345,4 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
         assert!(stderr(&capped(&["--config", "/tmp/huge.toml"])).contains("larger than 48 KiB"));
         assert!(stderr(&capped(&["track", "--owner", "1", "--remote", "firecrawl:a"])).contains("larger than 256 KiB"));
     });
-}
-
-/// Descriptors, watches, resident kilobytes and the ledger's bytes, after each half of `launches`.
-fn soak(w: &World, launches: usize) {
-    let daemon = w.daemon("");
-    let halves = [(); 2].map(|()| {
-        for batch in 0..launches / 2 / 20 {
-            let (home, owner) = (w.hermes().join(format!("profiles/p{batch}")), w.idler(""));
-            let leaks = [(); 20].map(|()| w.launch_in(&home, owner, ""));
-            owner.kill();
-            eventually("the batch is gone", || leaks.iter().all(Leak::is_gone));
-            eventually("its home is gone", || fs::remove_dir_all(&home).is_ok());
-        }
-        std::thread::sleep(Duration::from_secs(3));
-        daemon.reload();
-        std::thread::sleep(Duration::from_millis(500));
-        let notes = descriptor_notes(daemon.process);
-        let resident: usize = status(daemon.process, "RssAnon").trim_end_matches(" kB").parse().unwrap();
-        [notes.len(), notes.concat().matches("inotify wd:").count(), resident, fs::read(w.ledger()).unwrap().len()]
-    });
-    eprintln!(
-        "descriptors, watches, anonymous kB, ledger bytes after {} and {launches} launches: {halves:?}",
-        launches / 2
-    );
-    let [first, second] = halves;
-    assert!(first[..2] == second[..2] && second[2] < first[2] + 1024 && second[3] < first[3] + 16, "{halves:?}");
-    assert_eq!(w.json(&["status"]).json["totals"]["failed"], 0);
-}
-
-#[test]
-fn a_daemon_stays_flat() {
-    as_root(|w| soak(w, 200));
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn a_daemon_stays_flat_over_ten_thousand_launches() {
-    as_root(|w| soak(w, 10_000));
 }

@@ -22,6 +22,13 @@ pub fn without_pidfd_info(command: &mut Command) -> &mut Command {
     failing(command, [(libc::SYS_ioctl, vec![SeccompRule::new(vec![request.unwrap()]).unwrap()])].into(), libc::ENOTTY)
 }
 
+/// As on macOS.
+pub fn without_subreapers(command: &mut Command) -> &mut Command {
+    let request =
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::PR_SET_CHILD_SUBREAPER as _);
+    failing(command, [(libc::SYS_prctl, vec![SeccompRule::new(vec![request.unwrap()]).unwrap()])].into(), libc::EINVAL)
+}
+
 #[allow(unsafe_code)]
 fn failing(command: &mut Command, rules: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) -> &mut Command {
     let filter = SeccompFilter::new(
@@ -106,5 +113,17 @@ fn a_proc_of_another_pid_namespace_is_not_believed() {
         Report::of(w.command("unshare").args(["--pid", "--fork", "--mount-proc", "reaper", "--json"]))
             .assert(&["refuse foreign none"]);
         assert!(leak.is_untouched());
+    });
+}
+
+#[test]
+fn a_run_that_can_adopt_nobody_ends_the_unmarked_descendants_that_it_has_noted() {
+    as_plain_user(|w| {
+        let bystander = w.idler("decoy=/tmp/signals");
+        let noted = "until grep -qs \":$!,\" ~/.local/state/reaper/records/*; do sleep 0.1; done";
+        let script = format!("ulimit -x unlimited; (setsid sleep 601 >/dev/null 2>&1 & {noted})");
+        let said = without_subreapers(&mut w.reaper_command(&["run", "bash", "-c", &script])).output().unwrap();
+        assert!(said.status.success() && running("sleep 601").is_empty(), "{}", stderr(&said));
+        assert!(bystander.is_alive() && fs::read("/tmp/signals").unwrap().is_empty());
     });
 }

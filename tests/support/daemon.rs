@@ -55,7 +55,13 @@ impl World {
 }
 
 impl Daemon {
+    /// Returns once it has swept.
     pub fn start(command: &mut Command) -> Self {
+        Self::launch(command).once_it_says("STATUS=")
+    }
+
+    /// Returns once it answers signals.
+    pub fn launch(command: &mut Command) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let log = PathBuf::from(format!("/dev/shm/daemon{}.log", STARTED.fetch_add(1, Relaxed)));
         let (socket, notices) =
@@ -72,12 +78,15 @@ impl Daemon {
             .stderr(File::create(&log).unwrap())
             .spawn()
             .unwrap();
-        let daemon = Self { process: Proc::of(child.id()), child, log, notices };
-        eventually("the daemon has swept", || {
-            assert!(daemon.process.is_alive(), "{}", daemon.log());
-            daemon.notices().contains("STATUS=")
+        Self { process: Proc::of(child.id()), child, log, notices }.once_it_says("READY=1")
+    }
+
+    fn once_it_says(self, notice: &str) -> Self {
+        eventually(&format!("the daemon says {notice}"), || {
+            assert!(self.process.is_alive(), "{}", self.log());
+            self.notices().contains(notice)
         });
-        daemon
+        self
     }
 
     pub fn log(&self) -> String {

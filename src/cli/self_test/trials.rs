@@ -162,7 +162,13 @@ fn recorded(stage: &mut Stage, settings: &Settings) -> io::Result<Subject> {
 fn descendant(stage: &mut Stage, settings: &Settings) -> io::Result<Subject> {
     let mark = MARKS.start + host::random() % (MARKS.end - MARKS.start);
     let subject = idler(stage, &["--mark", &mark.to_string()])?;
-    let run = Run { mark, since: subject.pair.owner.start, namespace: None, socket_folders: Vec::new() };
+    let run = Run {
+        mark,
+        since: subject.pair.owner.start,
+        namespace: None,
+        socket_folders: Vec::new(),
+        descendants: Vec::new(),
+    };
     with_record(subject, settings, |record, _| record.run = Some(run))
 }
 
