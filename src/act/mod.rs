@@ -130,7 +130,7 @@ fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Insta
     // A daemon or a driver removes its browser's profile as it stops, which leaves nothing to count later.
     let is_served = launch.label.kind == Kind::Daemon || !launch.parts.companions.is_empty();
     let before = if is_served { Size::of_folders(launch, fs::MEASURED_IN_PASSING) } else { Size::default() };
-    let mut proof = stopping.finish(condemned, views);
+    let mut proof = views.while_stopping(condemned, || stopping.finish(condemned, views));
     if proof.left_behind.is_empty() {
         proof.ports.clone_from(&condemned.ports);
         remove::folders(condemned, views, &mut proof);

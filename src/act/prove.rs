@@ -1,12 +1,13 @@
 //! The checks that show that a launch's processes are gone.
 
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::config::Settings;
 use crate::decide::Condemned;
-use crate::machine::{Channel, Stat, TcpState, View};
-use crate::os::signal::Verified;
+use crate::machine::{Channel, EarlyReferences, Stat, TcpState, View};
+use crate::os::signal::{self, Verified};
 use crate::os::{net, patience};
 use crate::sources::Context;
 
@@ -19,15 +20,40 @@ pub struct Views {
     latest: Mutex<Option<Arc<Context>>>,
     /// The last one whose processes were asked for.
     listed: Mutex<Option<Arc<View>>>,
+    early: OnceLock<Option<EarlyReferences>>,
+    is_early_one_taken_up: AtomicBool,
 }
 
 impl Views {
     pub fn new(settings: &Arc<Settings>) -> Self {
-        Self { settings: Arc::clone(settings), latest: Mutex::default(), listed: Mutex::default() }
+        let (latest, listed, early, is_early_one_taken_up) = Default::default();
+        Self { settings: Arc::clone(settings), latest, listed, early, is_early_one_taken_up }
+    }
+
+    /// Waits with `stop`. Meanwhile, the first launch with a folder reads what all other processes refer to.
+    pub fn while_stopping<R>(&self, condemned: &Condemned, stop: impl FnOnce() -> R) -> R {
+        /// Nothing is gained beside a process that exits at once.
+        const AT_ONCE: Duration = Duration::from_millis(2);
+        let (members, folders) = (&condemned.family().members, &condemned.launch().parts.folders);
+        let has_both = !members.is_empty() && folders.iter().any(|folder| folder.entry().is_some());
+        if !has_both || self.is_early_one_taken_up.swap(true, Relaxed) {
+            return stop();
+        }
+        let read = || EarlyReferences::read(members.iter().map(|member| member.pid).collect());
+        let is_slow = || !signal::await_exit(members[0].fingerprint(), Instant::now() + AT_ONCE);
+        patience::beside(stop, || self.early.get_or_init(|| is_slow().then(read).flatten())).0
+    }
+
+    /// One that began no earlier than `moment`, for asking who uses a folder.
+    pub fn of_references(&self, moment: Instant) -> Arc<Context> {
+        let early = self.early.get_or_init(|| None).as_ref().filter(|early| early.finished.elapsed() < FRESH);
+        let look = self.since(moment);
+        early.into_iter().for_each(|early| look.view.build_on(early));
+        look
     }
 
     /// One that began no earlier than `moment`.
-    pub fn since(&self, moment: Instant) -> Arc<Context> {
+    fn since(&self, moment: Instant) -> Arc<Context> {
         let mut latest = patience::lock(&self.latest);
         latest.take_if(|look| look.view.taken < moment);
         Arc::clone(latest.get_or_insert_with(|| Context::live(&self.settings)))

@@ -45,10 +45,10 @@ pub fn folders(condemned: &Condemned, views: &Views, proof: &mut Proof) {
 fn user(condemned: &Condemned, views: &Views) -> Fact<Option<String>> {
     let now = Instant::now();
     let users_in = |look: Arc<Context>| condemned.folder_users(&look.view, || owned_records(&look));
-    let mut users = users_in(views.since(now.checked_sub(FRESH).unwrap_or(now)))?;
+    let mut users = users_in(views.of_references(now.checked_sub(FRESH).unwrap_or(now)))?;
     let mut doomed = users.iter().filter_map(|user| user.process).filter(|user| condemned.is_doomed(*user)).peekable();
     if doomed.peek().is_some() && doomed.all(|user| signal::await_exit(user, now + DOOMED_WAIT)) {
-        users = users_in(views.since(Instant::now()))?;
+        users = users_in(views.of_references(Instant::now()))?;
     }
     Ok(users.into_iter().next().map(|user| user.doing))
 }

@@ -70,7 +70,6 @@ fn audit(common: &Common, settings: &Arc<Settings>) -> Sweep {
 }
 
 fn act(common: &Common, settings: &Arc<Settings>) -> Sweep {
-    crate::os::table::keep_between_looks();
     let sweep = sweep::one_shot(settings);
     // The table already says all that the log would.
     let journal = Journal::new(common.json);

@@ -32,7 +32,7 @@ pub use crate::os::watch::Watch;
 pub use crate::os::{Fact, Unknown, patience};
 pub use files::{Birth, Date, MOST_ENTRIES, NamedFolder, Profile};
 pub use mounts::{Mounts, Sight};
-pub use references::{References, Way};
+pub use references::{EarlyReferences, References, Way};
 pub use sockets::{closed, is_a_chosen_port, listening_ports, peers};
 
 use crate::engines;

@@ -1,16 +1,18 @@
 //! Every path that any process visibly refers to, indexed so that ten thousand folders cost one look at each process.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use itertools::{Itertools, chain};
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
+use super::View;
 use super::memo::Memo;
 use crate::os::argv::Argv;
 use crate::os::column::{column_of, listing};
@@ -54,7 +56,7 @@ impl References {
 /// Each way is a column of its own, so that one that is hidden or stuck does not hide a process from the others.
 pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
     probe()?;
-    let mut pids = listing()?;
+    let (mut pids, skipped) = (listing()?, HashSet::<Pid>::from_iter(skipped));
     pids.retain(|pid| !skipped.contains(pid));
     let all = |paths: Vec<PathBuf>, way: Way| Some(Vec::from_iter(paths.into_iter().map(|path| (path, way))));
     let folders = |mut files: Vec<PathBuf>| {
@@ -78,6 +80,44 @@ pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
         paths.iter().for_each(|(path, way)| references.add(path, pid, *way));
     }
     Ok(references)
+}
+
+/// A reading that was taken while something else was waited for. It holds for each process that has not run since.
+pub struct EarlyReferences {
+    /// Each one's time on a core, before it was read.
+    clocks: Vec<(Pid, Duration)>,
+    references: References,
+    pub finished: Instant,
+}
+
+impl EarlyReferences {
+    pub fn read(skipped: Vec<Pid>) -> Option<Self> {
+        let pids =
+            listing().ok().filter(|_| process::has_exact_clocks())?.into_iter().filter(|it| !skipped.contains(it));
+        let clocks = pids.filter_map(|pid| Some((pid, process::cpu_time(pid)?))).collect();
+        Some(Self { clocks, references: read(skipped).ok()?, finished: Instant::now() })
+    }
+
+    fn brought_up_to_date(&self) -> Fact<References> {
+        let still = self.clocks.iter().filter(|(pid, then)| process::cpu_time(*pid) == Some(*then));
+        let still: HashSet<Pid> = still.map(|(pid, _)| *pid).collect();
+        let mut references = read(still.iter().copied().collect())?;
+        for (path, referrers) in &self.references.0 {
+            references
+                .0
+                .entry(path.clone())
+                .or_default()
+                .extend(referrers.iter().filter(|(pid, _)| still.contains(pid)));
+        }
+        Ok(references)
+    }
+}
+
+impl View {
+    /// Has [`View::references`] read only the processes that are new or have run since `early`.
+    pub fn build_on(&self, early: &EarlyReferences) {
+        let _ = self.answers.references.get((), || early.brought_up_to_date().map(Arc::new));
+    }
 }
 
 /// What the file system has said during one reading. On a crowded machine, most processes name the same paths.

@@ -42,6 +42,11 @@ pub fn survey_records(context: &Arc<Context>) -> Survey {
     Survey::default().with(context, records(context))
 }
 
+/// Makes of a survey of the records what [`begin_survey`] gives.
+pub fn survey_beyond_records(context: &Arc<Context>, records: Survey) -> Survey {
+    records.with(context, others(context, Policy::Reap))
+}
+
 fn records(context: &Context) -> impl Iterator<Item = Source> {
     let is_on = |name: &str| context.settings.policy(name) != Policy::Off;
     // A record shields its launch from guesses even when its own source is off.

@@ -15,6 +15,7 @@ use crate::act::{Producers, Releases};
 use crate::config::Settings;
 use crate::decide::{Decider, History, Locks};
 use crate::launch::{Launch, ProducerLock};
+use crate::os::table;
 use crate::sources::{self, Context, Survey, witnessed};
 use crate::state::{Hold, Ledger, Store};
 
@@ -46,6 +47,7 @@ pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
 
 /// A sweep that nothing follows up, so it tries every launch and waits for the providers.
 pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
+    table::keep_between_looks();
     let sweeper = Sweeper { producers: &Producers::default(), is_postponed: &|_| false };
     sweeper.judge_all(Context::live(settings)).carry_out(&Releases::waiting(Duration::from_secs(120)), |_| ())
 }
@@ -55,14 +57,18 @@ impl Sweeper<'_> {
         let settings = &Arc::clone(&first.settings);
         let (began, state_dir) = (Instant::now(), settings.places.state_dir());
         let peeked = Store::peek(&state_dir);
-        let begun = sources::begin_survey(&first);
         // The service is told of an orphan again. Any other sweep is to end only once the orphans are gone.
         let history = |launch: &Launch| match settings.is_service {
             true => self.history(&first, &peeked, launch),
             false => peeked.ledger.history(&first.view, launch, None),
         };
-        let suspects =
-            Decider { view: &first.view, settings, history: &history, locks: Locks::Probing }.suspects(&begun.launches);
+        let decider = Decider { view: &first.view, settings, history: &history, locks: Locks::Probing };
+        // Only a record has a producer's lock, so one suspect among those is reason enough to go on to the locks.
+        let mut begun = sources::survey_records(&first);
+        if decider.suspects(&begun.launches).is_empty() {
+            begun = sources::survey_beyond_records(&first, begun);
+        }
+        let suspects = decider.suspects(&begun.launches);
         if suspects.is_empty() {
             let sweep = decide(&first, sources::finish_survey(&first, begun), &history, Locks::Probing);
             // Root's service leaves no state folder in the home of a user who has never had a launch.

@@ -113,3 +113,21 @@ signal.sigwait([signal.SIGUSR1]); subprocess.Popen(['setsid', 'sleep', '602']); 
         assert_eq!([server, newborn, handed_on].map(Proc::is_alive), [false, false, true]);
     });
 }
+
+/// What others refer to is read while the browser is exiting. Only its arguments show this use.
+#[test]
+fn a_process_that_takes_the_folder_up_while_its_browser_exits_keeps_it_and_so_does_one_that_sleeps() {
+    as_plain_user(|w| {
+        for wait in ["until [ -e /tmp/asked ]; do sleep 0.005; done; sleep 0.05", ":"] {
+            let last_words = "touch /tmp/asked; until [ -e /tmp/taken ]; do sleep 0.005; done; sleep 0.03";
+            let leak = w.orphan(&format!("on-term={last_words}"));
+            let script = format!(r#"echo $$; {wait}; touch /tmp/taken; exec sh -c 'sleep 600; :' "$DIR""#);
+            let user = Proc::announced_by(w.command("sh").args(["-c", &script]).env("DIR", &leak.dir));
+            let report = w.json(&[]);
+            assert_eq!(leak.left(), [false, true, true], "{wait}: {report}");
+            user.kill();
+            w.sh("rm /tmp/asked /tmp/taken; reaper");
+            assert!(leak.is_gone());
+        }
+    });
+}
