@@ -17,9 +17,12 @@ const WAIT: Duration = Duration::from_millis(10);
 /// Teardowns that keep overlapping must let the producer have its turn.
 const LONGEST_SHARED: Duration = Duration::from_secs(30);
 
-/// The locks that this process holds, by folder, and since when. A later sweep shares one with an earlier teardown.
+/// The locks that this process holds, by folder. A later sweep shares one with an earlier teardown.
 #[derive(Clone, Default)]
-pub struct Producers(Arc<Mutex<HashMap<FileId, (Weak<Lock>, Instant)>>>);
+pub struct Producers(Arc<Mutex<HashMap<FileId, Held>>>);
+
+/// And since when.
+type Held = (Weak<Lock>, Instant);
 
 /// Those that one sweep has asked for, by folder.
 #[derive(Default)]
