@@ -64,9 +64,22 @@ pub enum Delay {
     UnknownSession,
 }
 
-/// One proof for each launch. All are asked before any is waited for, so stubborn ones share one `grace`.
-/// `view` is the one that condemned them.
+/// One proof for each launch. `view` is the one that condemned them. Those that get time to exit hold up only what they may be using.
 pub fn execute(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>, releases: &Releases) -> Vec<Proof> {
+    let gets_time = |one: &Condemned| !one.launch().parts.stop.time_to_exit.is_zero();
+    let is_late: Vec<bool> = condemned.iter().map(|one| gets_time(one) || one.is_used_by_the_doomed).collect();
+    if !condemned.iter().any(gets_time) || !is_late.contains(&false) {
+        return end_together(condemned, view, settings, releases);
+    }
+    let mut order = is_late.iter();
+    let (late, prompt) = condemned.into_iter().partition(|_| order.next() == Some(&true));
+    let end = |some: Vec<Condemned>| end_together(some, view, settings, releases).into_iter();
+    let (mut prompt, mut late) = patience::beside(|| end(prompt), || end(late));
+    is_late.into_iter().filter_map(|is_late| if is_late { late.next() } else { prompt.next() }).collect()
+}
+
+/// All are asked before any is waited for, so stubborn ones share one `grace`.
+fn end_together(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>, releases: &Releases) -> Vec<Proof> {
     let began = Instant::now();
     let launches: Vec<(Arc<Launch>, Duration)> =
         condemned.iter().map(|one| (Arc::clone(one.launch()), one.failing_for)).collect();

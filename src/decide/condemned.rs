@@ -20,6 +20,8 @@ pub struct Condemned {
     /// Its own processes, and those of all that are condemned with it.
     doomed: Arc<HashSet<Fingerprint>>,
     work: Fact<Option<u64>>,
+    /// Another that goes with it is its client, or uses its folder.
+    pub is_used_by_the_doomed: bool,
     /// The main processes of the others that draw on it, if it is a display.
     pub drawing: Vec<Fingerprint>,
     /// One of those may take long over saving its profile.
@@ -52,6 +54,7 @@ impl Condemned {
                 family: facts.family.clone().unwrap_or_default(),
                 doomed: Arc::clone(&doomed),
                 work: facts.work.clone(),
+                is_used_by_the_doomed: facts.clients.iter().chain(&facts.users).any(|them| !them.is_empty()),
                 shows_a_saving_browser: drawing.iter().any(|client| saving.contains(client)),
                 drawing,
                 saving: facts.saving.clone(),

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use crate::prelude::*;
+use crate::support::agents::{OPENCODE, the};
 use crate::track::track;
 use crate::witness::Job;
 
@@ -129,5 +130,19 @@ fn a_process_that_takes_the_folder_up_while_its_browser_exits_keeps_it_and_so_do
             w.sh("rm /tmp/asked /tmp/taken; reaper");
             assert!(leak.is_gone());
         }
+    });
+}
+
+#[test]
+fn a_server_that_gets_time_to_exit_holds_up_no_other_launch_of_its_sweep() {
+    as_plain_user(|w| {
+        let agent = w.pretender(OPENCODE, &["server:sleep 600"]);
+        let server = the("sleep 600");
+        // Only if it is asked first does the server end within its two seconds.
+        let leak = w.orphan(&format!("on-term=kill -9 {}", server.pid));
+        agent.kill();
+        let report = w.json(&[]);
+        let proof = &report.one(|it| it["pid"] == server.pid)["proof"];
+        assert!(leak.is_gone() && proof["ms"].as_u64().unwrap() < 2000, "{report}");
     });
 }

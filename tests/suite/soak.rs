@@ -30,7 +30,8 @@ impl Staged {
         let none = Self { owners: Vec::new(), processes: Vec::new(), files: Vec::new(), child: None };
         match number % 10 {
             kind @ 0..4 => {
-                let habits = if number.is_multiple_of(200) { "stubborn" } else { ["", "child", "listen", "session"][kind] };
+                let habits =
+                    if number.is_multiple_of(200) { "stubborn" } else { ["", "child", "listen", "session"][kind] };
                 let leak = w.launch_in(&w.hermes().join(format!("profiles/p{kind}")), w.idler(""), habits);
                 let files = vec![leak.dir.join("Default/Cookies"), leak.dir, leak.record];
                 Self { owners: vec![leak.owner], processes: leak.browser.family(), files, ..none }
