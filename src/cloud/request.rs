@@ -66,6 +66,7 @@ fn ask(request: &Request<String>, remote: &Remote, began: Instant) -> Answer {
 }
 
 /// `None` if the provider has said that the session is over, and the request might have ended a later one.
+/// While it cannot say, the reply is that to the question.
 fn send_unless_ended(
     agent: &ureq::Agent,
     request: &Request<String>,
@@ -75,7 +76,12 @@ fn send_unless_ended(
     if let Some((session, _)) = url.rsplit_once('/').filter(|_| remote.session.provider.may_ignore_the_id) {
         let mut question = Request::get(session).body(())?;
         *question.headers_mut() = request.headers().clone();
-        let details = serde_json::from_str::<serde_json::Value>(&start_of(agent.run(question)?.body_mut()));
+        let mut reply = agent.run(question)?;
+        // With 501, it is another kind of server.
+        if matches!(Answer::of(reply.status().as_u16(), "", remote), Answer::Outage(_)) && reply.status() != 501 {
+            return Ok(Some(reply));
+        }
+        let details = serde_json::from_slice::<serde_json::Value>(&reply.body_mut().read_to_vec()?);
         if details.is_ok_and(|details| details["status"] == "released") {
             return Ok(None);
         }

@@ -15,7 +15,7 @@ use crate::os::watch::{News, Watcher};
 use crate::report::events::{self, Kind};
 use crate::report::metrics::Digest;
 use crate::sources::{Context, witnessed};
-use crate::sweep::{Case, Sweep, Sweeper, Verdicts};
+use crate::sweep::{Case, Sweep, Sweeper, UnderWay, Verdicts};
 
 /// Where teardowns cannot overlap, a slow provider must not hold up the next owner's orphan.
 const CLOUD_WAIT: Duration = Duration::from_millis(300);
@@ -26,6 +26,7 @@ const FOLLOW_UP: Duration = Duration::from_millis(50);
 pub struct Rounds {
     watcher: Option<Arc<Watcher>>,
     producers: Producers,
+    under_way: UnderWay,
     releases: Releases,
     retries: Mutex<Retries>,
     /// What has been logged, for when the ledger cannot remember it.
@@ -60,8 +61,8 @@ pub struct Ended {
 
 impl Rounds {
     pub fn new(watcher: Option<Arc<Watcher>>) -> Self {
-        let (producers, retries, told, awaited) = Default::default();
-        Self { watcher, producers, releases: Releases::waiting(CLOUD_WAIT), retries, told, awaited }
+        let (producers, under_way, retries, told, awaited) = Default::default();
+        Self { watcher, producers, under_way, releases: Releases::waiting(CLOUD_WAIT), retries, told, awaited }
     }
 
     /// `judged` is called once the next may begin.
@@ -107,8 +108,8 @@ impl Rounds {
         make_way: impl FnOnce(&mut Sweep) + Send,
     ) -> (Sweep, Option<Instant>) {
         let mut make_way = Some(make_way);
-        let mut sweep =
-            verdicts.carry_out(&self.releases, |sweep| make_way.take().into_iter().for_each(|it| it(sweep)));
+        let mut sweep = verdicts
+            .carry_out(&self.under_way, &self.releases, |sweep| make_way.take().into_iter().for_each(|it| it(sweep)));
         let look_again = lock(&self.retries).plan(sweep.cases.iter().filter(|case| case.was_tried));
         match make_way {
             Some(make_way) => make_way(&mut sweep),
@@ -118,7 +119,11 @@ impl Rounds {
     }
 
     fn with_sweeper<R>(&self, judge: impl FnOnce(&Sweeper<'_>) -> R) -> R {
-        judge(&Sweeper { producers: &self.producers, is_postponed: &|id| lock(&self.retries).is_postponed(id) })
+        judge(&Sweeper {
+            producers: &self.producers,
+            under_way: &self.under_way,
+            is_postponed: &|id| lock(&self.retries).is_postponed(id),
+        })
     }
 
     /// Each teardown that has ended, and the news. What `has_all_news` leaves out no longer stands.

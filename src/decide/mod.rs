@@ -41,6 +41,8 @@ pub struct Decider<'a> {
     pub view: &'a Arc<View>,
     pub settings: &'a Settings,
     pub history: &'a dyn Fn(&Launch) -> History,
+    /// Whether another teardown is ending this process. A second one would cut short the time that the first gives it.
+    pub is_being_ended: &'a dyn Fn(Fingerprint) -> bool,
     pub locks: Locks,
 }
 
@@ -140,9 +142,14 @@ impl Decider<'_> {
             busy: locks.is_busy(&view, &launch),
             ..facts.deepen(&view, &launch, &history)
         });
-        for (Decision { facts, .. }, seen) in open.into_iter().zip(seen) {
+        for (Decision { facts, history, .. }, seen) in open.into_iter().zip(seen) {
             let identity = Err(Unknown("its process or folder does not answer".to_owned()));
             *facts = seen.unwrap_or_else(|| Facts { identity, ..facts.clone() });
+            if let Some(Stat { name, pid, .. }) =
+                facts.members().iter().find(|it| (self.is_being_ended)(it.fingerprint()))
+            {
+                history.hold = Some(Reason::Busy.because(format!("another teardown is ending {name} (pid {pid})")));
+            }
         }
     }
 }

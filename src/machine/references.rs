@@ -56,8 +56,8 @@ impl References {
 /// Each way is a column of its own, so that one that is hidden or stuck does not hide a process from the others.
 pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
     probe()?;
-    let (mut pids, skipped) = (listing()?, HashSet::<Pid>::from_iter(skipped));
-    pids.retain(|pid| !skipped.contains(pid));
+    let (everyone, skipped) = (listing()?, HashSet::<Pid>::from_iter(skipped));
+    let pids: Vec<Pid> = everyone.iter().copied().filter(|pid| !skipped.contains(pid)).collect();
     let all = |paths: Vec<PathBuf>, way: Way| Some(Vec::from_iter(paths.into_iter().map(|path| (path, way))));
     let folders = |mut files: Vec<PathBuf>| {
         files.retain_mut(PathBuf::pop);
@@ -66,9 +66,8 @@ pub(super) fn read(skipped: Vec<Pid>) -> Fact<References> {
     };
     let lookups = Lookups::default();
     let columns = [
-        column_of(pids.clone(), "working directory", move |pid| {
-            Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory))
-        })?,
+        // It costs little, and another process can move it.
+        column_of(everyone, "working directory", move |pid| Ok(all(vec![process::cwd(pid)?], Way::WorkingDirectory)))?,
         column_of(pids.clone(), "open files", move |pid| Ok(all(process::open_files(pid)?, Way::Descriptor)))?,
         column_of(pids.clone(), "mapped files", move |pid| {
             Ok(all(folders(process::mapped_files(pid)?), Way::Mapping))

@@ -34,9 +34,8 @@ impl Teardowns {
         self.0.as_ref().is_some_and(Marks::has_any)
     }
 
-    /// Also if it is a part of another that is being torn down.
-    pub fn cover(&self, Launch { label, parts, .. }: &Launch) -> bool {
-        self.are_any() && (self.cover_id(&label.id) || parts.named_processes().any(|it| self.has(&key_of_process(it))))
+    pub fn cover_process(&self, process: Fingerprint) -> bool {
+        self.has(&key_of_process(process))
     }
 
     pub fn cover_id(&self, id: &str) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::under_way::Batch;
 use crate::act::{Delay, Proof, Size};
 use crate::config::Policy;
 use crate::decide::{Decision, with_descendants};
@@ -24,8 +25,9 @@ pub struct Sweep {
     pub news: BTreeSet<String>,
     pub took: Duration,
     pub totals: Totals,
-    /// Other sweeps leave its launches alone until this is dropped.
+    /// Other sweeps leave its launches alone until these two are dropped.
     pub(super) teardowns: Teardowns,
+    pub(super) batch: Arc<Batch>,
 }
 
 /// One launch, and what became of it.

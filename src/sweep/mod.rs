@@ -2,6 +2,7 @@
 
 mod case;
 mod single;
+mod under_way;
 mod verdicts;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use case::{Case, Outcome, Sweep, summarize};
 pub use single::finish_one;
+pub use under_way::UnderWay;
 pub use verdicts::Verdicts;
 
 use crate::act::{Producers, Releases};
@@ -26,6 +28,7 @@ const NO_WAIT: Duration = Duration::from_millis(5);
 /// What the sweeps of one process share.
 pub struct Sweeper<'a> {
     pub producers: &'a Producers,
+    pub under_way: &'a UnderWay,
     /// Whether the next attempt on the launch with this id is not yet due.
     pub is_postponed: &'a dyn Fn(&str) -> bool,
 }
@@ -41,15 +44,25 @@ pub fn dry_run(context: &Arc<Context>) -> Sweep {
 /// The verdicts by one view, be it live or read back from a capture.
 pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
     let survey = sources::finish_survey(context, sources::begin_survey(context));
-    let sweep = decide(context, survey, &|launch| ledger.history(&context.view, launch, None), Locks::Probing);
+    let Context { settings, view } = &**context;
+    let history = |launch: &Launch| ledger.history(view, launch, None);
+    let sweep = decide(
+        &Decider { view, settings, history: &history, is_being_ended: &|_| false, locks: Locks::Probing },
+        survey,
+    );
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
 }
 
 /// A sweep that nothing follows up, so it tries every launch and waits for the providers.
 pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
     table::keep_between_looks();
-    let sweeper = Sweeper { producers: &Producers::default(), is_postponed: &|_| false };
-    sweeper.judge_all(Context::live(settings)).carry_out(&Releases::waiting(Duration::from_secs(120)), |_| ())
+    let (producers, under_way) = &Default::default();
+    let sweeper = Sweeper { producers, under_way, is_postponed: &|_| false };
+    sweeper.judge_all(Context::live(settings)).carry_out(
+        under_way,
+        &Releases::waiting(Duration::from_secs(120)),
+        |_| (),
+    )
 }
 
 impl Sweeper<'_> {
@@ -62,7 +75,13 @@ impl Sweeper<'_> {
             true => self.history(&first, &peeked, launch),
             false => peeked.ledger.history(&first.view, launch, None),
         };
-        let decider = Decider { view: &first.view, settings, history: &history, locks: Locks::Probing };
+        let decider = Decider {
+            view: &first.view,
+            settings,
+            history: &history,
+            is_being_ended: &|_| false,
+            locks: Locks::Probing,
+        };
         // Only a record has a producer's lock, so one suspect among those is reason enough to go on to the locks.
         let mut begun = sources::survey_records(&first);
         if decider.suspects(&begun.launches).is_empty() {
@@ -70,7 +89,7 @@ impl Sweeper<'_> {
         }
         let suspects = decider.suspects(&begun.launches);
         if suspects.is_empty() {
-            let sweep = decide(&first, sources::finish_survey(&first, begun), &history, Locks::Probing);
+            let sweep = decide(&decider, sources::finish_survey(&first, begun));
             // Root's service leaves no state folder in the home of a user who has never had a launch.
             let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
             let is_unused = settings.is_worker && peeked.ledger.last_sweep.is_none() && found_nothing;
@@ -93,8 +112,7 @@ impl Sweeper<'_> {
             (Arc::clone(&second), sources::begin_survey(&second))
         };
         let locks = if store.busy { Locks::Denied } else { taken.for_verdicts() };
-        let history = |launch: &Launch| self.history(&second, &store, launch);
-        let sweep = decide(&second, sources::finish_survey(&second, begun), &history, locks);
+        let sweep = self.decide(&second, sources::finish_survey(&second, begun), &store, locks);
         Verdicts::on_all(sweep, second, store, taken, began)
     }
 
@@ -104,21 +122,26 @@ impl Sweeper<'_> {
         let (began, store) = (Instant::now(), Store::lock_when(settings, |_| true));
         let taken = store.is_locked().then(|| self.producers.lock(locks.iter()))?;
         let context = Context::live(settings);
-        let history = |launch: &Launch| self.history(&context, &store, launch);
-        let sweep = decide(&context, sources::survey_records(&context), &history, taken.for_verdicts());
+        let sweep = self.decide(&context, sources::survey_records(&context), &store, taken.for_verdicts());
         Some(Verdicts::on_records(sweep, context, store, taken, began))
+    }
+
+    fn decide(&self, context: &Context, survey: Survey, store: &Store, locks: Locks) -> Sweep {
+        let history = &|launch: &Launch| self.history(context, store, launch);
+        let is_being_ended = &|process| self.under_way.has_process(process) || store.teardowns.cover_process(process);
+        decide(&Decider { view: &context.view, settings: &context.settings, history, is_being_ended, locks }, survey)
     }
 
     fn history(&self, context: &Context, store: &Store, launch: &Launch) -> History {
         // In this order, since a teardown's failure is noted before its mark goes.
-        let hold = store.teardowns.cover(launch).then_some(Hold::UnderWay);
-        let hold = hold.or_else(|| (self.is_postponed)(&launch.label.id).then_some(Hold::Postponed));
+        let id = &launch.label.id;
+        let hold = (self.under_way.has_id(id) || store.teardowns.cover_id(id)).then_some(Hold::UnderWay);
+        let hold = hold.or_else(|| (self.is_postponed)(id).then_some(Hold::Postponed));
         store.ledger.history(&context.view, launch, hold)
     }
 }
 
-fn decide(context: &Context, mut survey: Survey, history: &dyn Fn(&Launch) -> History, locks: Locks) -> Sweep {
-    let decider = Decider { view: &context.view, settings: &context.settings, history, locks };
+fn decide(decider: &Decider<'_>, mut survey: Survey) -> Sweep {
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
     Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
 }

@@ -37,7 +37,13 @@ fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
     let mut pause = Duration::from_millis(1);
     let (mut case, view) = loop {
         let view = View::live();
-        let decider = Decider { view: &view, settings, history: &|_| Default::default(), locks: Locks::Probing };
+        let decider = Decider {
+            view: &view,
+            settings,
+            history: &|_| Default::default(),
+            is_being_ended: &|_| false,
+            locks: Locks::Probing,
+        };
         let case = Case::unacted(decider.decide(launches.to_vec(), None).remove(0));
         let is_at_rest = !case.facts.members().iter().any(|member| member.running) && !spares_the_dying(&view, &case);
         if pause > LONGEST_PAUSE || (is_at_rest && case.finding().reason != Reason::Unknown) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Sweep;
+use super::{Sweep, UnderWay};
 use crate::act::{self, Releases, Taken};
 use crate::decide::Condemned;
 use crate::machine::View;
@@ -32,10 +32,16 @@ impl Verdicts {
     }
 
     /// If other sweeps may go on beside the teardown, `meanwhile` is called once they can.
-    pub fn carry_out(self, releases: &Releases, meanwhile: impl FnOnce(&mut Sweep) + Send) -> Sweep {
+    pub fn carry_out(
+        self,
+        under_way: &UnderWay,
+        releases: &Releases,
+        meanwhile: impl FnOnce(&mut Sweep) + Send,
+    ) -> Sweep {
         let Self { mut sweep, context, mut store, mut producers, began, is_whole } = self;
         let Context { settings, view } = &*context;
         let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
+        sweep.batch = under_way.begin(&condemned);
         producers.keep_only(condemned.iter().filter_map(|one| one.launch().terms.lock.as_ref()));
         condemned.iter().for_each(|one| store.ledger.begin(view, one, settings.max_failures));
         let may_unlock = !condemned.is_empty() && store.save() && store.teardowns.mark(&condemned).is_ok();

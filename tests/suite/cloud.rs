@@ -35,7 +35,7 @@ struct Provider {
 
 impl Provider {
     /// Gives these replies in turn, and then the last for ever. One without a body echoes the request, key and all.
-    /// Asked how a session stands, it says that only `past` is released.
+    /// Asked how a session stands, it says that only `past` is released, and fails for `unsure`.
     fn start(replies: &'static [&'static str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let provider = Self { url: format!("http://{}", listener.local_addr().unwrap()), heard: Arc::default() };
@@ -58,6 +58,7 @@ impl Provider {
                 let turn = heard.lock().unwrap().len();
                 let reply = match request.strip_prefix("GET /v1/sessions/") {
                     Some(rest) if rest.starts_with("past ") => "200 OK\r\n\r\n{\"status\":\"released\"}",
+                    Some(rest) if rest.starts_with("unsure ") => "503 Busy\r\nretry-after: 0",
                     Some(_) => "200 OK\r\n\r\n{\"status\":\"live\"}",
                     None => replies[turn.min(replies.len() - 1)],
                 };
@@ -192,6 +193,10 @@ fn a_steel_that_would_end_its_current_session_is_not_asked_to_release_a_past_one
         track(w, owner, &["--remote", "steel:past"]);
         owner.kill();
         assert_eq!(w.json(&[]).assert(&[REAPED]).launches()[0]["proof"]["absent"], json!(["steel:past"]));
+        let owner = w.idler("");
+        track(w, owner, &["--remote", "steel:unsure"]);
+        owner.kill();
+        assert_eq!(w.json(&[]).all(), ["reap owner_dead failed"]);
         assert!(provider.requests().is_empty());
     });
 }

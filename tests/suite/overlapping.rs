@@ -138,11 +138,56 @@ fn a_server_that_gets_time_to_exit_holds_up_no_other_launch_of_its_sweep() {
     as_plain_user(|w| {
         let agent = w.pretender(OPENCODE, &["server:sleep 600"]);
         let server = the("sleep 600");
-        // Only if it is asked first does the server end within its two seconds.
-        let leak = w.orphan(&format!("on-term=kill -9 {}", server.pid));
+        let leak = w.orphan(&format!("on-term=sleep 0.1; kill -0 {} && touch /tmp/before", server.pid));
         agent.kill();
         let report = w.json(&[]);
-        let proof = &report.one(|it| it["pid"] == server.pid)["proof"];
-        assert!(leak.is_gone() && proof["ms"].as_u64().unwrap() < 2000, "{report}");
+        assert!(leak.is_gone() && !server.is_alive() && exists("/tmp/before"), "{report}");
+    });
+}
+
+#[test]
+fn a_launch_waits_for_the_teardown_of_one_of_its_own_processes() {
+    as_plain_user(|w| {
+        let standin = w.standin("inner", "");
+        let script =
+            format!("STANDIN_HABITS={NOTES_SIGNALS} {:?} >/tmp/inner; echo $$; exec sleep 600", standin.get_program());
+        let outer = Proc::announced_by(w.command("setsid").args(["sh", "-c", &script]));
+        eventually("the inner one is up", || fs::read_to_string("/tmp/inner").unwrap().ends_with('\n'));
+        let inner = Proc::of(fs::read_to_string("/tmp/inner").unwrap().trim().parse::<i32>().unwrap());
+        let (owners, _daemon) = ([w.idler(""), w.idler("")], w.daemon("grace = '1h'"));
+        track(w, owners[0], &["--pid", &inner.pid.to_string()]);
+        owners[0].kill();
+        let asked = await_the_request();
+        // Without its record, only the teardown itself speaks of it.
+        w.sh("rm ~/.local/state/reaper/records/*");
+        track(w, owners[1], &["--pid", &outer.pid.to_string()]);
+        owners[1].kill();
+        std::thread::sleep(Duration::from_secs(1));
+        assert!(outer.is_alive() && fs::read_to_string("/tmp/signals").unwrap() == asked);
+        inner.kill();
+        eventually("the outer one is gone", || !outer.is_alive());
+    });
+}
+
+#[test]
+fn a_state_folder_that_is_deleted_during_a_teardown_leads_to_no_second_one() {
+    as_plain_user(|w| {
+        let (leak, daemon) = (w.launch(NOTES_SIGNALS), w.daemon("grace = '1h'"));
+        leak.owner.kill();
+        let asked = await_the_request();
+        eventually("it is deleted", || fs::remove_dir_all(w.ledger().parent().unwrap()).is_ok());
+        let later = w.orphan("");
+        eventually("a later sweep has ended", || later.is_gone() && daemon.log().contains("reaped"));
+        assert_eq!(fs::read_to_string("/tmp/signals").unwrap(), asked);
+    });
+}
+
+#[test]
+fn a_working_directory_that_is_moved_into_the_folder_while_its_browser_exits_keeps_it() {
+    as_plain_user(|w| {
+        w.idler(&format!("cd={}", private_dir(w.home.join("work")).display()));
+        let leak = w.orphan("on-term=sleep 0.1; mv ~/work ~/.hermes/cache/browser/chromium/*/");
+        let report = w.json(&[]);
+        assert!(exists(leak.dir.join("work")) && !leak.browser.is_alive(), "{report}");
     });
 }

@@ -100,6 +100,7 @@ impl Scene {
         settings.sources.insert(SourceName("strays"), Policy::Reap);
         settings.protect.paths.clone_from(&self.protected);
         work(&Decider {
+            is_being_ended: &|_| false,
             view: &self.machine.view_as(self.uid),
             settings: &settings,
             history: &|_| self.history.clone(),
