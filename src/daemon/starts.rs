@@ -56,7 +56,8 @@ impl Starts {
         } else if earlier.is_empty() {
             return Vec::new();
         }
-        self.survivors.note(&earlier);
+        // Also those that do not show: on a busy machine, a fork can take longer than a look.
+        self.survivors.note(&born);
         let mut signs: Vec<Pid> = earlier.into_iter().filter(|pid| is_a_sign(*pid) == Some(true)).collect();
         for (index, pid) in born.into_iter().rev().enumerate() {
             let is_a_sign = is_a_sign(pid);
@@ -72,6 +73,7 @@ impl Starts {
     /// So that the threads of a look are not the reason for the next.
     pub fn pass_over_own_threads(&mut self) {
         let born = if self.is_busy { Vec::new() } else { self.births.take() };
+        self.survivors.note(&born);
         self.recent.extend(born);
     }
 }
