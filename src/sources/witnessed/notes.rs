@@ -24,7 +24,15 @@ impl Sightings {
     /// Takes up those of `candidates` that a live process has started, and notes who uses each that is known.
     pub fn look(&mut self, context: &Context, candidates: &[Pid]) {
         let view = &context.view;
-        for process in candidates.iter().filter_map(|pid| view.seen(*pid)) {
+        // A driver's child has the driver's name until it runs the browser.
+        let has_changed = |it: &mut Sighting| {
+            let is_another = |now: Stat| Part::of(&now.name) != Some(it.part);
+            it.hold == Hold::NotSeen
+                && !it.is_shared
+                && view.find(it.process).is_ok_and(|now| now.is_some_and(is_another))
+        };
+        let changed: Vec<Pid> = self.sightings.extract_if(.., has_changed).map(|it| it.process.pid).collect();
+        for process in candidates.iter().chain(&changed).filter_map(|pid| view.seen(*pid)) {
             let is_known =
                 self.of(process.fingerprint()).is_some() || self.from_shells.contains(&process.fingerprint());
             if self.sightings.len() < MOST && !is_known {
@@ -210,6 +218,21 @@ mod tests {
     use super::*;
     use crate::config::{Places, Settings};
     use crate::machine::tests::{MadeUp, pid};
+
+    #[test]
+    fn a_drivers_child_that_was_seen_before_it_became_the_browser_is_seen_anew() {
+        let mut all = Sightings::new(None);
+        let parts =
+            [("chromedriver", &[pid(500)][..]), ("chromium --remote-debugging-pipe", &[])].map(|(line, new)| {
+                let mut machine = MadeUp::new();
+                machine.start(100, 1, "chromedriver");
+                machine.start(500, 100, line);
+                let settings = Settings::defaults(Places::within("/home/ada".into())).into();
+                all.look(&Context { settings, view: machine.view() }, new);
+                all.sightings.iter().map(|it| it.part).collect::<Vec<Part>>()
+            });
+        assert_eq!(parts, [[Part::Driver], [Part::Browser]]);
+    }
 
     #[test]
     fn an_owners_environment_stands_in_for_one_that_is_withheld() {
