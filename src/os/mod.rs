@@ -20,10 +20,15 @@ pub mod table;
 pub mod unix;
 pub mod watch;
 
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg(feature = "withheld")]
+#[allow(dead_code, unused_imports, reason = "what is withheld is never asked")]
+mod linux;
+#[cfg_attr(feature = "withheld", path = "withheld/mod.rs")]
+#[cfg_attr(all(target_os = "linux", not(feature = "withheld")), path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod platform;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(all(any(test, feature = "withheld"), target_os = "linux"))]
+#[cfg_attr(not(test), allow(dead_code, reason = "`withheld/` needs only a part"))]
 #[path = "macos/xnu/mod.rs"]
 mod xnu;
 

@@ -30,7 +30,7 @@ pub fn fork() -> io::Result<Option<Pid>> {
 /// Has the orphans among this process's descendants fall to it, and says whether they will. macOS has no such means.
 pub fn adopt_orphans() -> bool {
     cfg_select! {
-        target_os = "linux" => nix::sys::prctl::set_child_subreaper(true).is_ok(),
+        all(target_os = "linux", not(feature = "withheld")) => nix::sys::prctl::set_child_subreaper(true).is_ok(),
         _ => false,
     }
 }

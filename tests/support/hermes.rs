@@ -99,8 +99,9 @@ impl Leak {
         !self.browser.is_alive() && !exists(&self.dir) && !exists(&self.record)
     }
 
+    #[track_caller]
     pub fn is_untouched(&self) -> bool {
-        self.left() == [true; 3]
+        super::harm::found(self.left() == [true; 3])
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::Command;
 use nix::mount::{MsFlags, mount};
 use nix::sys::wait::{WaitStatus, wait};
 
+use super::harm::ORDINARY;
 use super::world::{BIN, PART, PROJECT, TOOLS};
 
 pub fn play() -> ! {
@@ -24,6 +25,7 @@ pub fn play() -> ! {
         (File::open(env!("CARGO_MANIFEST_DIR")).unwrap(), PROJECT.into()),
         (File::open(tools).unwrap(), TOOLS.into()),
     ];
+    let ordinary = std::env::var(ORDINARY).map(|it| (File::open(it).unwrap(), format!("{BIN}/ordinary/reaper")));
     for (hidden, mode) in [
         ("/tmp", "mode=1777"),
         ("/var/tmp", "mode=1777"),
@@ -34,10 +36,11 @@ pub fn play() -> ! {
     ] {
         mount(Some("tmpfs"), hidden, Some("tmpfs"), MsFlags::empty(), Some(mode)).unwrap();
     }
-    for dir in [BIN, "/run/etc/upper", "/run/etc/work"] {
+    for dir in ["/run/etc/upper", "/run/etc/work"] {
         fs::create_dir_all(dir).unwrap();
     }
-    for (file, target) in brought {
+    for (file, target) in brought.into_iter().chain(ordinary) {
+        fs::create_dir_all(Path::new(&target).parent().unwrap()).unwrap();
         if file.metadata().unwrap().is_dir() { fs::create_dir(&target) } else { fs::write(&target, "") }.unwrap();
         let source = format!("/proc/self/fd/{}", file.as_raw_fd());
         mount(Some(source.as_str()), target.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();

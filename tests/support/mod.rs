@@ -8,6 +8,7 @@
 
 pub mod agents;
 pub mod daemon;
+mod harm;
 pub mod hermes;
 mod init;
 pub mod model;

@@ -6,8 +6,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::mount::{MsFlags, mount};
 pub use nix::sys::signal::Signal;
 
+use super::harm::{self, IS_WITHHELD};
 use super::standin::HABITS;
 use super::world::{BIN, World, exists, names_in, privileged, root_sh};
 
@@ -49,8 +51,9 @@ impl Proc {
         stat(self.pid).filter(|fields| fields[19] == self.start.to_string()).map(|fields| fields[0].clone())
     }
 
+    #[track_caller]
     pub fn is_alive(self) -> bool {
-        self.state().is_some_and(|state| state != "Z" && state != "X")
+        harm::found(self.state().is_some_and(|state| state != "Z" && state != "X"))
     }
 
     pub fn parent(self) -> Option<i32> {
@@ -98,8 +101,11 @@ pub fn running(words: &str) -> Vec<Proc> {
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    // Each miss costs the whole wait.
+    let deadline = Instant::now() + Duration::from_secs(if IS_WITHHELD { 15 } else { 60 });
     while !holds() {
+        // What has yet to come is no loss.
+        harm::found(true);
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
@@ -109,10 +115,7 @@ impl World {
     /// A stand-in under this process name; `standin.rs` lists the habits.
     pub fn standin(&self, name: &str, habits: &str) -> Command {
         let program = Path::new(BIN).join("as").join(name);
-        privileged(|| {
-            fs::create_dir_all(program.parent().unwrap()).unwrap();
-            let _ = std::os::unix::fs::symlink("../standin", &program);
-        });
+        alias("../standin", &program);
         let mut command = self.command(program);
         command.env(HABITS, habits).stderr(Stdio::null());
         command
@@ -180,7 +183,7 @@ client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))"
 
     /// The same, under the name of a server that has a screen.
     pub fn desktop(&self) -> Proc {
-        root_sh(&format!("ln -s /usr/bin/Xvfb {BIN}/Xorg"));
+        alias("/usr/bin/Xvfb", &Path::new(BIN).join("Xorg"));
         self.x_server("Xorg")
     }
 
@@ -225,6 +228,19 @@ client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))"
         });
         browser
     }
+}
+
+/// Makes `program` run under another name. On macOS, a symlink would not give it that.
+pub fn alias(program: &str, name: &Path) {
+    privileged(|| {
+        fs::create_dir_all(name.parent().unwrap()).unwrap();
+        if !IS_WITHHELD {
+            let _ = std::os::unix::fs::symlink(program, name);
+        } else if fs::File::create_new(name).is_ok() {
+            let program = name.parent().unwrap().join(program);
+            mount(Some(&program), name, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+        }
+    });
 }
 
 /// `address` is a port on loopback, a path, or `@` and an abstract name.

@@ -10,6 +10,7 @@ use std::process::{Command, Output, Stdio};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
 use super::Report;
+use super::harm::{self, IS_WITHHELD};
 
 pub const PART: &str = "WORLD_PART";
 pub const BIN: &str = "/run/bin";
@@ -66,17 +67,27 @@ fn run<F: Fn(&World)>(users: &[&str], test: F) {
     if is_inside() {
         let world = World::of(&std::env::var(USER).unwrap());
         world.own_new_files();
+        if IS_WITHHELD {
+            harm::judge_failures();
+        }
         test(&world);
         return println!("{FINISHED}");
     }
     let name = std::any::type_name::<F>().split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
+    let mut failures: Vec<String> = Vec::new();
     for user in users {
         let output =
             enter(600).args(["--exact", name, "--nocapture", "--include-ignored"]).env(USER, user).output().unwrap();
         let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.success() && stdout.contains(FINISHED), "as {user}, {}:\n{stderr}", output.status);
-        eprint!("{stderr}");
+        if output.status.success() && stdout.contains(FINISHED) {
+            eprint!("{stderr}");
+        } else {
+            failures.push(format!("as {user}, {}:\n{stderr}", output.status));
+        }
+        // What is a miss for one user may be harm for the next.
+        assert!(IS_WITHHELD || failures.is_empty(), "{}", failures.concat());
     }
+    assert!(failures.is_empty(), "{}", failures.concat());
 }
 
 impl World {
@@ -126,7 +137,9 @@ impl World {
     /// A dry run and then a sweep, which must agree.
     pub fn sweep(&self, args: &[&str]) -> Report {
         let planned = self.json(&[args, &["--dry-run"]].concat());
+        let ordinary = IS_WITHHELD.then(|| self.ordinary_plan(args));
         let done = self.json(args);
+        ordinary.inspect(|ordinary| done.compare_with(ordinary));
         assert_eq!(planned.verdicts(), done.verdicts(), "the dry run said otherwise:\n{planned}\n{done}");
         done
     }
@@ -166,8 +179,9 @@ pub fn backdate(path: impl AsRef<Path>, when: &str) {
     root_sh(&format!("find '{}' -exec touch -h -d '{when}' {{}} +", path.as_ref().display()));
 }
 
+#[track_caller]
 pub fn exists(path: impl AsRef<Path>) -> bool {
-    fs::symlink_metadata(path).is_ok()
+    harm::found(fs::symlink_metadata(path).is_ok())
 }
 
 pub fn names_in(dir: impl AsRef<Path>) -> Vec<String> {

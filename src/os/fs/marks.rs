@@ -37,7 +37,7 @@ impl Marks {
     }
 
     /// Whether the range is marked afterwards.
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(feature = "withheld")))]
     fn ask(&self, request: Request, (l_start, l_len): (i64, i64)) -> io::Result<bool> {
         use nix::fcntl::{FcntlArg, fcntl};
         let mut lock = libc::flock { l_type: request as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 };
@@ -49,7 +49,7 @@ impl Marks {
     }
 
     /// There, such a lock and an `flock` on the same folder exclude each other.
-    #[cfg(target_os = "macos")]
+    #[cfg(any(target_os = "macos", feature = "withheld"))]
     fn ask(&self, _: Request, _: (i64, i64)) -> io::Result<bool> {
         let _ = &self.0;
         Err(io::ErrorKind::Unsupported.into())
