@@ -417,7 +417,7 @@ fn a_driver_that_its_starter_only_asked_whether_it_is_up_is_spared() {
 pub const DETACHED: &str = "start_new_session=True";
 
 fn driver_program() -> &'static str {
-    root_sh("mkdir -p /run/bin/python; ln -sf /usr/bin/python3 /run/bin/python/chromedriver");
+    process::alias("/usr/bin/python3", Path::new("/run/bin/python/chromedriver"));
     "/run/bin/python/chromedriver"
 }
 
