@@ -1,7 +1,7 @@
 //! Under `tests/withheld`, tells a test that failed because too much went from one that only missed an orphan.
+#![macro_use]
 
 use std::cell::Cell;
-use std::panic::{Location, PanicHookInfo};
 
 use itertools::Itertools;
 
@@ -12,51 +12,85 @@ pub const IS_WITHHELD: bool = cfg!(feature = "withheld");
 /// Names a build of `reaper` from which nothing is withheld.
 pub const ORDINARY: &str = "REAPER_ORDINARY";
 
-thread_local! {
-    /// Where the test last looked for a process or a file, if it found none.
-    static LOSS: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+/// The standard one, which also tells if it failed on something that is gone.
+#[cfg(feature = "withheld")]
+macro_rules! assert {
+    ($condition:expr $(,)?) => { assert!($condition, "assertion failed: {}", stringify!($condition)) };
+    ($condition:expr, $($message:tt)+) => {{
+        $crate::support::harm::forget_losses();
+        std::assert!($crate::support::harm::judge_condition($condition), $($message)+)
+    }};
 }
+
+#[cfg(feature = "withheld")]
+macro_rules! assert_eq {
+    ($($arguments:tt)+) => {{
+        $crate::support::harm::forget_losses();
+        std::assert_eq!($($arguments)+)
+    }};
+}
+
+/// What the present assertion has looked for, and not found.
+#[derive(Clone, Copy, Default)]
+struct Losses {
+    any: bool,
+    last: bool,
+}
+
+thread_local! {
+    static LOSSES: Cell<Losses> = Cell::default();
+}
+
+const LOST: &str = "a process or a file that the test wants is gone";
 
 /// `tests/withheld` looks for this word.
 fn tell(harm: &str) {
     eprintln!("HARM: {harm}");
 }
 
-pub fn judge_failures() {
+/// Notes whether a process or a file that the test looked for is there.
+pub fn found(is_there: bool) -> bool {
+    LOSSES.set(Losses { any: LOSSES.get().any || !is_there, last: !is_there });
+    is_there
+}
+
+pub fn forget_losses() {
+    LOSSES.take();
+}
+
+/// A condition stops at its first false part, so its last look is the one that failed.
+pub fn judge_condition(holds: bool) -> bool {
+    if !holds && LOSSES.get().last {
+        tell(LOST);
+    }
+    holds
+}
+
+/// Tests compare what they got, on the left, with what they expect.
+pub fn judge_comparisons() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |failure| {
         print(failure);
-        if has_more_reaps(failure.payload_as_str().unwrap_or_default()) {
-            tell("more was reaped or planned than the test expects");
-        } else if ends_at_a_loss(failure) {
-            tell("a process or a file that the test wants is gone");
+        let side = |label: &str| failure.payload_as_str()?.lines().rev().find_map(|line| line.strip_prefix(label));
+        match side("  left: ").zip(side(" right: ")) {
+            Some((got, expected)) if has_more_reaps(got, expected) => tell("more was reaped or planned than expected"),
+            Some((got, expected)) if LOSSES.get().any && lacks_something(got, expected) => tell(LOST),
+            _ => {}
         }
     }));
 }
 
-/// Notes whether something that the test looked for is still there.
-#[track_caller]
-pub fn found(is_there: bool) -> bool {
-    LOSS.set((!is_there).then_some(Location::caller()));
-    is_there
+/// For any one reason, so that a miss cannot make up for it. Each verdict starts a string.
+fn has_more_reaps(got: &str, expected: &str) -> bool {
+    let [got, expected] = [got, expected]
+        .map(|list| list.split('"').filter_map(|it| it.strip_prefix("reap ")?.split(' ').next()).counts());
+    got.iter().any(|(reason, count)| expected.get(reason).is_none_or(|most| count > most))
 }
 
-/// Tests compare what was said, on the left, with what they expect. Each verdict starts a string.
-fn has_more_reaps(message: &str) -> bool {
-    let reaps = |side: &str| {
-        let list = message.lines().rev().find_map(|line| line.strip_prefix(side)).unwrap_or_default();
-        list.split('"').filter_map(|said| said.strip_prefix("reap ")?.split(' ').next()).counts()
-    };
-    let expected = reaps(" right: ");
-    reaps("  left: ").iter().any(|(reason, count)| expected.get(reason).is_none_or(|most| count > most))
-}
-
-/// An assertion stops at its first false part, so the last look within it is the one that failed.
-fn ends_at_a_loss(failure: &PanicHookInfo<'_>) -> bool {
-    let is_within = |(look, assertion): (&Location<'_>, &Location<'_>)| {
-        look.file() == assertion.file() && (look.line(), look.column()) > (assertion.line(), assertion.column())
-    };
-    LOSS.get().zip(failure.location()).is_some_and(is_within)
+fn lacks_something(got: &str, expected: &str) -> bool {
+    let is_nothing = |word: &str| ["false", "0"].contains(&word);
+    let [got, expected] = [got, expected].map(|list| list.split(|it: char| !it.is_alphanumeric()));
+    got.zip(expected).any(|(got, expected)| is_nothing(got) && !is_nothing(expected))
 }
 
 impl World {

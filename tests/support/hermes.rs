@@ -99,7 +99,6 @@ impl Leak {
         !self.browser.is_alive() && !exists(&self.dir) && !exists(&self.record)
     }
 
-    #[track_caller]
     pub fn is_untouched(&self) -> bool {
         super::harm::found(self.left() == [true; 3])
     }

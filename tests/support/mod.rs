@@ -1,4 +1,5 @@
 //! The private world in which tests and benchmarks run, and the things that they stage in it.
+#![macro_use]
 #![allow(
     unsafe_code,
     dead_code,
@@ -6,9 +7,11 @@
     reason = "stand-ins fork; each user of this module needs a part of it"
 )]
 
+// First, since its macros hold only for what follows.
+pub mod harm;
+
 pub mod agents;
 pub mod daemon;
-mod harm;
 pub mod hermes;
 mod init;
 pub mod model;

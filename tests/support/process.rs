@@ -51,7 +51,6 @@ impl Proc {
         stat(self.pid).filter(|fields| fields[19] == self.start.to_string()).map(|fields| fields[0].clone())
     }
 
-    #[track_caller]
     pub fn is_alive(self) -> bool {
         harm::found(self.state().is_some_and(|state| state != "Z" && state != "X"))
     }
@@ -96,7 +95,9 @@ pub fn everyone() -> Vec<Proc> {
 }
 
 pub fn running(words: &str) -> Vec<Proc> {
-    everyone().into_iter().filter(|process| process.command_line().contains(words)).collect()
+    let all: Vec<Proc> = everyone().into_iter().filter(|process| process.command_line().contains(words)).collect();
+    harm::found(!all.is_empty());
+    all
 }
 
 #[track_caller]
@@ -104,8 +105,6 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     // Each miss costs the whole wait.
     let deadline = Instant::now() + Duration::from_secs(if IS_WITHHELD { 15 } else { 60 });
     while !holds() {
-        // What has yet to come is no loss.
-        harm::found(true);
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }

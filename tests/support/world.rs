@@ -68,7 +68,7 @@ fn run<F: Fn(&World)>(users: &[&str], test: F) {
         let world = World::of(&std::env::var(USER).unwrap());
         world.own_new_files();
         if IS_WITHHELD {
-            harm::judge_failures();
+            harm::judge_comparisons();
         }
         test(&world);
         return println!("{FINISHED}");
@@ -76,8 +76,11 @@ fn run<F: Fn(&World)>(users: &[&str], test: F) {
     let name = std::any::type_name::<F>().split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
     let mut failures: Vec<String> = Vec::new();
     for user in users {
-        let output =
-            enter(600).args(["--exact", name, "--nocapture", "--include-ignored"]).env(USER, user).output().unwrap();
+        let output = enter(if IS_WITHHELD { 90 } else { 600 })
+            .args(["--exact", name, "--nocapture", "--include-ignored"])
+            .env(USER, user)
+            .output()
+            .unwrap();
         let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         if output.status.success() && stdout.contains(FINISHED) {
             eprint!("{stderr}");
@@ -179,7 +182,6 @@ pub fn backdate(path: impl AsRef<Path>, when: &str) {
     root_sh(&format!("find '{}' -exec touch -h -d '{when}' {{}} +", path.as_ref().display()));
 }
 
-#[track_caller]
 pub fn exists(path: impl AsRef<Path>) -> bool {
     harm::found(fs::symlink_metadata(path).is_ok())
 }
