@@ -31,6 +31,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
                 _ if family::asks_to_be_kept(view, member) => Ok(Some(format!("it {}", tools::ASKED_TO_KEEP))),
+                _ if may_ask_unseen(view, member, &pids) => Ok(Some(tools::may_ask_to_be_kept(member))),
                 _ if may_be_anothers(view, launch, member, members) => Ok(Some(ANOTHERS_SESSION.to_owned())),
                 (is_detached, false) => outside_use(&search, member, is_detached, &spared),
             };
@@ -45,6 +46,16 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
             return Ok(servers);
         }
     }
+}
+
+/// Its variables are withheld, and the run or a shell in it may have given it `REAPER_KEEP`.
+fn may_ask_unseen(view: &View, process: &Stat, members: &HashSet<Pid>) -> bool {
+    let above = view.ancestors(process).map(|it| it.pid).take_while(|pid| members.contains(pid));
+    let hands_it_down = |pid: Pid| {
+        view.environment(pid).is_ok_and(|its| tools::asks_to_be_kept(&its))
+            || view.argv(pid).is_ok_and(|argv| tools::may_set_keep(&argv))
+    };
+    view.withholds_environment(process.pid) && above.chain([process.pid, view.host.reaper]).any(hands_it_down)
 }
 
 /// It is a run's, and has left the session of the job.
