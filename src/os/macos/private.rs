@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use nix::libc;
 
-use super::process::{path_of, program};
+use super::process::{path_of, program, started_as};
 use crate::os::is_exhaustion;
 use crate::os::process::Pid;
 
@@ -57,7 +57,7 @@ pub fn was_started_by(pid: Pid, parent: Pid) -> io::Result<bool> {
 
 /// Its program, its libraries and whatever else it has mapped. Of another user's process, only the program shows.
 pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
-    let (mut files, mut address) = (Vec::from_iter(program(pid).ok()), 0);
+    let (mut files, mut address) = (Vec::from_iter(program(pid).into_iter().chain(started_as(pid))), 0);
     loop {
         match ask::<Region>(pid, address) {
             Ok(region) if region.address.saturating_add(region.size) > address => {

@@ -1,6 +1,8 @@
 //! Process facts from `sysctl`, which tells of every user's processes, and `libproc`, which tells only of ours.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +20,7 @@ use super::xnu::clock::centiseconds;
 use super::xnu::strings;
 use super::{sysctl, to_io, until_nul};
 use crate::os::argv::Argv;
+use crate::os::fs::real_path;
 use crate::os::host::Scope;
 use crate::os::process::{Mount, Pid, Stat, Ticks};
 use crate::os::{Fact, Unknown, is_exhaustion};
@@ -131,7 +134,15 @@ pub fn argv(pid: Pid) -> io::Result<Argv> {
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
     let block = block_of_strings(pid)?;
     let variables = strings::split(&block).ok_or(io::ErrorKind::InvalidData)?.variables;
-    variables.map(<[u8]>::to_vec).ok_or_else(|| io::Error::other("macOS withholds that of a restricted program"))
+    let withheld = || io::Error::new(io::ErrorKind::Unsupported, "macOS withholds that of a restricted program");
+    variables.map(<[u8]>::to_vec).ok_or_else(withheld)
+}
+
+/// The link by which it was started. A restricted program shows no `PATH` to find that on.
+pub(super) fn started_as(pid: Pid) -> Option<PathBuf> {
+    let block = block_of_strings(pid).ok()?;
+    let path = Some(Path::new(OsStr::from_bytes(strings::split(&block)?.program))).filter(|it| it.is_absolute())?;
+    Some(real_path(path.parent()?).join(path.file_name()?))
 }
 
 /// It has begun to exit, or is a zombie.

@@ -1,12 +1,16 @@
 //! Processes without their titles, a restricted program's variables, another user's arguments, or the scheduler's books.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::linux;
 pub use super::linux::process::*;
 use crate::os::argv::Argv;
+use crate::os::fs::real_path;
 use crate::os::host;
 use crate::os::process::{Activity, Pid, Stat};
 
@@ -34,7 +38,21 @@ fn short_name(pid: Pid) -> Option<String> {
 pub fn variables(pid: Pid) -> io::Result<Vec<u8>> {
     let variables = linux::process::variables(pid)?;
     let is_restricted = file_name(pid).is_some_and(|name| RESTRICTED.lines().any(|line| line == name));
-    if is_restricted { Err(io::Error::other("that of a restricted program is withheld")) } else { Ok(variables) }
+    let withheld = || io::Error::new(io::ErrorKind::Unsupported, "that of a restricted program is withheld");
+    if is_restricted { Err(withheld()) } else { Ok(variables) }
+}
+
+pub fn mapped_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    Ok(linux::process::mapped_files(pid)?.into_iter().chain(started_as(pid)).collect())
+}
+
+/// macOS shows the path that was given to `exec`. Here it has to be found again, as a shell found it.
+fn started_as(pid: Pid) -> Option<PathBuf> {
+    let (variables, argv) = (linux::process::variables(pid).ok()?, argv(pid).ok()?);
+    let places = variables.split(|&byte| byte == 0).find_map(|pair| pair.strip_prefix(b"PATH="))?;
+    let name = argv.words().next()?;
+    let path = std::env::split_paths(OsStr::from_bytes(places)).map(|it| it.join(name)).find(|it| it.is_file())?;
+    Some(real_path(path.parent()?).join(path.file_name()?))
 }
 
 pub fn argv(pid: Pid) -> io::Result<Argv> {

@@ -6,6 +6,8 @@ const ALIGNMENT: usize = 8;
 /// Each string is followed by a NUL.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Strings<'a> {
+    /// As it was given to `exec`, with its symlinks, and without its NUL.
+    pub(in crate::os) program: &'a [u8],
     pub arguments: &'a [u8],
     /// `None` for a restricted program, whose block ends with its arguments. In any other, the kernel's own strings for
     /// the loader follow the variables, often with no gap.
@@ -17,10 +19,11 @@ pub fn split(block: &[u8]) -> Option<Strings<'_>> {
     let (count, rest) = block.split_first_chunk()?;
     let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;
     let after_a_string = |bytes: &[u8]| Some(bytes.iter().position(|&byte| byte == 0)? + 1);
-    let strings = rest.get(after_a_string(rest)?.next_multiple_of(ALIGNMENT)..)?;
+    let program = &rest[..after_a_string(rest)? - 1];
+    let strings = rest.get((program.len() + 1).next_multiple_of(ALIGNMENT)..)?;
     let end = (0..count).try_fold(0, |start, _| Some(start + after_a_string(&strings[start..])?))?;
     let (arguments, variables) = strings.split_at(end);
-    Some(Strings { arguments, variables: variables.contains(&b'=').then_some(variables) })
+    Some(Strings { program, arguments, variables: variables.contains(&b'=').then_some(variables) })
 }
 
 #[cfg(test)]
@@ -39,7 +42,8 @@ mod tests {
             (2, "/bin/node\0\0\0\0\0\0\0", "npm\0\0", "\0\0\0X=1\0"),
             (2, "/bin/a\0\0", "\0b\0", "X=1\0Y=2\0"),
         ] {
-            let expected = Strings { arguments: arguments.as_bytes(), variables: Some(variables.as_bytes()) };
+            let program = path.trim_end_matches('\0').as_bytes();
+            let expected = Strings { program, arguments: arguments.as_bytes(), variables: Some(variables.as_bytes()) };
             assert_eq!(split(&block(count, &[path, arguments, variables].concat())), Some(expected));
         }
     }
@@ -47,7 +51,7 @@ mod tests {
     #[test]
     fn a_restricted_programs_variables_are_missing_and_not_unset() {
         let block = block(2, "/bin/a\0\0a\0X=1\0");
-        assert_eq!(split(&block), Some(Strings { arguments: b"a\0X=1\0", variables: None }));
+        assert_eq!(split(&block), Some(Strings { program: b"/bin/a", arguments: b"a\0X=1\0", variables: None }));
     }
 
     #[test]
