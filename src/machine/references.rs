@@ -142,8 +142,15 @@ pub(super) fn probe() -> Fact<()> {
 fn arguments(pid: Pid, argv: &Argv, lookups: &Lookups) -> Vec<(PathBuf, Way)> {
     let cwd = process::cwd(pid).ok();
     // A program may have left the folder in which its arguments were given.
-    let environment = process::environment(pid, |name| ["PWD", "HOME", "PATH"].contains(&name)).unwrap_or_default();
-    let [began_in, home] = ["PWD", "HOME"].map(|name| environment.path(name));
+    let environment = process::environment(pid, |name| ["PWD", "HOME", "PATH"].contains(&name));
+    let [began_in, home] = match &environment {
+        // They are withheld. Its parent's folder and our own home are the likeliest, and can only keep more.
+        Err(error) if error.kind() == std::io::ErrorKind::Unsupported => {
+            [process::living(pid).ok().flatten().and_then(|it| process::cwd(it.parent?).ok()), std::env::home_dir()]
+        }
+        its => ["PWD", "HOME"].map(|name| its.as_ref().ok()?.path(name)),
+    };
+    let environment = environment.unwrap_or_default();
     let began_in = began_in.filter(|folder| Some(folder) != cwd.as_ref());
     // A sandboxed helper has shut itself into an empty root.
     let sees_otherwise = LazyCell::new(|| !process::shares_our_root(pid));
