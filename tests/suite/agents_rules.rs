@@ -598,6 +598,32 @@ fn reaper_keep_a_protected_port_and_a_protected_project_keep_it() {
 }
 
 #[test]
+fn reaper_keep_on_a_whole_run_or_in_its_command_line_outlasts_the_run() {
+    as_each_user(|w| {
+        w.sh("REAPER_KEEP=1 reaper run -- sh -c 'sleep 601 >&- 2>&- & sleep 0.5'");
+        w.sh("reaper run -- sh -c 'REAPER_KEEP=1 sleep 602 >&- 2>&- & sleep 0.5'");
+        assert_eq!([running("sleep 601").len(), running("sleep 602").len()], [1, 1]);
+    });
+}
+
+#[test]
+fn reaper_keep_in_a_script_outlasts_the_run() {
+    as_each_user(|w| {
+        write(w.home.join("job"), "REAPER_KEEP=1 sleep 601 >&- 2>&- & sleep 0.5");
+        w.sh("reaper run -- sh ~/job");
+        assert_eq!(running("sleep 601").len(), 1);
+    });
+}
+
+#[test]
+fn reaper_keep_on_a_system_program_outlasts_a_record() {
+    as_each_user(|w| {
+        w.sh("REAPER_KEEP=1 sleep 601 >&- 2>&- & sleep 0.2; reaper track --owner $$ --pid $!");
+        w.sweep(&[]).assert(&["keep protected none"]);
+    });
+}
+
+#[test]
 fn reaper_keep_outlasts_a_record_and_the_end_of_a_run() {
     as_each_user(|w| {
         let (owner, kept) = (w.idler(""), Proc::announced_by(w.standin("idler", "").env("REAPER_KEEP", "1")));

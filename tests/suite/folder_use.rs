@@ -241,6 +241,20 @@ fn a_path_in_a_shells_script() {
 }
 
 #[test]
+fn a_path_in_a_shells_script_that_starts_at_home_or_where_the_shell_began() {
+    as_each_user(|w| {
+        for start in ["~/../..", ".."] {
+            assert_kept_by(w, |dir| {
+                let script =
+                    format!("cd /usr/bin; echo $$; kill -STOP $$; cat {start}{}/Default/Cookies", dir.display());
+                let mut parent = w.command("bash");
+                Proc::announced_by(parent.args(["-c", r#"cd /run; sh -c "$SCRIPT"; true"#]).env("SCRIPT", script))
+            });
+        }
+    });
+}
+
+#[test]
 fn a_name_with_punctuation_in_a_script_a_list_or_a_url() {
     as_plain_user(|w| {
         for name in ["job-12:00:01", "build#12", "case[a=1,b=2]", "my job (2)", "R&D"] {
