@@ -61,7 +61,7 @@ impl Stage {
         let [program, browser] = tools::stand_in_names(Pid::own()).map(|name| folder.join(name));
         for name in [&program, &browser] {
             // macOS names a process after the file that a link leads to.
-            match cfg!(target_os = "macos") {
+            match cfg!(any(target_os = "macos", feature = "withheld")) {
                 true => std::fs::copy(&reaper, name).map(drop),
                 false => std::os::unix::fs::symlink(&reaper, name),
             }?;
