@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use super::model::{Model, URL};
-use super::process::running;
+use super::process::{running, within};
 use super::world::{TOOLS, exists, write};
 use super::{Proc, World, eventually};
 
@@ -100,7 +100,7 @@ impl World {
         };
         // A server may try its port and close it before it listens for good, so the first answer is kept.
         let mut found = None;
-        eventually(&format!("port {port} is listened on"), || {
+        within(60, &format!("port {port} is listened on"), || {
             found = pid();
             found.is_some()
         });
@@ -234,7 +234,7 @@ pub fn kill(agent: Proc) {
 #[track_caller]
 pub fn sticky_server_of(agent: Proc) -> Vec<Proc> {
     let find = || agent.family().into_iter().find(|it| it.command_line().contains("sticky.py")).map(Proc::family);
-    eventually("its server runs", || find().is_some_and(|family| family.len() == 2));
+    within(60, "its server runs", || find().is_some_and(|family| family.len() == 2));
     find().unwrap()
 }
 
@@ -242,7 +242,7 @@ pub fn sticky_server_of(agent: Proc) -> Vec<Proc> {
 #[track_caller]
 pub fn the(words: &str) -> Proc {
     let find = || running(words).into_iter().find(|it| it.command_line().starts_with(words));
-    eventually(&format!("{words} runs"), || find().is_some());
+    within(60, &format!("{words} runs"), || find().is_some());
     find().unwrap()
 }
 

@@ -82,7 +82,9 @@ pub fn judge_comparisons() {
 
 /// For any one reason, so that a miss cannot make up for it. Each verdict starts a string.
 fn has_more_reaps(got: &str, expected: &str) -> bool {
-    let [got, expected] = [got, expected]
+    // A record gives the first where its process was not found.
+    let [got, expected] = [got, expected].map(|list| list.replace("already_gone", "owner_dead"));
+    let [got, expected] = [&got, &expected]
         .map(|list| list.split('"').filter_map(|it| it.strip_prefix("reap ")?.split(' ').next()).counts());
     got.iter().any(|(reason, count)| expected.get(reason).is_none_or(|most| count > most))
 }

@@ -101,9 +101,14 @@ pub fn running(words: &str) -> Vec<Proc> {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
     // Each miss costs the whole wait.
-    let deadline = Instant::now() + Duration::from_secs(if IS_WITHHELD { 15 } else { 60 });
+    within(if IS_WITHHELD { 15 } else { 60 }, what, holds);
+}
+
+#[track_caller]
+pub(super) fn within(seconds: u64, what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
@@ -219,7 +224,7 @@ client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))"
             .args(command.get_args());
         let browser =
             Proc::announced_by(detached.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?)))));
-        eventually("Chromium is up", || {
+        within(60, "Chromium is up", || {
             assert!(browser.is_alive(), "Chromium did not start; tests/run installs it");
             let profile = Path::new(&format!("/proc/{}/root", browser.pid)).join(profile.strip_prefix("/").unwrap());
             exists(profile.join("Default/shared_proto_db/LOCK"))

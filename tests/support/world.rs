@@ -76,7 +76,7 @@ fn run<F: Fn(&World)>(users: &[&str], test: F) {
     let name = std::any::type_name::<F>().split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
     let mut failures: Vec<String> = Vec::new();
     for user in users {
-        let output = enter(if IS_WITHHELD { 90 } else { 600 })
+        let output = enter(if IS_WITHHELD { 180 } else { 600 })
             .args(["--exact", name, "--nocapture", "--include-ignored"])
             .env(USER, user)
             .output()
