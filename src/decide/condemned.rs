@@ -10,7 +10,8 @@ use itertools::Itertools;
 use super::facts::Outsider;
 use super::family::{self, Family};
 use super::{Decision, clients, folder_use, left_running, ports, work};
-use crate::launch::{Kind, Launch};
+use crate::engines;
+use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Stat, View};
 
 /// A launch, and what was noted about it before anything was touched.
@@ -22,7 +23,7 @@ pub struct Condemned {
     work: Fact<Option<u64>>,
     /// Another that goes with it is its client, or uses its folder.
     pub is_used_by_the_doomed: bool,
-    /// The main processes of the others that draw on it, if it is a display.
+    /// The main processes of the others that draw on it, if it has a display.
     pub drawing: Vec<Fingerprint>,
     /// One of those may take long over saving its profile.
     pub shows_a_saving_browser: bool,
@@ -47,8 +48,8 @@ impl Condemned {
         let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
         let condemn = |Decision { launch, facts, history, .. }: &Decision| {
             let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
-            let drawing: Vec<Fingerprint> =
-                clients.filter(|client| launch.label.kind == Kind::Display && is_a_main(client)).collect();
+            let has_a_display = facts.members().iter().any(|member| engines::is_display(&member.name));
+            let drawing: Vec<Fingerprint> = clients.filter(|client| has_a_display && is_a_main(client)).collect();
             Self {
                 launch: Arc::clone(launch),
                 family: facts.family.clone().unwrap_or_default(),

@@ -111,8 +111,7 @@ impl Case {
     pub(super) fn conclude(&mut self, is_untracked: bool, proof: Proof) {
         self.was_tried = true;
         if proof.delay == Some(Delay::Postponed) {
-            self.outcome = Outcome::None;
-            return self.decision.postpone(&proof.left_behind.join("; "));
+            return self.postpone(&proof.left_behind.join("; "));
         }
         self.outcome = match (proof.proved, is_untracked) {
             (true, _) => Outcome::Reaped,
@@ -120,6 +119,11 @@ impl Case {
             (false, true) => Outcome::Untracked,
         };
         (self.size, self.proof) = (Some(proof.freed), Some(proof));
+    }
+
+    pub(super) fn postpone(&mut self, why: &str) {
+        self.outcome = Outcome::None;
+        self.decision.postpone(why);
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -89,7 +89,10 @@ impl Sweeper<'_> {
         }
         let suspects = decider.suspects(&begun.launches);
         if suspects.is_empty() {
-            let sweep = decide(&decider, sources::finish_survey(&first, begun));
+            let mut sweep = decide(&decider, sources::finish_survey(&first, begun));
+            // Nothing goes by a view that was taken without the locks.
+            let freed = sweep.cases.iter_mut().filter(|case| case.is_planned());
+            freed.for_each(|case| case.postpone("what held it has only just ended"));
             // Root's service leaves no state folder in the home of a user who has never had a launch.
             let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
             let is_unused = settings.is_worker && peeked.ledger.last_sweep.is_none() && found_nothing;

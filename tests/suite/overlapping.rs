@@ -191,3 +191,16 @@ fn a_working_directory_that_is_moved_into_the_folder_while_its_browser_exits_kee
         assert!(exists(leak.dir.join("work")) && !leak.browser.is_alive(), "{report}");
     });
 }
+
+#[test]
+fn a_tracked_display_outlasts_the_browser_that_goes_with_it() {
+    as_plain_user(|w| {
+        let display = w.xvfb();
+        let last_words = format!("sleep 0.5; test -S /tmp/.X11-unix/X7 && kill -0 {} && touch /tmp/shown", display.pid);
+        let leak = w.launch(&format!("connect-unix=/tmp/.X11-unix/X7,on-term={last_words}"));
+        track(w, leak.owner, &["--pid", &display.pid.to_string()]);
+        leak.owner.kill();
+        let report = w.json(&["--grace", "60s"]);
+        assert!(leak.is_gone() && !display.is_alive() && exists("/tmp/shown"), "{report}");
+    });
+}
