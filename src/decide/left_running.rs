@@ -52,8 +52,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
 fn may_ask_unseen(view: &View, process: &Stat, members: &HashSet<Pid>) -> bool {
     let above = view.ancestors(process).map(|it| it.pid).take_while(|pid| members.contains(pid));
     let hands_it_down = |pid: Pid| {
-        view.environment(pid).is_ok_and(|its| tools::asks_to_be_kept(&its))
-            || view.argv(pid).is_ok_and(|argv| tools::may_set_keep(&argv))
+        view.environment(pid).is_ok_and(|its| tools::asks_to_be_kept(&its)) || view.may_set_keep(pid).unwrap_or(false)
     };
     view.withholds_environment(process.pid) && above.chain([process.pid, view.host.reaper]).any(hands_it_down)
 }

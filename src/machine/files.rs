@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::os::argv::Argv;
 use crate::os::fs::{self, Dir, Entry, FileId, Meta, Root, real_path};
 use crate::os::process::{self, Pid};
-use crate::os::{Fact, Unknown};
+use crate::os::{Fact, Unknown, patience};
 use crate::{engines, tools};
 
 /// The most names that one sweep takes up from one temp root. The next sweep goes on with the rest.
 pub const MOST_ENTRIES: usize = 20_000;
+const LONGEST_SCRIPT: u64 = 1 << 20;
 
 /// A folder as some process names it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +106,15 @@ pub(super) fn profile(folder: &Path) -> Fact<Profile> {
         })
     };
     unless_closed(folder, read())
+}
+
+pub(super) fn may_set_keep(pid: Pid, argv: &Argv) -> bool {
+    let cwd = process::cwd(pid).unwrap_or_default();
+    // To read a pipe or a terminal would take somebody's input.
+    let sets_it = |script: &Path| {
+        script.is_file() && fs::read_bounded(script, LONGEST_SCRIPT).is_ok_and(|(text, _)| tools::may_set_keep(&text))
+    };
+    tools::may_set_keep(argv) || argv.words().any(|word| patience::at(&cwd.join(word), sets_it).unwrap_or(true))
 }
 
 pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {

@@ -86,6 +86,8 @@ questions! {
         let read = move |pid| Ok(process::environment(pid, |name| names.iter().any(|it| it == name))?.0.pop_first());
         Ok(column_of(pids, "environment", read)?.into_iter().map(|(pid, _)| pid).collect())
     };
+    /// Whether its command line, or a script that this names, gives `REAPER_KEEP` to anything.
+    may_set_keep(pid: Pid) -> Fact<bool> = Ok(files::may_set_keep(pid, &Live.argv(pid)?));
     with_piped_input(pids: Pids) -> Fact<Pids> = Ok(those_that(&pids, process::has_piped_input));
     call(pid: Pid) -> Fact<Call> = {
         let its = process::environment(pid, |name| name == Call::VARIABLE).unwrap_or_default();

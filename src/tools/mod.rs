@@ -248,8 +248,8 @@ pub fn may_ask_to_be_kept(Stat { name, pid, .. }: &Stat) -> String {
     format!("the environment of {name} (pid {pid}) is withheld, and may have {KEEP_VARIABLE}=1")
 }
 
-pub(crate) fn may_set_keep(argv: &Argv) -> bool {
-    String::from_utf8_lossy(argv).contains(&format!("{KEEP_VARIABLE}="))
+pub(crate) fn may_set_keep(script: &[u8]) -> bool {
+    String::from_utf8_lossy(script).contains(&format!("{KEEP_VARIABLE}="))
 }
 
 pub fn asks_to_be_kept(environment: &Environment) -> bool {

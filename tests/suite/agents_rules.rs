@@ -616,6 +616,16 @@ fn reaper_keep_in_a_script_outlasts_the_run() {
 }
 
 #[test]
+fn reaper_keep_in_a_nested_script_outlasts_the_run() {
+    as_each_user(|w| {
+        write(w.home.join("job"), "sh ~/step; true");
+        write(w.home.join("step"), "REAPER_KEEP=1 sleep 601 >&- 2>&- & sleep 0.5");
+        w.sh("reaper run -- sh ~/job");
+        assert_eq!(running("sleep 601").len(), 1);
+    });
+}
+
+#[test]
 fn reaper_keep_on_a_system_program_outlasts_a_record() {
     as_each_user(|w| {
         w.sh("REAPER_KEEP=1 sleep 601 >&- 2>&- & sleep 0.2; reaper track --owner $$ --pid $!");

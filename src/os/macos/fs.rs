@@ -1,8 +1,8 @@
 //! Opening a folder without crossing a mount, and other things that only macOS spells this way.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_int, c_uint, c_ulong, c_void};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -43,7 +43,19 @@ pub fn generation(_open: impl AsFd) -> Option<u64> {
     None
 }
 
-/// There are no leases.
-pub fn is_open_elsewhere(_file: BorrowedFd<'_>) -> Option<bool> {
-    None
+/// Whether anybody else, of any user, has this file open or mapped: its vnode then has more uses than ours.
+#[allow(unsafe_code, reason = "no crate wraps ffsctl")]
+pub fn is_open_elsewhere(file: BorrowedFd<'_>) -> Option<bool> {
+    const FSIOC_FD_ONLY_OPEN_ONCE: c_ulong = 0xC004_4115;
+    unsafe extern "C" {
+        fn ffsctl(file: c_int, request: c_ulong, data: *mut c_void, options: c_uint) -> c_int;
+    }
+    let mut unused: u32 = 0;
+    // SAFETY: the request names the size of what the kernel reads and writes back, which is four bytes.
+    match nix::Error::result(unsafe { ffsctl(file.as_raw_fd(), FSIOC_FD_ONLY_OPEN_ONCE, (&raw mut unused).cast(), 0) })
+    {
+        Err(nix::Error::EBUSY) => Some(true),
+        // Another machine's use is not counted, and may show as a lock.
+        asked => asked.ok().filter(|_| is_local(file).unwrap_or(false)).map(|_| false),
+    }
 }

@@ -1,6 +1,6 @@
-//! Files without access times, generations or leases.
+//! Files without access times or generations.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 pub use super::linux::fs::*;
 
@@ -9,9 +9,5 @@ pub fn access_time_lag(_dir: impl AsFd) -> Option<std::time::Duration> {
 }
 
 pub fn generation(_open: impl AsFd) -> Option<u64> {
-    None
-}
-
-pub fn is_open_elsewhere(_file: BorrowedFd<'_>) -> Option<bool> {
     None
 }
