@@ -56,7 +56,7 @@ pub struct Proof {
 /// Why a teardown that is not proved does not count as a failure yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delay {
-    /// It has gained a client since the verdict, or all that is left is a release that is under way.
+    /// It has gained a client or an owner since the verdict, or all that is left is a release that is under way.
     Postponed,
     /// All that is left is a cloud session whose provider cannot be reached.
     Outage,
@@ -93,7 +93,7 @@ fn end_together(condemned: Vec<Condemned>, view: &View, settings: &Arc<Settings>
         (one.launch().label.id.clone(), (one, stopping))
     };
     condemned.iter().for_each(|one| let_exit(one, began));
-    let asked = check_again(condemned, view).into_iter().map(ask).collect();
+    let asked = check_again(condemned, view, &views).into_iter().map(ask).collect();
     let proofs = patience::map(asked, workers, STALL, move |(one, stopping)| match stopping {
         Ok(stopping) => finish(&one, stopping, &views, began),
         Err(objection) => Proof { left_behind: vec![objection], delay: Some(Delay::Postponed), ..Proof::default() },
@@ -124,18 +124,30 @@ fn let_exit(condemned: &Condemned, began: Instant) {
     }
 }
 
-/// A slow sweep may have let a client connect since the verdict. Identity is checked at each signal, a folder's use
-/// before its removal.
-fn check_again(condemned: Vec<Condemned>, view: &View) -> Vec<(Condemned, Option<String>)> {
-    let later = (view.taken.elapsed() >= FRESH).then(View::live);
+/// A slow sweep may have let a client or an owner come since the verdict. Identity is checked at each signal, a folder's
+/// use before its removal.
+fn check_again(condemned: Vec<Condemned>, view: &View, views: &Views) -> Vec<(Condemned, Option<String>)> {
+    let later = (view.taken.elapsed() >= FRESH).then(|| views.since(Instant::now()));
     let check = |one: Condemned| {
-        let objection = later.as_ref().map_or(Ok(None), |later| match one.has_worked(later)? {
+        let objection = later.as_ref().map_or(Ok(None), |later| match one.has_worked(&later.view)? {
             true => Ok(Some("it is still at work".to_owned())),
-            false => one.new_client(later, &one.family().members, &[].into()),
+            false => prove::new_use(&one, later, &one.family().members, &[].into()),
         });
         (one, objection.unwrap_or_else(|unknown| Some(unknown.0)))
     };
-    condemned.into_iter().map(check).collect()
+    let mut checked: Vec<(Condemned, Option<String>)> = condemned.into_iter().map(check).collect();
+    // Each that stays may keep others in turn.
+    loop {
+        checked.iter().filter(|(_, objection)| objection.is_some()).for_each(|(one, _)| one.let_off());
+        let mut is_settled = true;
+        for (one, objection) in checked.iter_mut().filter(|(_, objection)| objection.is_none()) {
+            *objection = one.use_by_one_let_off();
+            is_settled &= objection.is_none();
+        }
+        if is_settled {
+            return checked;
+        }
+    }
 }
 
 fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Instant) -> Proof {

@@ -1,15 +1,16 @@
-//! The checks that show that a launch's processes are gone.
+//! The later looks at the machine: that a launch is still unused, and that its processes are gone.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::config::Settings;
 use crate::decide::Condemned;
-use crate::machine::{Channel, EarlyReferences, Stat, TcpState, View};
+use crate::machine::{Channel, EarlyReferences, Fact, Fingerprint, Stat, TcpState, View};
 use crate::os::signal::{self, Verified};
 use crate::os::{net, patience};
-use crate::sources::Context;
+use crate::sources::{Context, owned_records};
 
 /// The oldest look at the machine on which a signal or a delete may begin to rest.
 pub const FRESH: Duration = Duration::from_millis(250);
@@ -53,7 +54,7 @@ impl Views {
     }
 
     /// One that began no earlier than `moment`.
-    fn since(&self, moment: Instant) -> Arc<Context> {
+    pub fn since(&self, moment: Instant) -> Arc<Context> {
         let mut latest = patience::lock(&self.latest);
         latest.take_if(|look| look.view.taken < moment);
         Arc::clone(latest.get_or_insert_with(|| Context::live(&self.settings)))
@@ -68,6 +69,17 @@ impl Views {
         let _ = view.tree();
         view
     }
+}
+
+/// Who has begun to use it since its verdict, in words. It is too late for a server that was `asked`.
+pub fn new_use(
+    condemned: &Condemned,
+    later: &Arc<Context>,
+    members: &[Stat],
+    asked: &HashSet<Fingerprint>,
+) -> Fact<Option<String>> {
+    let client = condemned.new_client(&later.view, members, asked)?;
+    Ok(client.or_else(|| condemned.new_owner(&later.view, &owned_records(later))))
 }
 
 /// What is left of the launch's processes and listening sockets, in words.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use super::prove::{self, Views};
+use super::prove::{self, FRESH, Views};
 use super::{Delay, Proof, Size};
 use crate::decide::{Condemned, Draining};
 use crate::launch::Kind;
@@ -28,6 +28,8 @@ pub struct Stopping {
     saving: HashMap<Fingerprint, Option<Instant>>,
     /// What was born before this was judged.
     judged_at: Ticks,
+    /// When it was last known that nobody uses it.
+    unused_at: Instant,
     /// When a member was last known to be alive.
     last_seen: Ticks,
     deadline: Instant,
@@ -46,6 +48,7 @@ impl Stopping {
             forced: HashSet::new(),
             saving: condemned.saving.iter().map(|&browser| (browser, None)).collect(),
             judged_at,
+            unused_at: Instant::now(),
             last_seen: process::now(),
             deadline: Instant::now() + grace.max(condemned.launch().parts.stop.patience),
             request: None,
@@ -56,14 +59,15 @@ impl Stopping {
         let (stop, named) = (&condemned.launch().parts.stop, stopping.living_named(condemned));
         match stop.request.as_ref().zip(named.first()) {
             Some((request, main)) => stopping.request = Some(unix::send_line(&request.socket, main.pid, request.line)),
-            None if stop.never_signal || !condemned.drawing.is_empty() => {}
-            None => named.into_iter().for_each(|member| stopping.ask(member)),
+            None if stop.never_signal || !condemned.displays.outsiders.is_empty() => {}
+            None => named.into_iter().filter(|it| !is_held_back(condemned, *it)).for_each(|it| stopping.ask(it)),
         }
         stopping
     }
 
     pub fn finish(mut self, condemned: &Condemned, views: &Views) -> Proof {
-        let mut left_behind = Vec::from_iter(self.let_drain(condemned).err().map(|client| client.0));
+        let objection = self.ask_in_order(condemned, views).inspect_err(|_| condemned.let_off()).err();
+        let mut left_behind = Vec::from_iter(objection.map(|objection| objection.0));
         let delay = (!left_behind.is_empty()).then_some(Delay::Postponed);
         if delay.is_none() && (!self.members.is_empty() || condemned.launch().parts.lineage.is_some()) {
             match self.end_all(condemned, views) {
@@ -79,21 +83,58 @@ impl Stopping {
         Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, delay, ..Proof::default() }
     }
 
+    /// The steps at which a part of it waits unasked, and so may gain a user. Fails if it has.
+    fn ask_in_order(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
+        self.outlast_other_launches(condemned, views)?;
+        self.let_drain(condemned, views)?;
+        let kind = condemned.launch().label.kind;
+        if matches!(kind, Kind::Run | Kind::Tracked) || kind.is_any_program() {
+            self.ask_from_the_top(condemned, views, &[])?;
+        }
+        Ok(())
+    }
+
+    /// None of it is asked while they draw on its display, since a wrapper ends the display as it stops.
+    fn outlast_other_launches(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
+        let others = &condemned.displays.outsiders;
+        if others.is_empty() {
+            return Ok(());
+        }
+        let wait = if condemned.shows_a_saving_browser { engines::TIME_TO_SAVE } else { self.grace / 2 };
+        let until = Instant::now() + wait;
+        others.iter().for_each(|&other| _ = signal::await_exit(other, until));
+        if condemned.shows_a_saving_browser {
+            self.deadline = Instant::now() + self.grace;
+        }
+        self.check_unused(condemned, views)
+    }
+
+    /// Its displays are asked once its own browsers have gone, or have had their time.
+    fn ask_displays(&mut self, condemned: &Condemned, views: &Views, displays: &[Fingerprint]) -> Fact<()> {
+        if displays.is_empty() {
+            return Ok(());
+        }
+        self.await_exits(&condemned.displays.browsers, self.deadline - self.grace / 2);
+        self.let_save();
+        self.check_unused(condemned, views)?;
+        displays.iter().for_each(|&display| self.ask(display));
+        // One that is killed leaves its lock and socket.
+        self.await_exits(displays, Instant::now() + self.grace / 2);
+        Ok(())
+    }
+
+    fn check_unused(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
+        let mut objection = condemned.use_by_one_let_off();
+        if objection.is_none() && self.unused_at.elapsed() >= FRESH {
+            self.unused_at = Instant::now();
+            objection = prove::new_use(condemned, &views.since(self.unused_at), &self.members, &self.asked)?;
+        }
+        objection.map_or(Ok(()), |objection| Err(Unknown(objection)))
+    }
+
     /// Returns the look at the machine that found nothing more of the launch.
     fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
         self.see_request_through(condemned)?;
-        // A browser that loses its display is slow to end. The display is asked with the rest, below.
-        if condemned.shows_a_saving_browser {
-            let saved = Instant::now() + engines::TIME_TO_SAVE;
-            condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, saved));
-            self.deadline = Instant::now() + self.grace;
-        }
-        let half_the_grace = self.deadline - self.grace / 2;
-        condemned.drawing.iter().for_each(|&client| _ = signal::await_exit(client, half_the_grace));
-        let kind = condemned.launch().label.kind;
-        if matches!(kind, Kind::Run | Kind::Tracked) || kind.is_any_program() {
-            self.ask_from_the_top(&[]);
-        }
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
         let mut in_time = self.await_exits(&first, self.deadline);
         if in_time {
@@ -137,12 +178,12 @@ impl Stopping {
 
     /// A filter ends by itself once those who write to it have. It gets the grace for that, counted from the exit of
     /// the last that was asked. Fails if an outsider may have begun to use a server meanwhile.
-    fn let_drain(&mut self, condemned: &Condemned) -> Fact<()> {
+    fn let_drain(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
         let Draining { filters, servers } = &condemned.family().draining;
         if filters.is_empty() {
             return Ok(());
         }
-        self.ask_from_the_top(&[&filters[..], servers].concat());
+        self.ask_from_the_top(condemned, views, &[&filters[..], servers].concat())?;
         let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
         for _ in 0..ROUNDS {
             if self.await_exits(&not_dead(self.asked.iter().copied()), self.deadline) {
@@ -166,10 +207,12 @@ impl Stopping {
 
     /// Each process is asked once its parent has gone, so one stubborn tree holds up no other. A shell holds its trap
     /// back until its child has exited, so it gets only half of the grace to itself.
-    fn ask_from_the_top(&mut self, except: &[Stat]) {
+    fn ask_from_the_top(&mut self, condemned: &Condemned, views: &Views, except: &[Stat]) -> Fact<()> {
         const POLL: Duration = Duration::from_millis(10);
         let is_shell = |it: &Stat| process::argv(it.pid).is_ok_and(|argv| tools::is_shell(&argv));
-        let except: HashSet<Pid> = except.iter().map(|member| member.pid).collect();
+        let mut except: HashSet<Pid> = except.iter().map(|member| member.pid).collect();
+        let mut displays = self.living();
+        displays.retain(|it| is_held_back(condemned, *it) && !self.asked.contains(it) && except.insert(it.pid));
         loop {
             let candidates = self.members.iter().filter(|member| !except.contains(&member.pid));
             let living: Vec<Stat> = candidates.filter_map(|member| member.fingerprint().living().ok()?).collect();
@@ -180,7 +223,7 @@ impl Stopping {
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
             tops.iter().for_each(|&top| self.ask(top));
             if tops.len() == living.len() || Instant::now() >= self.deadline {
-                return;
+                return self.ask_displays(condemned, views, &displays);
             }
             self.await_exits(&tops, self.deadline.min(Instant::now() + POLL));
         }
@@ -247,6 +290,11 @@ impl Stopping {
     fn living(&self) -> Vec<Fingerprint> {
         not_dead(self.members.iter().map(Stat::fingerprint))
     }
+}
+
+/// It is a display, and the launch has a browser to end first.
+fn is_held_back(condemned: &Condemned, member: Fingerprint) -> bool {
+    condemned.displays.servers.contains(&member) && !condemned.displays.browsers.is_empty()
 }
 
 /// Those that are not known to be dead.

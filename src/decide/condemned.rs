@@ -2,29 +2,32 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::displays::Displays;
 use super::facts::Outsider;
 use super::family::{self, Family};
+use super::identity::{Presence, presence};
 use super::{Decision, clients, folder_use, left_running, ports, work};
-use crate::engines;
 use crate::launch::Launch;
-use crate::machine::{Fact, Fingerprint, Stat, View};
+use crate::machine::{Fact, Fingerprint, Stat, View, patience};
 
 /// A launch, and what was noted about it before anything was touched.
 pub struct Condemned {
     launch: Arc<Launch>,
     family: Family,
-    /// Its own processes, and those of all that are condemned with it.
-    doomed: Arc<HashSet<Fingerprint>>,
+    /// Its own processes, and those of all that are condemned with it and have not been let off.
+    doomed: Arc<Mutex<HashSet<Fingerprint>>>,
+    /// Those that would have kept it, had they not been condemned too.
+    doomed_users: Vec<Outsider>,
     work: Fact<Option<u64>>,
     /// Another that goes with it is its client, or uses its folder.
     pub is_used_by_the_doomed: bool,
-    /// The main processes of the others that draw on it, if it has a display.
-    pub drawing: Vec<Fingerprint>,
+    /// Its outsiders are the main processes of the others that go with it.
+    pub displays: Displays,
     /// One of those may take long over saving its profile.
     pub shows_a_saving_browser: bool,
     /// Its browsers that are to be asked with SIGHUP, so that they write a profile which stays.
@@ -41,23 +44,25 @@ pub struct Condemned {
 impl Condemned {
     /// One for each decision that is planned, in their order.
     pub fn among<'a>(decisions: impl IntoIterator<Item = &'a Decision> + Clone) -> Vec<Self> {
-        let doomed = Arc::new(super::doomed(decisions.clone()));
+        let doomed = super::doomed(decisions.clone());
+        let shared = Arc::new(Mutex::new(doomed.clone()));
         let planned = || decisions.clone().into_iter().filter(|decision| decision.is_planned());
         let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
         let saving: HashSet<Fingerprint> = planned().flat_map(|it| it.facts.saving.clone()).collect();
         let is_a_main = |client: &Fingerprint| mains.contains(client) || saving.contains(client);
         let condemn = |Decision { launch, facts, history, .. }: &Decision| {
-            let clients = facts.clients.iter().flatten().filter_map(|client| client.process);
-            let has_a_display = facts.members().iter().any(|member| engines::is_display(&member.name));
-            let drawing: Vec<Fingerprint> = clients.filter(|client| has_a_display && is_a_main(client)).collect();
+            let users = [&facts.clients, &facts.counterparts, &facts.users].into_iter().flatten().flatten();
+            let mut displays = facts.displays.clone();
+            displays.outsiders.retain(is_a_main);
             Self {
                 launch: Arc::clone(launch),
                 family: facts.family.clone().unwrap_or_default(),
-                doomed: Arc::clone(&doomed),
+                doomed: Arc::clone(&shared),
+                doomed_users: users.filter(|user| !user.stays(&doomed)).cloned().collect(),
                 work: facts.work.clone(),
                 is_used_by_the_doomed: facts.clients.iter().chain(&facts.users).any(|them| !them.is_empty()),
-                shows_a_saving_browser: drawing.iter().any(|client| saving.contains(client)),
-                drawing,
+                shows_a_saving_browser: displays.outsiders.iter().any(|client| saving.contains(client)),
+                displays,
                 saving: facts.saving.clone(),
                 listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
                 ports: facts
@@ -85,7 +90,30 @@ impl Condemned {
     }
 
     pub fn is_doomed(&self, process: Fingerprint) -> bool {
-        self.doomed.contains(&process)
+        patience::lock(&self.doomed).contains(&process)
+    }
+
+    /// It stays after all, and so keeps what it uses.
+    pub fn let_off(&self) {
+        let mut doomed = patience::lock(&self.doomed);
+        self.family.members.iter().for_each(|member| _ = doomed.remove(&member.fingerprint()));
+    }
+
+    /// How one that was let off needs it, in words.
+    pub fn use_by_one_let_off(&self) -> Option<String> {
+        let doomed = patience::lock(&self.doomed);
+        let shared = self.family.members.iter().find(|member| !doomed.contains(&member.fingerprint()));
+        let shared = shared.map(|Stat { name, pid, .. }| format!("{name} (pid {pid}) stays with another launch"));
+        shared.or_else(|| self.doomed_users.iter().find(|user| user.stays(&doomed)).map(|user| user.doing.clone()))
+    }
+
+    /// By later `records`: who has taken one of its processes up, in words.
+    pub fn new_owner(&self, view: &View, records: &[Launch]) -> Option<String> {
+        let names_a_member = |record: &&Launch| self.family.members.iter().any(|member| record.parts.names(member));
+        let owners = records.iter().filter(names_a_member).flat_map(|record| &record.terms.owners);
+        let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
+        let mut named = present.filter_map(|owner| Outsider::named(view, owner.pid, "owns it by a later record"));
+        named.find(|owner| owner.stays(&patience::lock(&self.doomed))).map(|owner| owner.doing)
     }
 
     /// By a later view: who has connected since the verdict, in words. It is too late for a server that was `asked`.
@@ -97,7 +125,7 @@ impl Condemned {
             return Ok(served.into_iter().find(is_in_time).map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
-        Ok(clients.into_iter().find(|client| client.stays(&self.doomed)).map(|client| client.doing))
+        Ok(clients.into_iter().find(|client| client.stays(&patience::lock(&self.doomed))).map(|client| client.doing))
     }
 
     /// By a later view: whether it has used its time to exit for work, such as a tool call that was under way.

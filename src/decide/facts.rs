@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::displays::{self, Displays};
 use super::family::{self, Family};
 use super::identity::{self, Identity, Presence};
 use super::idle::{self, Idleness};
@@ -29,6 +30,7 @@ pub struct Facts {
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
     pub clients: Fact<Vec<Outsider>>,
+    pub displays: Displays,
     /// Whom it may be waiting for.
     pub counterparts: Fact<Vec<Outsider>>,
     /// One of its processes that has asked to be kept.
@@ -91,6 +93,7 @@ impl Facts {
             saving: Vec::new(),
             busy: Err(unknown()),
             clients: Err(unknown()),
+            displays: Displays::default(),
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
             working_folders: Vec::new(),
@@ -118,6 +121,10 @@ impl Facts {
         };
         let ports: Vec<Port> = servers.iter().flat_map(|server| &server.ports).copied().collect();
         self.clients = clients::of(view, launch, family, &servers);
+        match displays::of(view, launch, family) {
+            Ok(displays) => self.displays = displays,
+            Err(unknown) => self.clients = Err(unknown),
+        }
         self.counterparts = work::counterparts(view, launch, family, &servers);
         // A run's command ends with the run.
         let may_ask = |member: &&Stat| launch.label.kind != Kind::Run && family::asks_to_be_kept(view, member);

@@ -2,6 +2,7 @@
 
 mod clients;
 mod condemned;
+mod displays;
 mod draining;
 mod exceptions;
 mod facts;
