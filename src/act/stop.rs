@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::prove::{self, FRESH, Views};
@@ -66,15 +67,10 @@ impl Stopping {
     }
 
     pub fn finish(mut self, condemned: &Condemned, views: &Views) -> Proof {
-        let objection = self.ask_in_order(condemned, views).inspect_err(|_| condemned.let_off()).err();
-        let mut left_behind = Vec::from_iter(objection.map(|objection| objection.0));
-        let delay = (!left_behind.is_empty()).then_some(Delay::Postponed);
-        if delay.is_none() && (!self.members.is_empty() || condemned.launch().parts.lineage.is_some()) {
-            match self.end_all(condemned, views) {
-                Ok(view) => left_behind = prove::processes_gone(condemned, &self.members, &view),
-                Err(unknown) => left_behind.push(unknown.to_string()),
-            }
-        }
+        let (left_behind, delay) = self.end(condemned, views).map(|left| (left, None)).unwrap_or_else(|objection| {
+            condemned.let_off();
+            (vec![objection.0], Some(Delay::Postponed))
+        });
         let ended = self.members.iter().map(Stat::fingerprint).filter(|member| member.living() == Ok(None));
         let (forced, asked): (Vec<Fingerprint>, Vec<Fingerprint>) =
             ended.partition(|member| self.forced.contains(member));
@@ -83,15 +79,29 @@ impl Stopping {
         Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, delay, ..Proof::default() }
     }
 
-    /// The steps at which a part of it waits unasked, and so may gain a user. Fails if it has.
-    fn ask_in_order(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
+    /// Returns what is left, in words. Fails if it has gained a user while a part of it waited unasked.
+    fn end(&mut self, condemned: &Condemned, views: &Views) -> Fact<Vec<String>> {
         self.outlast_other_launches(condemned, views)?;
         self.let_drain(condemned, views)?;
         let kind = condemned.launch().label.kind;
         if matches!(kind, Kind::Run | Kind::Tracked) || kind.is_any_program() {
             self.ask_from_the_top(condemned, views, &[])?;
         }
-        Ok(())
+        if self.members.is_empty() && condemned.launch().parts.lineage.is_none() {
+            return Ok(Vec::new());
+        }
+        if let Err(unknown) = self.see_request_through(condemned) {
+            return Ok(vec![unknown.to_string()]);
+        }
+        let in_time = self.await_the_first(condemned);
+        if !not_dead(condemned.displays.servers.iter().copied().filter(|it| !self.asked.contains(it))).is_empty() {
+            self.let_save();
+            self.check_unused(condemned, views)?;
+        }
+        Ok(match self.end_the_rest(condemned, views, in_time) {
+            Ok(view) => prove::processes_gone(condemned, &self.members, &view),
+            Err(unknown) => vec![unknown.to_string()],
+        })
     }
 
     /// None of it is asked while they draw on its display, since a wrapper ends the display as it stops.
@@ -132,16 +142,19 @@ impl Stopping {
         objection.map_or(Ok(()), |objection| Err(Unknown(objection)))
     }
 
-    /// Returns the look at the machine that found nothing more of the launch.
-    fn end_all(&mut self, condemned: &Condemned, views: &Views) -> Fact<std::sync::Arc<View>> {
-        self.see_request_through(condemned)?;
+    /// Says whether those that were asked, and then its saving browsers, have gone in time.
+    fn await_the_first(&mut self, condemned: &Condemned) -> bool {
         let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
-        let mut in_time = self.await_exits(&first, self.deadline);
-        if in_time {
-            // Its helpers do the writing, so they are not asked before it has gone.
-            not_dead(condemned.saving.iter().copied()).into_iter().for_each(|browser| self.ask(browser));
-            in_time = self.await_exits(&condemned.saving, self.deadline);
+        if !self.await_exits(&first, self.deadline) {
+            return false;
         }
+        // Its helpers do the writing, so they are not asked before it has gone.
+        not_dead(condemned.saving.iter().copied()).into_iter().for_each(|browser| self.ask(browser));
+        self.await_exits(&condemned.saving, self.deadline)
+    }
+
+    /// Returns the look at the machine that found nothing more of the launch.
+    fn end_the_rest(&mut self, condemned: &Condemned, views: &Views, mut in_time: bool) -> Fact<Arc<View>> {
         for _ in 0..ROUNDS {
             if in_time {
                 let rest = self.living();

@@ -12,6 +12,7 @@ use super::facts::Outsider;
 use super::family::{self, Family};
 use super::identity::{Presence, presence};
 use super::{Decision, clients, folder_use, left_running, ports, work};
+use crate::cloud::Remote;
 use crate::launch::Launch;
 use crate::machine::{Fact, Fingerprint, Stat, View, patience};
 
@@ -21,6 +22,8 @@ pub struct Condemned {
     family: Family,
     /// Its own processes, and those of all that are condemned with it and have not been let off.
     doomed: Arc<Mutex<HashSet<Fingerprint>>>,
+    /// Those of them that have been let off.
+    staying: Arc<Mutex<Vec<Arc<Launch>>>>,
     /// Those that would have kept it, had they not been condemned too.
     doomed_users: Vec<Outsider>,
     work: Fact<Option<u64>>,
@@ -45,7 +48,7 @@ impl Condemned {
     /// One for each decision that is planned, in their order.
     pub fn among<'a>(decisions: impl IntoIterator<Item = &'a Decision> + Clone) -> Vec<Self> {
         let doomed = super::doomed(decisions.clone());
-        let shared = Arc::new(Mutex::new(doomed.clone()));
+        let (shared, staying) = (Arc::new(Mutex::new(doomed.clone())), Arc::default());
         let planned = || decisions.clone().into_iter().filter(|decision| decision.is_planned());
         let mains: HashSet<Fingerprint> = planned().flat_map(|it| it.launch.parts.named_processes()).collect();
         let saving: HashSet<Fingerprint> = planned().flat_map(|it| it.facts.saving.clone()).collect();
@@ -58,6 +61,7 @@ impl Condemned {
                 launch: Arc::clone(launch),
                 family: facts.family.clone().unwrap_or_default(),
                 doomed: Arc::clone(&shared),
+                staying: Arc::clone(&staying),
                 doomed_users: users.filter(|user| !user.stays(&doomed)).cloned().collect(),
                 work: facts.work.clone(),
                 is_used_by_the_doomed: facts.clients.iter().chain(&facts.users).any(|them| !them.is_empty()),
@@ -95,6 +99,7 @@ impl Condemned {
 
     /// It stays after all, and so keeps what it uses.
     pub fn let_off(&self) {
+        patience::lock(&self.staying).push(Arc::clone(&self.launch));
         let mut doomed = patience::lock(&self.doomed);
         self.family.members.iter().for_each(|member| _ = doomed.remove(&member.fingerprint()));
     }
@@ -104,7 +109,16 @@ impl Condemned {
         let doomed = patience::lock(&self.doomed);
         let shared = self.family.members.iter().find(|member| !doomed.contains(&member.fingerprint()));
         let shared = shared.map(|Stat { name, pid, .. }| format!("{name} (pid {pid}) stays with another launch"));
-        shared.or_else(|| self.doomed_users.iter().find(|user| user.stays(&doomed)).map(|user| user.doing.clone()))
+        let user = || self.doomed_users.iter().find(|user| user.stays(&doomed)).map(|user| user.doing.clone());
+        shared.or_else(user).or_else(|| self.claim_of_one_let_off())
+    }
+
+    /// Which of those names one of its folders or cloud sessions, in words.
+    fn claim_of_one_let_off(&self) -> Option<String> {
+        let is_its = |theirs: &Remote| self.launch.parts.remotes.iter().any(|own| own.session == theirs.session);
+        let (names_a_folder, staying) = (folder_use::names_a_folder_of(&self.launch), patience::lock(&self.staying));
+        let other = staying.iter().find(|other| names_a_folder(other) || other.parts.remotes.iter().any(is_its))?;
+        Some(format!("{} stays, and has its folder or its cloud session too", other.label.id))
     }
 
     /// By later `records`: who has taken one of its processes up, in words.
@@ -120,9 +134,8 @@ impl Condemned {
     pub fn new_client(&self, view: &View, members: &[Stat], asked: &HashSet<Fingerprint>) -> Fact<Option<String>> {
         let mut members = family::living(view, members);
         if self.launch.parts.lineage.is_some() {
-            let served = left_running::spare(view, &self.launch, &mut members)?;
-            let is_in_time = |(server, _): &(Stat, String)| !asked.contains(&server.fingerprint());
-            return Ok(served.into_iter().find(is_in_time).map(|(_, why)| why));
+            let served = left_running::spare(view, &self.launch, &mut members, asked)?;
+            return Ok(served.into_iter().next().map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&patience::lock(&self.doomed))).map(|client| client.doing))
@@ -141,6 +154,7 @@ impl Condemned {
         let mut users = folder_use::of(view, &self.launch)?;
         users.extend(folder_use::owners(view, &self.launch, &records()));
         users.extend(left_running::at_home(view, &self.launch, &self.family.left_running));
+        users.extend(self.claim_of_one_let_off().map(|doing| Outsider { process: None, doing }));
         Ok(users)
     }
 }

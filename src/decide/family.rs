@@ -42,7 +42,7 @@ impl Family {
         }
         let mut members = with_helpers(view, launch, roots.clone())?;
         let strays = members.len() - with_descendants(view, roots)?.len();
-        let left_running = left_running::spare(view, launch, &mut members)?;
+        let left_running = left_running::spare(view, launch, &mut members, &HashSet::new())?;
         let (tree, pids) = (view.tree()?, pids(&members));
         let is_shared = |leader: &Pid| tree.followers(*leader).any(|follower| !pids.contains(&follower.pid));
         Ok(Self {

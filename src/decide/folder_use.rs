@@ -35,12 +35,19 @@ pub fn of(view: &View, launch: &Launch) -> Fact<Vec<Outsider>> {
     Ok(users)
 }
 
-/// The owners of those `records` that name a folder that would go with the launch, or a folder in one.
-pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
+/// Tells whether another launch names a folder that would go with this one, or a folder in one.
+pub fn names_a_folder_of(launch: &Launch) -> impl Fn(&Launch) -> bool {
     let own: Vec<PathBuf> = launch.parts.folders.iter().filter_map(Folder::entry).map(Entry::path).collect();
-    let would_go = |path: PathBuf| own.iter().any(|own| path.starts_with(own));
-    let paths = |it: &Launch| it.parts.folders.iter().map(Folder::path).chain(it.parts.reserved.clone()).collect_vec();
-    let owners = records.iter().filter(|it| paths(it).into_iter().any(would_go)).flat_map(|it| &it.terms.owners);
+    move |Launch { parts, .. }| {
+        let mut paths = parts.folders.iter().map(Folder::path).chain(parts.reserved.clone());
+        paths.any(|path| own.iter().any(|own| path.starts_with(own)))
+    }
+}
+
+/// The owners of those `records` that name one of its folders.
+pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
+    let names_a_folder = names_a_folder_of(launch);
+    let owners = records.iter().filter(|it| names_a_folder(it)).flat_map(|it| &it.terms.owners);
     let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
     present.filter_map(|owner| Outsider::named(view, owner.pid, "owns the folder by a later record")).collect()
 }

@@ -9,19 +9,26 @@ use super::facts::Outsider;
 use super::family::{self, is_a_browser};
 use crate::engines;
 use crate::launch::Launch;
-use crate::machine::{Fact, Pid, Stat, View};
+use crate::machine::{Fact, Fingerprint, Pid, Stat, View};
 use crate::tools::{self, Pane};
 
 const ANOTHERS_SESSION: &str = "its tmux session may be another's";
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
-/// They are taken out of `members`, with all that they need.
-pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<(Stat, String)>> {
+/// They are taken out of `members`, with all that they need. It is too late for those that were `asked` to stop.
+pub fn spare(
+    view: &View,
+    launch: &Launch,
+    members: &mut Vec<Stat>,
+    asked: &HashSet<Fingerprint>,
+) -> Fact<Vec<(Stat, String)>> {
     if launch.parts.lineage.is_none() {
         return Ok(Vec::new());
     }
     let pids = family::pids(members);
-    let may_be_a_server = |it: &&Stat| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
+    let is_unasked = |it: &Stat| pids.contains(&it.pid) && !asked.contains(&it.fingerprint());
+    let may_be_a_server =
+        |it: &&Stat| is_unasked(it) && !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {
@@ -36,8 +43,7 @@ pub fn spare(view: &View, launch: &Launch, members: &mut Vec<Stat>) -> Fact<Vec<
                 (is_detached, false) => outside_use(&search, member, is_detached, &spared),
             };
             // A worker may hold the connection for its master, and a parent that is asked to stop may pass that on.
-            let master =
-                view.ancestors(member).take_while(|it| pids.contains(&it.pid)).last().unwrap_or(member.clone());
+            let master = view.ancestors(member).take_while(is_unasked).last().unwrap_or(member.clone());
             let is_new = servers.iter().all(|(known, _)| known.pid != master.pid);
             servers.extend(why.unwrap_or_else(|unknown| Some(unknown.0)).filter(|_| is_new).map(|why| (master, why)));
         }

@@ -16,18 +16,23 @@ use crate::sources::{self, Context};
 
 /// Decides on it, and tears it down whatever its source's policy. No lock or ledger is needed.
 pub fn finish_one(launch: &Launch, settings: &Settings) -> Case {
-    /// A server that gains a client while the run's output drains needs a new verdict.
+    /// What gains a client or an owner while it waits its turn needs a new verdict.
     const ATTEMPTS: usize = 3;
     let mut settings = settings.clone();
     settings.sources.values_mut().for_each(|policy| *policy = Policy::Reap);
     let settings = Arc::new(settings);
+    let attempts = (0..ATTEMPTS).map(|_| finish_first(&with_shields(launch, &settings), &settings));
+    attempts.find_or_last(|case| case.finding().reason != Reason::Busy).expect("there was an attempt")
+}
+
+/// The launch, and then the records that may have a claim on a part of it.
+fn with_shields(launch: &Launch, settings: &Arc<Settings>) -> Vec<Launch> {
     let mut launches = vec![launch.clone()];
     if launch.parts.lineage.is_some() || !launch.parts.folders.is_empty() {
-        launches.extend_from_slice(&sources::owned_records(&Context::live(&settings)));
+        launches.extend_from_slice(&sources::owned_records(&Context::live(settings)));
         launches[1..].iter_mut().for_each(|shield| shield.label.is_served = false);
     }
-    let attempts = (0..ATTEMPTS).map(|_| finish_first(&launches, &settings));
-    attempts.find_or_last(|case| case.finding().reason != Reason::Busy).expect("there was an attempt")
+    launches
 }
 
 fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {

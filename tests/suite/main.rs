@@ -46,6 +46,7 @@ mod soak;
 mod stacks;
 mod strays;
 mod track;
+mod waiting;
 mod wake_ups;
 mod witness;
 mod witness_faults;
