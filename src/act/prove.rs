@@ -71,7 +71,7 @@ impl Views {
     }
 }
 
-/// Who has begun to use it since its verdict, in words. It is too late for a server that was `asked`.
+/// Who has begun to use it since its verdict, in words.
 pub fn new_use(
     condemned: &Condemned,
     later: &Arc<Context>,

@@ -11,6 +11,7 @@ use super::{Delay, Proof, Size};
 use crate::decide::{Condemned, Draining};
 use crate::launch::Kind;
 use crate::machine::View;
+use crate::os::exits::Statuses;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
 use crate::os::signal::{self, Signal, Verified};
 use crate::os::{Fact, Unknown, unix};
@@ -79,7 +80,7 @@ impl Stopping {
         Proof { asked: asked.len(), forced: forced.len(), strays, left_behind, freed, delay, ..Proof::default() }
     }
 
-    /// Returns what is left, in words. Fails if it has gained a user while a part of it waited unasked.
+    /// Returns what is left, in words. Fails if it has gained a user while a part of it waited.
     fn end(&mut self, condemned: &Condemned, views: &Views) -> Fact<Vec<String>> {
         self.outlast_other_launches(condemned, views)?;
         self.let_drain(condemned, views)?;
@@ -94,10 +95,8 @@ impl Stopping {
             return Ok(vec![unknown.to_string()]);
         }
         let in_time = self.await_the_first(condemned);
-        if !not_dead(condemned.displays.servers.iter().copied().filter(|it| !self.asked.contains(it))).is_empty() {
-            self.let_save();
-            self.check_unused(condemned, views)?;
-        }
+        self.let_save();
+        self.check_unused(condemned, views)?;
         Ok(match self.end_the_rest(condemned, views, in_time) {
             Ok(view) => prove::processes_gone(condemned, &self.members, &view),
             Err(unknown) => vec![unknown.to_string()],
@@ -133,13 +132,31 @@ impl Stopping {
         Ok(())
     }
 
+    /// Signals that follow a wait rest on a recent look. Fails if it has gained a user.
     fn check_unused(&mut self, condemned: &Condemned, views: &Views) -> Fact<()> {
-        let mut objection = condemned.use_by_one_let_off();
-        if objection.is_none() && self.unused_at.elapsed() >= FRESH {
-            self.unused_at = Instant::now();
-            objection = prove::new_use(condemned, &views.since(self.unused_at), &self.members, &self.asked)?;
+        let mut recently = Instant::now().checked_sub(FRESH).unwrap_or(self.unused_at);
+        while condemned.servers.iter().any(|server| server.living() != Ok(None)) {
+            condemned.use_by_one_let_off().map_or(Ok(()), |objection| Err(Unknown(objection)))?;
+            if self.unused_at >= recently {
+                break;
+            }
+            let look = views.since(recently);
+            let objection = prove::new_use(condemned, &look, &self.members, &self.asked);
+            match objection.unwrap_or_else(|unknown| Some(unknown.0)) {
+                None => self.unused_at = look.view.taken,
+                Some(_) if self.outlast_the_dying(&look.view) => recently = Instant::now(),
+                Some(objection) => return Err(Unknown(objection)),
+            }
         }
-        objection.map_or(Ok(()), |objection| Err(Unknown(objection)))
+        Ok(())
+    }
+
+    /// A dying process hides its descriptors before it closes them, so its connections pass for an outsider's.
+    /// Says whether a member that `view` shows has gone.
+    fn outlast_the_dying(&self, view: &View) -> bool {
+        let mut seen = self.members.iter().map(Stat::fingerprint).filter(|it| matches!(view.find(*it), Ok(Some(_))));
+        let until = Instant::now() + KILL_WAIT;
+        seen.any(|it| (Statuses::is_ending(it.pid) || it.living() == Ok(None)) && signal::await_exit(it, until))
     }
 
     /// Says whether those that were asked, and then its saving browsers, have gone in time.
@@ -234,6 +251,9 @@ impl Stopping {
             let pids: HashSet<Pid> = living.iter().filter(|it| !has_had_its_turn(it)).map(|it| it.pid).collect();
             let is_top = |member: &&Stat| member.parent.is_none_or(|parent| !pids.contains(&parent));
             let tops: Vec<Fingerprint> = living.iter().filter(is_top).map(Stat::fingerprint).collect();
+            if tops.iter().any(|top| !self.asked.contains(top)) {
+                self.check_unused(condemned, views)?;
+            }
             tops.iter().for_each(|&top| self.ask(top));
             if tops.len() == living.len() || Instant::now() >= self.deadline {
                 return self.ask_displays(condemned, views, &displays);

@@ -33,6 +33,8 @@ pub struct Condemned {
     pub displays: Displays,
     /// One of those may take long over saving its profile.
     pub shows_a_saving_browser: bool,
+    /// Its processes that could gain a client: all but the helpers of its browsers.
+    pub servers: Vec<Fingerprint>,
     /// Its browsers that are to be asked with SIGHUP, so that they write a profile which stays.
     pub saving: Vec<Fingerprint>,
     /// The inodes of the sockets that it listens on.
@@ -67,6 +69,7 @@ impl Condemned {
                 is_used_by_the_doomed: facts.clients.iter().chain(&facts.users).any(|them| !them.is_empty()),
                 shows_a_saving_browser: displays.outsiders.iter().any(|client| saving.contains(client)),
                 displays,
+                servers: facts.servers.clone(),
                 saving: facts.saving.clone(),
                 listeners: facts.ports.iter().flatten().filter_map(|port| port.socket).collect(),
                 ports: facts
@@ -130,12 +133,14 @@ impl Condemned {
         named.find(|owner| owner.stays(&patience::lock(&self.doomed))).map(|owner| owner.doing)
     }
 
-    /// By a later view: who has connected since the verdict, in words. It is too late for a server that was `asked`.
+    /// By a later view: who has connected since the verdict, in words. It is too late for a run's server that was
+    /// `asked`, unless that is a browser which is still saving.
     pub fn new_client(&self, view: &View, members: &[Stat], asked: &HashSet<Fingerprint>) -> Fact<Option<String>> {
         let mut members = family::living(view, members);
         if self.launch.parts.lineage.is_some() {
             let served = left_running::spare(view, &self.launch, &mut members, asked)?;
-            return Ok(served.into_iter().next().map(|(_, why)| why));
+            let is_in_time = |server: Fingerprint| !asked.contains(&server) || self.saving.contains(&server);
+            return Ok(served.into_iter().find(|(server, _)| is_in_time(server.fingerprint())).map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
         Ok(clients.into_iter().find(|client| client.stays(&patience::lock(&self.doomed))).map(|client| client.doing))

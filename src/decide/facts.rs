@@ -30,6 +30,8 @@ pub struct Facts {
     /// The producer, or another sweep, holds the lock.
     pub busy: Fact<bool>,
     pub clients: Fact<Vec<Outsider>>,
+    /// The members that could have one.
+    pub servers: Vec<Fingerprint>,
     pub displays: Displays,
     /// Whom it may be waiting for.
     pub counterparts: Fact<Vec<Outsider>>,
@@ -93,6 +95,7 @@ impl Facts {
             saving: Vec::new(),
             busy: Err(unknown()),
             clients: Err(unknown()),
+            servers: Vec::new(),
             displays: Displays::default(),
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
@@ -121,6 +124,7 @@ impl Facts {
         };
         let ports: Vec<Port> = servers.iter().flat_map(|server| &server.ports).copied().collect();
         self.clients = clients::of(view, launch, family, &servers);
+        self.servers = servers.iter().map(|server| server.process.fingerprint()).collect();
         match displays::of(view, launch, family) {
             Ok(displays) => self.displays = displays,
             Err(unknown) => self.clients = Err(unknown),

@@ -15,7 +15,7 @@ use crate::tools::{self, Pane};
 const ANOTHERS_SESSION: &str = "its tmux session may be another's";
 
 /// What an outsider uses, or may: a browser, or a server that has detached itself, such as tmux or a key agent.
-/// They are taken out of `members`, with all that they need. It is too late for those that were `asked` to stop.
+/// They are taken out of `members`, with all that they need. No parent that was `asked` to stop counts as a master.
 pub fn spare(
     view: &View,
     launch: &Launch,
@@ -27,8 +27,7 @@ pub fn spare(
     }
     let pids = family::pids(members);
     let is_unasked = |it: &Stat| pids.contains(&it.pid) && !asked.contains(&it.fingerprint());
-    let may_be_a_server =
-        |it: &&Stat| is_unasked(it) && !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
+    let may_be_a_server = |it: &&Stat| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
     let mut servers: Vec<(Stat, String)> = Vec::new();
     // What is left running is an outsider to the rest, and may use some of that in turn.
     loop {

@@ -6,7 +6,9 @@ use crate::prelude::*;
 use crate::support::agents::{OPENCODE, the};
 use crate::track::{records, track};
 
+const SOCKET: &str = "/tmp/.X11-unix/X7";
 const ON_THE_DISPLAY: &str = "connect-unix=/tmp/.X11-unix/X7";
+const ON_THE_PORT: &str = "connect=127.0.0.1:9222";
 /// It has been asked, and takes until `/tmp/go` is there.
 const SLOW_TO_STOP: &str = "on-term=touch /tmp/asked; until test -e /tmp/go; do sleep 0.1; done";
 
@@ -17,6 +19,14 @@ fn slow_browser(w: &World) -> Proc {
 /// Sweeps, and calls `meanwhile` while something that is [`SLOW_TO_STOP`] is stopping.
 fn sweep_with_a_pause(w: &World, meanwhile: impl FnOnce()) {
     with_a_pause(&mut w.reaper_command(&["--grace", "1h"]), meanwhile);
+}
+
+/// It ends once the job has written to `/tmp/up`.
+fn run_that_leaves(w: &World, job: &str) -> Command {
+    let command = "bash -c \"$JOB\" >/dev/null 2>&1 & until test -s /tmp/up; do sleep 0.1; done; sleep 0.2";
+    let mut run = w.reaper_command(&["run", "--grace", "30s", "--", "sh", "-c", command]);
+    run.env("JOB", job);
+    run
 }
 
 fn with_a_pause(reaper: &mut Command, meanwhile: impl FnOnce()) {
@@ -74,7 +84,7 @@ fn a_launch_with_a_display_does_not_wait_for_a_client_of_its_browser() {
     as_plain_user(|w| {
         let (owner, display) = (w.idler(""), w.xvfb());
         let browser = Proc::announced_by(&mut w.standin("chromium", "listen=127.0.0.1:9222"));
-        let worker = w.idler(&format!("connect=127.0.0.1:9222,{SLOW_TO_STOP}"));
+        let worker = w.idler(&format!("{ON_THE_PORT},{SLOW_TO_STOP}"));
         track(w, owner, &["--pid", &display.pid.to_string(), "--pid", &browser.pid.to_string()]);
         track(w, owner, &["--pid", &worker.pid.to_string()]);
         owner.kill();
@@ -108,17 +118,15 @@ sys.stdin.read()\nwhile True: time.sleep(1); page.send(b'step')";
 #[test]
 fn the_display_of_a_run_stays_if_it_gains_a_client_or_an_owner_while_the_browser_closes() {
     as_plain_user(|w| {
-        w.xvfb().kill();
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
         w.standin("chromium", "");
         let browser = format!("STANDIN_HABITS='attached,{ON_THE_DISPLAY},{SLOW_TO_STOP}' /run/bin/as/chromium");
-        let start = format!("Xvfb :7 -noreset & sleep 1; {browser} >/tmp/up &");
+        let start = format!("Xvfb :7 -noreset & until test -e {SOCKET}; do sleep 0.1; done; {browser} >/tmp/up &");
         let lingering = "trap 'kill $!; wait $!; sleep 3; exit' TERM; wait";
         for (then, connects) in [("", true), ("", false), (lingering, true), (lingering, false)] {
-            w.sh("rm -f /tmp/up /tmp/.X7-lock /tmp/.X11-unix/X7");
-            write("/tmp/job", format!("exec >/dev/null 2>&1; {start} {then}"));
-            let command = "bash /tmp/job & until test -s /tmp/up; do sleep 0.1; done; sleep 0.2";
+            w.sh(&format!("rm -f /tmp/up /tmp/.X7-lock {SOCKET}"));
             let mut both = None;
-            with_a_pause(&mut w.reaper_command(&["run", "--grace", "1m", "--", "sh", "-c", command]), || {
+            with_a_pause(&mut run_that_leaves(w, &format!("{start} {then}")), || {
                 let (display, user) = *both.insert((the("Xvfb"), w.idler(if connects { ON_THE_DISPLAY } else { "" })));
                 (!connects).then(|| track(w, user, &["--pid", &display.pid.to_string()]));
             });
@@ -133,12 +141,11 @@ fn the_display_of_a_run_stays_if_it_gains_a_client_or_an_owner_while_the_browser
 #[test]
 fn a_display_below_a_browser_stays_if_it_gains_a_client_while_that_closes() {
     as_plain_user(|w| {
-        w.xvfb().kill();
-        w.sh("rm /tmp/.X7-lock /tmp/.X11-unix/X7");
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
         let slowly = SLOW_TO_STOP.strip_prefix("on-term=").unwrap();
         let browser = format!("trap '{slowly}; exit' TERM; Xvfb :7 -noreset & wait");
         w.scripted_orphan(&format!("({browser}) >/dev/null 2>&1 & echo $!"));
-        eventually("X is up", || exists("/tmp/.X11-unix/X7"));
+        eventually("X is up", || exists(SOCKET));
         let display = the("Xvfb");
         sweep_with_a_pause(w, || _ = w.idler(ON_THE_DISPLAY));
         assert!(display.is_alive());
@@ -156,5 +163,59 @@ fn a_launch_that_stays_after_all_keeps_a_folder_that_another_names_too() {
         owner.kill();
         sweep_with_a_pause(w, || _ = w.idler(ON_THE_DISPLAY));
         assert!(display.is_alive() && !slower.is_alive() && exists(dir));
+    });
+}
+
+#[test]
+fn what_waits_for_a_slow_parent_stays_if_it_gains_a_client() {
+    as_plain_user(|w| {
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
+        w.standin("chromium", "");
+        for (child, habit) in [("/run/bin/as/chromium", ON_THE_PORT), ("Xvfb :7 -noreset -displayfd 1", ON_THE_DISPLAY)]
+        {
+            w.sh("rm -f /tmp/up /tmp/child");
+            let start = format!("STANDIN_HABITS=attached,listen=127.0.0.1:9222 {child} >/tmp/child &");
+            let parent = format!("STANDIN_HABITS='attached,{SLOW_TO_STOP}' exec /run/bin/standin >/tmp/up");
+            let job = format!("{start} until test -s /tmp/child; do sleep 0.1; done; {parent}");
+            let mut waiting = None;
+            with_a_pause(&mut run_that_leaves(w, &job), || waiting = Some((the(child), w.idler(habit))));
+            assert!(waiting.unwrap().0.is_alive(), "{child}");
+        }
+    });
+}
+
+/// Writes `/tmp/chromium`, which listens, and only takes note when it is asked to stop.
+fn write_a_browser_that_will_not_close() {
+    let script = "#!/usr/bin/python3
+import signal, socket, time
+server = socket.create_server(('127.0.0.1', 9222))
+for asked in signal.SIGTERM, signal.SIGHUP: signal.signal(asked, lambda *_: open('/tmp/asked', 'w'))
+open('/tmp/up', 'w').write('up'); time.sleep(600)";
+    write("/tmp/chromium", script);
+    chmod("/tmp/chromium", 0o755);
+}
+
+#[test]
+fn a_browser_that_will_not_close_is_not_killed_under_a_new_client() {
+    as_plain_user(|w| {
+        write_a_browser_that_will_not_close();
+        let (leak, mut client) = (w.scripted_orphan("/tmp/chromium \"$0\" >/dev/null & echo $!"), None);
+        eventually("it is up", || exists("/tmp/up"));
+        with_a_pause(&mut w.reaper_command(&["--grace", "3s"]), || client = Some(w.idler(ON_THE_PORT)));
+        assert!(leak.is_untouched());
+        client.unwrap().kill();
+        w.sweep(&["--grace", "100ms"]).assert(&[REAPED]);
+    });
+}
+
+#[test]
+fn nor_is_that_of_a_run_once_it_has_had_its_time_to_save() {
+    as_plain_user(|w| {
+        write_a_browser_that_will_not_close();
+        let mut browser = None;
+        with_a_pause(&mut run_that_leaves(w, "/tmp/chromium --user-data-dir=$HOME/profile"), || {
+            browser = Some((the("/usr/bin/python3 /tmp/chromium"), w.idler(ON_THE_PORT)));
+        });
+        assert!(browser.unwrap().0.is_alive());
     });
 }

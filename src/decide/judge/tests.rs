@@ -58,6 +58,7 @@ impl Scene {
             },
         };
         let facts = Facts {
+            servers: Vec::new(),
             displays: Default::default(),
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
