@@ -70,6 +70,9 @@ impl Stopping {
     pub fn finish(mut self, condemned: &Condemned, views: &Views) -> Proof {
         let (left_behind, delay) = self.end(condemned, views).map(|left| (left, None)).unwrap_or_else(|objection| {
             condemned.let_off();
+            // The next attempt asks again, and many programs take a second signal as the order to stop saving.
+            self.await_the_asked();
+            self.let_save();
             (vec![objection.0], Some(Delay::Postponed))
         });
         let ended = self.members.iter().map(Stat::fingerprint).filter(|member| member.living() == Ok(None));
@@ -94,7 +97,7 @@ impl Stopping {
         if let Err(unknown) = self.see_request_through(condemned) {
             return Ok(vec![unknown.to_string()]);
         }
-        let in_time = self.await_the_first(condemned);
+        let in_time = self.await_the_asked() && self.end_saving_browsers(condemned, views)?;
         self.let_save();
         self.check_unused(condemned, views)?;
         Ok(match self.end_the_rest(condemned, views, in_time) {
@@ -159,15 +162,16 @@ impl Stopping {
         seen.any(|it| (Statuses::is_ending(it.pid) || it.living() == Ok(None)) && signal::await_exit(it, until))
     }
 
-    /// Says whether those that were asked, and then its saving browsers, have gone in time.
-    fn await_the_first(&mut self, condemned: &Condemned) -> bool {
-        let first: Vec<Fingerprint> = self.asked.iter().copied().collect();
-        if !self.await_exits(&first, self.deadline) {
-            return false;
-        }
-        // Its helpers do the writing, so they are not asked before it has gone.
+    /// Says whether they have gone in time.
+    fn await_the_asked(&mut self) -> bool {
+        self.await_exits(&Vec::from_iter(self.asked.iter().copied()), self.deadline)
+    }
+
+    /// Their helpers do the writing, so those are not asked before these have gone. Says whether that was in time.
+    fn end_saving_browsers(&mut self, condemned: &Condemned, views: &Views) -> Fact<bool> {
+        self.check_unused(condemned, views)?;
         not_dead(condemned.saving.iter().copied()).into_iter().for_each(|browser| self.ask(browser));
-        self.await_exits(&condemned.saving, self.deadline)
+        Ok(self.await_exits(&condemned.saving, self.deadline))
     }
 
     /// Returns the look at the machine that found nothing more of the launch.
@@ -216,7 +220,7 @@ impl Stopping {
         self.ask_from_the_top(condemned, views, &[&filters[..], servers].concat())?;
         let filters: Vec<Fingerprint> = filters.iter().map(Stat::fingerprint).collect();
         for _ in 0..ROUNDS {
-            if self.await_exits(&not_dead(self.asked.iter().copied()), self.deadline) {
+            if self.await_the_asked() {
                 self.deadline = Instant::now() + self.grace;
             }
             let (is_drained, view) = (self.await_exits(&filters, self.deadline), View::live());

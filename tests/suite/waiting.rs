@@ -184,6 +184,21 @@ fn what_waits_for_a_slow_parent_stays_if_it_gains_a_client() {
     });
 }
 
+#[test]
+fn what_was_asked_has_its_grace_before_a_second_attempt_asks_again() {
+    as_plain_user(|w| {
+        root_sh("mkdir -p -m 1777 /tmp/.X11-unix");
+        let saver =
+            "STANDIN_HABITS='attached,on-term=until test -e /tmp/go; do sleep 0.1; done; sleep 2; touch /tmp/saved'";
+        let start = format!("({saver} /run/bin/standin >/tmp/saver &); Xvfb :7 -noreset -displayfd 1 >/tmp/child &");
+        let parent = format!("STANDIN_HABITS='attached,{SLOW_TO_STOP}' exec /run/bin/standin >/tmp/up");
+        let job = format!("{start} until test -s /tmp/child -a -s /tmp/saver; do sleep 0.1; done; {parent}");
+        let mut display = None;
+        with_a_pause(&mut run_that_leaves(w, &job), || display = Some((the("Xvfb"), w.idler(ON_THE_DISPLAY))));
+        assert!(display.unwrap().0.is_alive() && exists("/tmp/saved"));
+    });
+}
+
 /// Writes `/tmp/chromium`, which listens, and only takes note when it is asked to stop.
 fn write_a_browser_that_will_not_close() {
     let script = "#!/usr/bin/python3
