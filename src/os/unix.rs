@@ -1,5 +1,6 @@
 //! Unix sockets: what the kernel says of one, and a line to and from its listener.
 
+use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
@@ -9,8 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde::{Deserialize, Serialize};
 
-use super::platform::net::peer_pid;
-pub use super::platform::net::{all_unix_sockets, is_bound, pipe_is_open, unix_socket_of, unix_sockets_of};
+pub use super::platform::net::{all_unix_sockets, is_bound, pipe_is_open, unix_socket_of};
+use super::platform::net::{other_unix_sockets_of, peer_pid};
 use super::process::{self, Pid, Stat};
 use super::{mailbox, patience};
 
@@ -47,6 +48,15 @@ impl Role {
             (false, true) => Self::Unnamed,
         }
     }
+}
+
+/// Those that `pid` has open. A client that it accepts during the first reading is in neither its descriptors nor its queue.
+pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+    let mut sockets = other_unix_sockets_of(pid, &HashSet::new())?;
+    if sockets.iter().any(|socket| matches!(socket.role, Role::Listening(_))) {
+        sockets.extend(other_unix_sockets_of(pid, &sockets.iter().map(|socket| socket.inode).collect())?);
+    }
+    Ok(sockets)
 }
 
 /// Who listens on a socket file.

@@ -247,6 +247,28 @@ fn a_client_of_a_tracked_firefox() {
 }
 
 #[test]
+fn a_client_that_is_accepted_while_its_server_is_being_read() {
+    as_plain_user(|w| {
+        for nth in 1..=3 {
+            w.sh("rm -f /tmp/service.sock; : >/tmp/calls");
+            let habits = format!(
+                "server = socket.socket(socket.AF_UNIX); server.bind('/tmp/service.sock'); server.listen()
+def accept():
+    while open('/tmp/calls').read().count('sendto(') < {nth}: time.sleep(0.01)
+    client = server.accept(); time.sleep(600)
+threading.Thread(target=accept).start()"
+            );
+            let server = Proc::announced_by(&mut w.python(&[], &habits));
+            abandon_with_a_browser(w, server);
+            let client = w.client(&[], "/tmp/service.sock", "");
+            w.sh("strace -fqq -o /tmp/calls -e trace=sendto -e inject=sendto:delay_enter=200ms:when=1..3 reaper");
+            assert!(server.is_alive(), "{nth}");
+            assert_reaped_without(w, client, server);
+        }
+    });
+}
+
+#[test]
 fn any_client_of_a_tracked_display() {
     as_root(|w| {
         for wrapper in [&[][..], OTHER_NETWORK, &["setpriv", "--reuid", "4322"]] {

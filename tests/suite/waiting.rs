@@ -199,22 +199,23 @@ fn what_was_asked_has_its_grace_before_a_second_attempt_asks_again() {
     });
 }
 
-/// Writes `/tmp/chromium`, which listens, and only takes note when it is asked to stop.
+/// It listens, and only takes note when it is asked to stop.
+const WILL_NOT_CLOSE: &str = "/tmp/brave /tmp/browser.py";
+
 fn write_a_browser_that_will_not_close() {
-    let script = "#!/usr/bin/python3
-import signal, socket, time
+    let script = "import signal, socket, time
 server = socket.create_server(('127.0.0.1', 9222))
 for asked in signal.SIGTERM, signal.SIGHUP: signal.signal(asked, lambda *_: open('/tmp/asked', 'w'))
 open('/tmp/up', 'w').write('up'); time.sleep(600)";
-    write("/tmp/chromium", script);
-    chmod("/tmp/chromium", 0o755);
+    write("/tmp/browser.py", script);
+    fs::copy("/usr/bin/python3", "/tmp/brave").unwrap();
 }
 
 #[test]
 fn a_browser_that_will_not_close_is_not_killed_under_a_new_client() {
     as_plain_user(|w| {
         write_a_browser_that_will_not_close();
-        let (leak, mut client) = (w.scripted_orphan("/tmp/chromium \"$0\" >/dev/null & echo $!"), None);
+        let (leak, mut client) = (w.scripted_orphan(&format!("{WILL_NOT_CLOSE} $0 >/dev/null & echo $!")), None);
         eventually("it is up", || exists("/tmp/up"));
         with_a_pause(&mut w.reaper_command(&["--grace", "3s"]), || client = Some(w.idler(ON_THE_PORT)));
         assert!(leak.is_untouched());
@@ -228,8 +229,8 @@ fn nor_is_that_of_a_run_once_it_has_had_its_time_to_save() {
     as_plain_user(|w| {
         write_a_browser_that_will_not_close();
         let mut browser = None;
-        with_a_pause(&mut run_that_leaves(w, "/tmp/chromium --user-data-dir=$HOME/profile"), || {
-            browser = Some((the("/usr/bin/python3 /tmp/chromium"), w.idler(ON_THE_PORT)));
+        with_a_pause(&mut run_that_leaves(w, &format!("{WILL_NOT_CLOSE} --user-data-dir=$HOME/profile")), || {
+            browser = Some((the(WILL_NOT_CLOSE), w.idler(ON_THE_PORT)));
         });
         assert!(browser.unwrap().0.is_alive());
     });

@@ -1,5 +1,6 @@
 //! Socket tables from `/proc`.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -83,12 +84,15 @@ fn counts_no_tcp_socket() -> bool {
     has_line("/proc/net/sockstat", "TCP: inuse 0 orphan 0 tw 0 ") && has_line("/proc/net/sockstat6", "TCP6: inuse 0 ")
 }
 
-/// The Unix sockets that `pid` has open. One that the kernel will not describe has no known peers.
-pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
+/// Those that `pid` has open besides the `known` inodes. One that the kernel will not describe has no known peers.
+pub fn other_unix_sockets_of(pid: Pid, known: &HashSet<u64>) -> io::Result<Vec<UnixSocket>> {
     let mut table: Option<Vec<UnixSocket>> = None;
     let mut sockets: Vec<UnixSocket> = Vec::new();
     for (number, channel) in descriptors(pid)? {
         let Channel::Socket(inode) = channel else { continue };
+        if known.contains(&inode) {
+            continue;
+        }
         match super::diag::unix_socket(inode) {
             Err(error) if is_exhaustion(&error) => return Err(error),
             Err(_) if may_be_unix(live_thread(pid), number) => {

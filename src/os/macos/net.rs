@@ -1,6 +1,7 @@
 //! Socket tables, put together from the descriptors of the processes that we may read.
 #![allow(unsafe_code, reason = "libproc's socket information is in unions")]
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -89,12 +90,16 @@ pub fn tcp_traffic(_socket: &TcpSocket) -> io::Result<Traffic> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "macOS does not show what another process has sent"))
 }
 
-pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    Ok(descriptors::sockets(pid)?.iter().filter_map(as_unix).collect())
+pub fn other_unix_sockets_of(pid: Pid, known: &HashSet<u64>) -> io::Result<Vec<UnixSocket>> {
+    Ok(descriptors::sockets(pid)?.iter().filter_map(as_unix).filter(|it| !known.contains(&it.inode)).collect())
 }
 
 pub fn unix_socket_of(pid: Pid, inode: u64) -> io::Result<UnixSocket> {
-    Ok(unix_sockets_of(pid)?.into_iter().find(|socket| socket.inode == inode).ok_or(io::ErrorKind::NotFound)?)
+    Ok(descriptors::sockets(pid)?
+        .iter()
+        .filter_map(as_unix)
+        .find(|socket| socket.inode == inode)
+        .ok_or(io::ErrorKind::NotFound)?)
 }
 
 /// Those that can be read.

@@ -1,5 +1,6 @@
 //! Sockets without their traffic, the dates of closed connections, or the users of Unix ones.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
@@ -30,8 +31,8 @@ pub fn tcp_traffic(_socket: &TcpSocket) -> io::Result<Traffic> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "what another process has sent is withheld"))
 }
 
-pub fn unix_sockets_of(pid: Pid) -> io::Result<Vec<UnixSocket>> {
-    Ok(linux::net::unix_sockets_of(pid)?.into_iter().map(without_user).collect())
+pub fn other_unix_sockets_of(pid: Pid, known: &HashSet<u64>) -> io::Result<Vec<UnixSocket>> {
+    Ok(linux::net::other_unix_sockets_of(pid, known)?.into_iter().map(without_user).collect())
 }
 
 pub fn unix_socket_of(pid: Pid, inode: u64) -> io::Result<UnixSocket> {
