@@ -261,7 +261,8 @@ threading.Thread(target=accept).start()"
             let server = Proc::announced_by(&mut w.python(&[], &habits));
             abandon_with_a_browser(w, server);
             let client = w.client(&[], "/tmp/service.sock", "");
-            w.sh("strace -fqq -o /tmp/calls -e trace=sendto -e inject=sendto:delay_enter=200ms:when=1..3 reaper");
+            // A longer delay would bring a second look.
+            w.sh(&format!("strace -fqqo /tmp/calls -e sendto -e inject=sendto:delay_enter=50ms:when={nth} reaper"));
             assert!(server.is_alive(), "{nth}");
             assert_reaped_without(w, client, server);
         }
