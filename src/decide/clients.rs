@@ -12,7 +12,7 @@ use super::ports::{self, Port, Server};
 use super::{exceptions, siblings};
 use crate::engines;
 use crate::launch::{Evidence, Kind, Launch};
-use crate::machine::{Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, View, peers};
+use crate::machine::{Channel, Fact, Pid, Role, Stat, TcpSocket, TcpState, UnixSocket, Unknown, View, peers};
 
 /// Finds the clients of a launch's processes that are not among `members`.
 pub struct Clients<'a> {
@@ -31,8 +31,10 @@ pub fn of(view: &View, launch: &Launch, family: &Family, servers: &[Server<'_>])
     for server @ Server { process, .. } in servers.iter().filter(|_| is_tracked || !is_covered) {
         // A browser ends with its display, its compositor or its bus.
         if is_covered && !engines::is_display(&process.name) {
-            let all = search.on_unix_sockets(process).unwrap_or(vec![Outsider::unnamed("may be connected to it")]);
-            clients.extend(all.into_iter().filter(|client| may_be_a_browser(view, client.process.map(|it| it.pid))));
+            let unknown = |_: Unknown| vec![Outsider::unnamed("may be connected to it")];
+            let by_socket = search.by_unix_socket(process).unwrap_or_else(|unknown| vec![Err(unknown)]);
+            let all = by_socket.into_iter().flat_map(|clients| clients.unwrap_or_else(unknown));
+            clients.extend(all.filter(|client| may_be_a_browser(view, client.process.map(|it| it.pid))));
             continue;
         }
         clients.extend(search.on_ports(server)?);
@@ -106,6 +108,11 @@ impl Clients<'_> {
 
     /// On a path or an abstract name, accepted or still waiting.
     pub fn on_unix_sockets(&self, server: &Stat) -> Fact<Vec<Outsider>> {
+        self.by_unix_socket(server)?.into_iter().flatten_ok().collect()
+    }
+
+    /// So that one whose client cannot be told hides no other.
+    fn by_unix_socket(&self, server: &Stat) -> Fact<Vec<Fact<Vec<Outsider>>>> {
         let Self { view, launch, .. } = self;
         let mut sockets = match view.unix_sockets(server.pid)? {
             Some(sockets) => sockets,
@@ -122,17 +129,17 @@ impl Clients<'_> {
             Role::Unseen => sockets.iter().any(|socket| matches!(socket.role, Role::Listening(_))),
             Role::Unnamed => false,
         };
-        let mut far_ends: Vec<u64> = Vec::new();
-        for socket in sockets.iter().filter(is_serving) {
-            far_ends.extend(peers(server.pid, socket)?);
+        let clients = |socket: &UnixSocket| {
+            let mut far_ends = peers(server.pid, socket)?;
             // Only its senders show that they are connected to a datagram socket.
             if matches!(&socket.role, Role::Named(name) if !listens_on(name)) {
                 let sends_to_it =
                     |other: &&UnixSocket| other.peers.as_ref().is_some_and(|it| it.contains(&socket.inode));
                 far_ends.extend(view.all_unix_sockets(server.pid)?.iter().filter(sends_to_it).map(|other| other.inode));
             }
-        }
-        self.holding(far_ends.into_iter().map(Channel::Socket), "is connected to its socket")
+            self.holding(far_ends.into_iter().map(Channel::Socket), "is connected to its socket")
+        };
+        Ok(sockets.iter().filter(is_serving).map(clients).collect())
     }
 
     /// A job connects to its display only while it has a window.

@@ -270,6 +270,19 @@ threading.Thread(target=accept).start()"
 }
 
 #[test]
+fn a_browser_on_a_tracked_bus_beside_a_client_that_cannot_be_named() {
+    as_root(|w| {
+        let (owner, bus) = (w.idler(""), Proc::announced_by(&mut w.server(&[], "/tmp/bus")));
+        let _sandboxed = w.client(OTHER_NETWORK, "/tmp/bus", "");
+        let browser = Proc::announced_by(&mut w.standin("chromium", "connect-unix=/tmp/bus"));
+        track(w, owner, &["--pid", &bus.pid.to_string()]);
+        owner.kill();
+        w.sweep(&[]).assert(&[CONNECTED]);
+        assert_reaped_without(w, browser, bus);
+    });
+}
+
+#[test]
 fn any_client_of_a_tracked_display() {
     as_root(|w| {
         for wrapper in [&[][..], OTHER_NETWORK, &["setpriv", "--reuid", "4322"]] {

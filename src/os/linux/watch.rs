@@ -78,9 +78,12 @@ impl Queue {
         let _ = self.folders.as_ref().map(|folders| inotify::remove_watch(folders, folder));
     }
 
+    /// An empty mask would not do: inotify wakes each of its waiters, whatever they wait for.
     pub fn mute_folders(&self, is_muted: bool) {
-        let mut event = EpollEvent::new(if is_muted { EpollFlags::empty() } else { EpollFlags::EPOLLIN }, FOLDERS);
-        let _ = self.folders.as_ref().map(|folders| self.epoll.modify(folders, &mut event));
+        let _ = self.folders.as_ref().map(|folders| match is_muted {
+            true => self.epoll.delete(folders),
+            false => self.epoll.add(folders, EpollEvent::new(EpollFlags::EPOLLIN, FOLDERS)),
+        });
     }
 
     pub fn news(&self, filters: &Filters) -> News {
