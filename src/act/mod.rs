@@ -136,12 +136,12 @@ fn check_again(condemned: Vec<Condemned>, view: &View, views: &Views) -> Vec<(Co
         (one, objection.unwrap_or_else(|unknown| Some(unknown.0)))
     };
     let mut checked: Vec<(Condemned, Option<String>)> = condemned.into_iter().map(check).collect();
+    checked.iter().filter(|(_, objection)| objection.is_some()).for_each(|(one, _)| one.let_off());
     // Each that stays may keep others in turn.
     loop {
-        checked.iter().filter(|(_, objection)| objection.is_some()).for_each(|(one, _)| one.let_off());
         let mut is_settled = true;
         for (one, objection) in checked.iter_mut().filter(|(_, objection)| objection.is_none()) {
-            *objection = one.use_by_one_let_off();
+            *objection = one.use_by_one_let_off().inspect(|_| one.let_off());
             is_settled &= objection.is_none();
         }
         if is_settled {

@@ -11,7 +11,7 @@ use super::{Delay, Proof, Size};
 use crate::decide::{Condemned, Draining};
 use crate::launch::Kind;
 use crate::machine::View;
-use crate::os::exits::Statuses;
+use crate::os::exits::is_dying;
 use crate::os::process::{self, Fingerprint, Pid, Stat, Ticks};
 use crate::os::signal::{self, Signal, Verified};
 use crate::os::{Fact, Unknown, unix};
@@ -159,7 +159,7 @@ impl Stopping {
     fn outlast_the_dying(&self, view: &View) -> bool {
         let mut seen = self.members.iter().map(Stat::fingerprint).filter(|it| matches!(view.find(*it), Ok(Some(_))));
         let until = Instant::now() + KILL_WAIT;
-        seen.any(|it| (Statuses::is_ending(it.pid) || it.living() == Ok(None)) && signal::await_exit(it, until))
+        seen.any(|it| is_dying(it) && signal::await_exit(it, until))
     }
 
     /// Says whether they have gone in time.

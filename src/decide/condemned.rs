@@ -10,7 +10,6 @@ use itertools::Itertools;
 use super::displays::Displays;
 use super::facts::Outsider;
 use super::family::{self, Family};
-use super::identity::{Presence, presence};
 use super::{Decision, clients, folder_use, left_running, ports, work};
 use crate::cloud::Remote;
 use crate::launch::Launch;
@@ -127,10 +126,11 @@ impl Condemned {
     /// By later `records`: who has taken one of its processes up, in words.
     pub fn new_owner(&self, view: &View, records: &[Launch]) -> Option<String> {
         let names_a_member = |record: &&Launch| self.family.members.iter().any(|member| record.parts.names(member));
-        let owners = records.iter().filter(names_a_member).flat_map(|record| &record.terms.owners);
-        let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
-        let mut named = present.filter_map(|owner| Outsider::named(view, owner.pid, "owns it by a later record"));
-        named.find(|owner| owner.stays(&patience::lock(&self.doomed))).map(|owner| owner.doing)
+        self.first_that_stays(Outsider::owners_of(
+            view,
+            records.iter().filter(names_a_member),
+            "owns it by a later record",
+        ))
     }
 
     /// By a later view: who has connected since the verdict, in words. It is too late for a run's server that was
@@ -143,7 +143,13 @@ impl Condemned {
             return Ok(served.into_iter().find(|(server, _)| is_in_time(server.fingerprint())).map(|(_, why)| why));
         }
         let clients = clients::of(view, &self.launch, &self.family, &ports::servers(view, &members)?)?;
-        Ok(clients.into_iter().find(|client| client.stays(&patience::lock(&self.doomed))).map(|client| client.doing))
+        Ok(self.first_that_stays(clients))
+    }
+
+    /// What that one does, in words.
+    fn first_that_stays(&self, users: Vec<Outsider>) -> Option<String> {
+        let doomed = patience::lock(&self.doomed);
+        users.into_iter().find(|user| user.stays(&doomed)).map(|user| user.doing)
     }
 
     /// By a later view: whether it has used its time to exit for work, such as a tool call that was under way.

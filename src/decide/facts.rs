@@ -64,6 +64,13 @@ impl Outsider {
             .map(|user| Self { process: Some(user.fingerprint()), doing: format!("{} (pid {pid}) {does}", user.name) })
     }
 
+    /// The owners of these records, apart from those that are known to be gone.
+    pub(super) fn owners_of<'a>(view: &View, records: impl Iterator<Item = &'a Launch>, does: &str) -> Vec<Self> {
+        let owners = records.flat_map(|record| &record.terms.owners);
+        let present = owners.filter(|owner| identity::presence(view, owner) != Ok(Presence::Replaced));
+        present.filter_map(|owner| Self::named(view, owner.pid, does)).collect()
+    }
+
     /// For a use that outlasts the process that was seen with it.
     pub(super) fn named_if_alive(view: &View, pid: Option<Pid>, does: &str) -> Self {
         pid.and_then(|pid| Self::named(view, pid, does)).unwrap_or_else(|| Self::unnamed(does))

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use super::exceptions;
 use super::facts::Outsider;
 use super::family::Family;
-use super::identity::{Presence, presence};
 use super::ports::Server;
 use crate::launch::{Cause, Folder, Launch};
 use crate::machine::{CLOCK_MARGIN, Entry, Fact, Pid, References, Sight, Stat, Trust, View, Way};
@@ -47,9 +46,7 @@ pub fn names_a_folder_of(launch: &Launch) -> impl Fn(&Launch) -> bool {
 /// The owners of those `records` that name one of its folders.
 pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
     let names_a_folder = names_a_folder_of(launch);
-    let owners = records.iter().filter(|it| names_a_folder(it)).flat_map(|it| &it.terms.owners);
-    let present = owners.filter(|owner| presence(view, owner) != Ok(Presence::Replaced));
-    present.filter_map(|owner| Outsider::named(view, owner.pid, "owns the folder by a later record")).collect()
+    Outsider::owners_of(view, records.iter().filter(|it| names_a_folder(it)), "owns the folder by a later record")
 }
 
 /// Whatever drives a browser removes its temp folders as it stops, so it may not even be asked while others use them.

@@ -41,6 +41,11 @@ impl Exit {
     }
 }
 
+/// It has begun to exit, or has gone. It hides its descriptors before it closes them.
+pub fn is_dying(process: Fingerprint) -> bool {
+    Statuses::is_ending(process.pid) || process.living() == Ok(None)
+}
+
 pub struct Exits {
     statuses: Statuses,
     /// One without a handle is looked at after each wait.

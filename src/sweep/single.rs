@@ -10,8 +10,8 @@ use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
 use crate::decide::{Condemned, Decider, Locks, with_descendants};
 use crate::launch::{Launch, Reason};
-use crate::machine::{Stat, View};
-use crate::os::exits::Statuses;
+use crate::machine::View;
+use crate::os::exits::is_dying;
 use crate::sources::{self, Context};
 
 /// Decides on it, and tears it down whatever its source's policy. No lock or ledger is needed.
@@ -65,6 +65,5 @@ fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
 /// A dying process hides its descriptors before it closes them, so its connections pass for an outsider's.
 fn spares_the_dying(view: &View, case: &Case) -> bool {
     let servers = case.facts.family.iter().flat_map(|family| &family.left_running).map(|(server, _)| server.clone());
-    let is_dying = |it: &Stat| Statuses::is_ending(it.pid) || it.fingerprint().living() == Ok(None);
-    servers.flat_map(|server| with_descendants(view, [server]).unwrap_or_default()).any(|it| is_dying(&it))
+    servers.flat_map(|server| with_descendants(view, [server]).unwrap_or_default()).any(|it| is_dying(it.fingerprint()))
 }

@@ -95,11 +95,8 @@ pub fn other_unix_sockets_of(pid: Pid, known: &HashSet<u64>) -> io::Result<Vec<U
 }
 
 pub fn unix_socket_of(pid: Pid, inode: u64) -> io::Result<UnixSocket> {
-    Ok(descriptors::sockets(pid)?
-        .iter()
-        .filter_map(as_unix)
-        .find(|socket| socket.inode == inode)
-        .ok_or(io::ErrorKind::NotFound)?)
+    let all = other_unix_sockets_of(pid, &HashSet::new())?;
+    Ok(all.into_iter().find(|socket| socket.inode == inode).ok_or(io::ErrorKind::NotFound)?)
 }
 
 /// Those that can be read.
