@@ -42,6 +42,6 @@ pub fn config_and_ledger(bytes: &[u8]) {
 
 pub fn outside_text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    assert!(crate::report::table::wrap(&text, 30).iter().all(|line| !line.contains(char::is_control)));
+    assert!(crate::report::columns::wrap(&text, 30).iter().all(|line| !line.contains(char::is_control)));
     let _ = text.parse::<crate::cloud::Session>();
 }

@@ -11,6 +11,7 @@ mod decide;
 mod engines;
 #[cfg(fuzzing)]
 pub mod fuzz;
+mod inventory;
 mod launch;
 mod machine;
 mod os;
@@ -22,6 +23,7 @@ mod state;
 mod sweep;
 mod text;
 mod tools;
+mod top;
 
 pub use cli::main;
 

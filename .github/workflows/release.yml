@@ -12,10 +12,26 @@ defaults:
     shell: bash
 
 jobs:
+  macos:
+    runs-on: macos-15
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: rustup update stable
+      - run: packaging/wheels aarch64-apple-darwin x86_64-apple-darwin
+      - uses: actions/upload-artifact@v4
+        with:
+          name: macos-wheels
+          path: target/wheels
+
   packages:
+    needs: macos
     runs-on: ubuntu-24.04
-    # Debian 12 sets the oldest glibc that the packages run on, and has a Chromium that is no snap.
-    # The checks make namespaces and mounts.
+    # Debian 12 has a Chromium that is no snap. The checks make namespaces and mounts.
     container:
       image: rust:1-bookworm
       options: --privileged
@@ -27,6 +43,10 @@ jobs:
       - run: git config --global --add safe.directory '*'
       - name: The tag names the crate's version
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid | sed 's/.*[#@]//')"
+      - uses: actions/download-artifact@v4
+        with:
+          name: macos-wheels
+          path: target/wheels
       - run: packaging/build
       - run: packaging/check
       - name: Add the source and the Homebrew formula

@@ -152,8 +152,9 @@ fn check_again(condemned: Vec<Condemned>, view: &View, views: &Views) -> Vec<(Co
 
 fn finish(condemned: &Condemned, stopping: Stopping, views: &Views, began: Instant) -> Proof {
     let launch = condemned.launch();
-    // A daemon or a driver removes its browser's profile as it stops, which leaves nothing to count later.
-    let is_served = launch.label.kind == Kind::Daemon || !launch.parts.companions.is_empty();
+    // A daemon, a driver or a job removes its browser's profile as it stops, which leaves nothing to count later.
+    let is_served =
+        launch.label.kind == Kind::Daemon || launch.label.kind.is_any_program() || !launch.parts.companions.is_empty();
     let before = if is_served { Size::of_folders(launch, fs::MEASURED_IN_PASSING) } else { Size::default() };
     let mut proof = views.while_stopping(condemned, || stopping.finish(condemned, views));
     if proof.left_behind.is_empty() {

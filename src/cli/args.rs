@@ -12,6 +12,7 @@ use super::Failure;
 use super::self_test::Part;
 use crate::cloud::Session;
 use crate::config::{ConfigPath, Fragment, Policy, Settings, SourceName, Span};
+use crate::report::merged::Answer;
 use crate::report::terminal;
 use crate::run::Job;
 
@@ -26,7 +27,7 @@ run could not be set up, 126 if the program cannot be run, and 127 if it is miss
 /// Finds the browsers, daemons, profiles and cloud sessions that crashed agents leave behind,
 /// removes them, and proves that they are gone.
 ///
-/// Without a command, it sweeps once. Start with `reaper --dry-run`, which changes nothing.
+/// Without a command, it sweeps once. Start with `reaper ps` or `reaper --dry-run`, which change nothing.
 #[derive(Parser)]
 #[command(name = "reaper", version, after_help = EXIT_CODES, max_term_width = 100)]
 pub struct Cli {
@@ -42,14 +43,38 @@ pub struct Cli {
 pub enum Command {
     /// Sweep once (the default)
     Sweep(SweepArgs),
-    /// Show every check made on one launch, and what would change its verdict
+    /// Show every agent and job, with what runs under each and what that costs
+    Ps(Whose),
+    /// The same, live, with keys to end or keep a row
+    Top,
+    /// End what `ps` lists, after showing what would go and asking
+    End {
+        /// Its id, one of its processes, or its folder or record
+        #[arg(required = true, value_name = "ID|PID|PATH", value_hint = ValueHint::AnyPath)]
+        what: Vec<OsString>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Protect what `ps` lists from every sweep, until it ends
+    Keep {
+        /// Its id, or one of its processes
+        #[arg(required = true, value_name = "ID|PID")]
+        what: Vec<OsString>,
+        /// Take that back
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Say what a process or a launch is, why it stays or goes, and what would change that
     Explain {
-        /// One of its processes, its folder or record, or its id
+        /// Any pid; or a launch's folder, record or id
         #[arg(value_name = "PID|PATH|ID", value_hint = ValueHint::AnyPath)]
         what: OsString,
+        #[command(flatten)]
+        whose: Whose,
     },
     /// Show the last sweep, the totals, and the launches that were given up on
-    Status,
+    Status(Whose),
     /// Let sweeps try again a launch that was given up on
     #[command(override_usage = "reaper retry [OPTIONS] <ID|--all>")]
     Retry {
@@ -101,7 +126,7 @@ pub enum Command {
         /// The id that `track` printed
         id: String,
     },
-    /// Stage a leak in a scratch home, and reap it
+    /// Stage a crashed job and a dead agent in a scratch home, and reap what they leave
     Demo,
     /// Write the manual pages to DIR/man, and the shell completions to DIR/completions
     #[command(hide = true)]
@@ -113,6 +138,13 @@ pub enum Command {
     },
     #[command(hide = true, subcommand)]
     SelfTestPart(Part),
+}
+
+#[derive(Args)]
+pub struct Whose {
+    /// Look at every user's, each through a child that runs as that user (needs root)
+    #[arg(long)]
+    pub all_users: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -193,6 +225,17 @@ impl Common {
     /// Prints a command's result in the form that was asked for.
     pub fn print(&self, as_json: serde_json::Value, in_words: impl FnOnce() -> String) {
         terminal::print(if self.json { as_json.to_string() } else { in_words() });
+    }
+
+    /// The same, for a command that may be one user's part of `--all-users`. Gives the exit code back.
+    pub fn answer(&self, json: serde_json::Value, in_words: impl FnOnce() -> String, code: u8) -> u8 {
+        match self.worker {
+            true => {
+                terminal::print(serde_json::json!(Answer { json, table: in_words(), digest: Default::default(), code }))
+            }
+            false => self.print(json, in_words),
+        }
+        code
     }
 
     /// The flags for one user's part of `--all-users`.

@@ -50,6 +50,8 @@ pub fn replay(path: &Path) -> Exit {
     };
     let Capture { settings, ledger, view, .. } =
         read().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?;
-    terminal::print(json::sweep(&sweep::audit(&Arc::new(Context { settings, view }), &ledger)));
+    let mut sweep = sweep::audit(&Arc::new(Context { settings, view }), &ledger);
+    sweep.describe(|_| true);
+    terminal::print(json::sweep(&sweep));
     Ok(0)
 }

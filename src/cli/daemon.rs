@@ -13,7 +13,7 @@ pub fn run(common: &Common, for_all_users: bool, verbose: bool) -> Exit {
     host::share_one_heap();
     table::keep_between_looks();
     if for_all_users {
-        super::sweep::check_all_users(common)?;
+        super::all_users::check(common)?;
     }
     let flags = common.clone();
     let reload = Arc::new(move || settings(&flags).map_err(|failure| failure.message));

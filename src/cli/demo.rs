@@ -1,4 +1,4 @@
-//! `reaper demo`: a leak staged in a scratch home, and reaped by the real pipeline.
+//! `reaper demo`: a crashed job and a dead agent, staged in a scratch home, and reaped by the real pipeline.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -6,17 +6,24 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::args::Common;
+use super::self_test::part::AGENT_MARKER;
+use super::self_test::stage::Stage;
 use super::{Exit, FAILED, Failure};
 use crate::config::{Places, Settings};
-use crate::os::fs::{self, Root, Trust};
+use crate::engines;
+use crate::machine::View;
+use crate::os::fs::{self, Root};
 use crate::os::process::{Fingerprint, Pid};
 use crate::os::{child, host, signal};
+use crate::report::columns::wrap;
 use crate::report::{json, table, terminal};
-use crate::sources::Context;
-use crate::sweep::{self, Outcome, Sweep};
-use crate::text::printable;
-use crate::{engines, tools};
+use crate::sources::tracked::record::{Record, TrackedDir};
+use crate::sources::{Context, agents, tracked};
+use crate::state::records;
+use crate::sweep::{self, Meter, Outcome, Sweep};
 
 const STARTUP: Duration = Duration::from_secs(20);
 
@@ -25,84 +32,117 @@ pub fn idle() -> Exit {
     io::stdin().read_to_end(&mut Vec::new()).map(|_| 0).map_err(Failure::new)
 }
 
-pub fn run(common: &Common) -> Exit {
-    let temp = common.settings()?.places.temp_roots().swap_remove(0);
-    let failed =
-        |error: &dyn std::fmt::Display| Failure::new(format!("the demo could not run in {}: {error}", temp.display()));
-    let root =
-        Root::open(&temp, Trust::Temp).map_err(|error| failed(&error))?.ok_or_else(|| failed(&"it does not exist"))?;
-    let scratch = root.make_folder("reaper-demo-").map_err(|error| failed(&error))?;
-    let mut children: Vec<Child> = Vec::new();
-    let staged = stage(&scratch.path(), common.json, &mut children);
-    children.iter_mut().for_each(child::end);
-    if let Some((path, error)) = scratch.remove_tree().failure {
-        return Err(failed(&format_args!("{}: {error}", path.display())));
-    }
-    let sweep = staged.map_err(|error| failed(&error))?;
-    let closing = "\nThe scratch home is removed. Next, audit this machine: reaper --dry-run";
-    common.print(json::sweep(&sweep), || closing.to_owned());
-    Ok(if sweep.cases.iter().any(|case| case.outcome == Outcome::Reaped) { 0 } else { FAILED })
+struct Demo {
+    stage: Stage,
+    children: Vec<Child>,
+    is_quiet: bool,
 }
 
-fn stage(scratch: &Path, quiet: bool, children: &mut Vec<Child>) -> io::Result<Sweep> {
-    let say = |words: String| (!quiet).then(|| terminal::print(words));
-    let home = scratch.join("demo");
-    let (profile, records) = (home.join(tools::HERMES_PROFILES).join("profile"), home.join(tools::HERMES_RECORDS));
-    fs::make_private_dir(&profile).and_then(|()| fs::make_private_dir(&records))?;
-    let mut settings = Settings::defaults(Places::within(scratch.to_owned()));
-    settings.homes = Some(vec![home]);
-    settings.sources.retain(|name, _| name.0 == "hermes");
-    let agent = start(&mut part("agent")?, children)?;
-    let (browser, kind) = match start_browser(&profile, scratch, children) {
-        Some(browser) => (browser, "a headless"),
-        None => (start(part("browser")?.arg(profile_argument(&profile)), children)?, "a stand-in for"),
-    };
-    let record = serde_json::json!({
-        "owner_pid": agent.pid, "owner_start_time": agent.start, "pid": browser.pid, "start_time": browser.start,
-        "user_data_dir": profile.to_string_lossy(), "ephemeral": true, "ns": host::scope().map_err(io::Error::other)?.label(),
-    });
-    fs::write_atomically(&records.join("demo.json"), record.to_string().as_bytes(), 0o600)?;
-    let (place, name) = (printable(&scratch.display().to_string()), engines::NAME);
-    say(format!("In {place}, an agent (pid {}) has launched {kind} {name} (pid {}).", agent.pid, browser.pid));
-    child::end(&mut children[0]);
-    say("The agent is killed with SIGKILL. Its browser lives on.".to_owned());
+pub fn run(common: &Common) -> Exit {
+    let failed = |error: io::Error| Failure::new(format!("the demo could not run: {error}"));
+    let mut demo = Demo { stage: Stage::set().map_err(failed)?, children: Vec::new(), is_quiet: common.json };
+    let played = demo.crashed_job().and_then(|job| Ok([job, demo.dead_agent()?]));
+    demo.children.iter_mut().for_each(child::end);
+    demo.stage.clear().map_err(failed)?;
+    let [mut sweep, agent] = played.map_err(failed)?;
+    sweep.cases.extend(agent.cases);
+    common
+        .print(json::sweep(&sweep), || "The scratch home is removed. Next, look at this machine: reaper ps".to_owned());
+    Ok(if sweep.cases.iter().filter(|case| case.outcome == Outcome::Reaped).count() == 2 { 0 } else { FAILED })
+}
 
-    let settings = Arc::new(settings);
-    let mut audit = sweep::dry_run(&Context::live(&settings));
-    audit.measure(|_| true);
-    say(format!("\n$ reaper --dry-run\n{}", table::render(&audit, "reaper", scratch)));
-    let sweep = sweep::one_shot(&settings);
-    say(format!("\n$ reaper\n{}", table::render(&sweep, "reaper", scratch)));
-    Ok(sweep)
+impl Demo {
+    fn crashed_job(&mut self) -> io::Result<Sweep> {
+        let (home, settings) = (self.stage.folder.clone(), self.settings(tracked::NAME));
+        let made = Root::make(&settings.places.temp_roots()[0]).and_then(|temp| temp.make_folder("profile-"));
+        let profile = made.map_err(io::Error::other)?;
+        fs::make_private_dir(&home.join("shop"))?;
+        let job = self.start(&mut part("job")?)?;
+        let (browser, kind) = match self.start_browser(&profile.path()) {
+            Some(browser) => (browser, "a headless"),
+            None => (self.start(part("browser")?.arg(profile_argument(&profile.path())))?, "a stand-in for"),
+        };
+        let view = View::live();
+        let mut record = Record::new(&view, vec![job], &settings.places).map_err(io::Error::other)?;
+        (record.processes, record.dirs) = (vec![browser], vec![TrackedDir::of(&view, &profile)]);
+        records::save(&record, &records::new_path(&settings.places)?)?;
+        child::end(&mut self.children[0]);
+        let (job, name, browser) = (job.pid, engines::NAME, browser.pid);
+        self.say(&format!("1. A crashed job (pid {job}) has left {kind} {name} (pid {browser}), which it had recorded as `reaper track` does."));
+        Ok(self.audit_and_sweep(settings))
+    }
+
+    fn dead_agent(&mut self) -> io::Result<Sweep> {
+        let (server, mut settings) = (self.stage.folder.join("mcp-server-demo"), self.settings(agents::NAME));
+        settings.agents = serde_json::from_value(
+            json!([{"name": "demo agent", "marker": AGENT_MARKER, "pid_variable": AGENT_MARKER}]),
+        )?;
+        self.stage.alias(&server)?;
+        let mut pair = self.stage.start(&["--agent", "--pipe"], &server, &["idler"], &[])?;
+        // This source finds its orphans by itself, and must find no others.
+        self.stage.fence_in()?;
+        pair.crash();
+        let (agent, server) = (pair.owner.pid, pair.child.process.pid);
+        self.say(&format!("2. A dead agent (pid {agent}) has left an MCP server (pid {server}). Nothing records it, but it has the agent's variables."));
+        Ok(self.audit_and_sweep(settings))
+    }
+
+    fn settings(&self, source: &str) -> Settings {
+        let mut settings = Settings::defaults(Places::within(self.stage.folder.clone()));
+        settings.places.variables.insert("TMPDIR".to_owned(), self.stage.folder.join("tmp"));
+        settings.sources.retain(|name, _| name.0 == source);
+        settings
+    }
+
+    fn audit_and_sweep(&self, settings: Settings) -> Sweep {
+        let settings = Arc::new(settings);
+        let show = |command: &str, mut sweep: Sweep| {
+            let meter = &mut Meter::default();
+            sweep.sample(meter);
+            sweep.measure(meter, |_| true);
+            let summary = table::summary(&sweep).into_iter().flat_map(|line| wrap(&line, terminal::width()));
+            let lines: Vec<String> = table::rows(&sweep).into_iter().chain(summary).collect();
+            (!self.is_quiet).then(|| terminal::print(format_args!("$ {command}\n{}\n", lines.join("\n"))));
+            sweep
+        };
+        show("reaper --dry-run", sweep::dry_run(&Context::live(&settings)));
+        show("reaper", sweep::one_shot(&settings))
+    }
+
+    fn say(&self, words: &str) {
+        (!self.is_quiet).then(|| terminal::print(format_args!("{}\n", wrap(words, terminal::width()).join("\n"))));
+    }
+
+    fn start(&mut self, command: &mut Command) -> io::Result<Fingerprint> {
+        command.current_dir(self.stage.folder.join("shop"));
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Fingerprint::of(Pid::new(self.children.push_mut(child).id()).ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    /// `None` where there is no browser, or it does not come up in the scratch home (a snap cannot).
+    fn start_browser(&mut self, profile: &Path) -> Option<Fingerprint> {
+        let (search_path, home) = (std::env::var_os("PATH")?, &self.stage.folder);
+        let mut programs =
+            std::env::split_paths(&search_path).flat_map(|dir| engines::PROGRAMS.map(|name| dir.join(name)));
+        let mut command = Command::new(programs.find(|program| fs::Meta::of(program).is_ok())?);
+        command.env_clear().env("PATH", &search_path).env("HOME", home).env("TMPDIR", home);
+        command.arg(profile_argument(profile)).args(engines::quiet_arguments(host::uid() == 0));
+        let browser = self.start(&mut command).ok()?;
+        let deadline = Instant::now() + STARTUP;
+        while !signal::await_exit(browser, Instant::now() + Duration::from_millis(50)) && Instant::now() < deadline {
+            if [engines::PORT_FILE, engines::READY_FILE].iter().all(|file| fs::Meta::of(&profile.join(file)).is_ok()) {
+                return Some(browser);
+            }
+        }
+        child::end(&mut self.children.pop()?);
+        None
+    }
 }
 
 fn part(name: &str) -> io::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["demo-part", name]);
     Ok(command)
-}
-
-fn start(command: &mut Command, children: &mut Vec<Child>) -> io::Result<Fingerprint> {
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    Fingerprint::of(Pid::new(children.push_mut(child).id()).ok_or(io::ErrorKind::NotFound)?)
-}
-
-/// `None` where there is no browser, or it does not come up in the scratch home (a snap cannot).
-fn start_browser(profile: &Path, scratch: &Path, children: &mut Vec<Child>) -> Option<Fingerprint> {
-    let search_path = std::env::var_os("PATH")?;
-    let mut programs = std::env::split_paths(&search_path).flat_map(|dir| engines::PROGRAMS.map(|name| dir.join(name)));
-    let mut command = Command::new(programs.find(|program| fs::Meta::of(program).is_ok())?);
-    command.env_clear().env("PATH", &search_path).env("HOME", scratch).env("TMPDIR", scratch).current_dir(scratch);
-    command.arg(profile_argument(profile)).args(engines::quiet_arguments(host::uid() == 0));
-    let browser = start(&mut command, children).ok()?;
-    let deadline = Instant::now() + STARTUP;
-    while !signal::await_exit(browser, Instant::now() + Duration::from_millis(50)) && Instant::now() < deadline {
-        if [engines::PORT_FILE, engines::READY_FILE].iter().all(|file| fs::Meta::of(&profile.join(file)).is_ok()) {
-            return Some(browser);
-        }
-    }
-    child::end(&mut children.pop()?);
-    None
 }
 
 fn profile_argument(profile: &Path) -> std::ffi::OsString {

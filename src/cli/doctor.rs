@@ -32,7 +32,7 @@ enum Status {
 }
 
 #[derive(Serialize)]
-struct Check {
+pub(super) struct Check {
     topic: &'static str,
     status: Status,
     message: String,
@@ -40,11 +40,11 @@ struct Check {
 }
 
 impl Check {
-    fn ok(topic: &'static str, message: impl ToString) -> Self {
+    pub(super) fn ok(topic: &'static str, message: impl ToString) -> Self {
         Self { topic, status: Status::Ok, message: message.to_string(), fix: None }
     }
 
-    fn advice(topic: &'static str, message: impl ToString, fix: impl ToString) -> Self {
+    pub(super) fn advice(topic: &'static str, message: impl ToString, fix: impl ToString) -> Self {
         Self { status: Status::Advice, fix: Some(fix.to_string()), ..Self::ok(topic, message) }
     }
 
@@ -57,11 +57,13 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
     let (settings, mut checks, code) = match common.settings() {
         Ok(settings) => {
             let context = Context::live(&settings);
-            let sweep = terminal::with_progress("looking", || sweep::dry_run(&context));
+            let mut sweep = terminal::with_progress("looking", || sweep::dry_run(&context));
             if let Some(path) = capture {
                 super::capture::write(path, &context).map_err(|error| Failure::at(path, error))?;
             }
-            let checks = [places(&sweep), launches(&sweep), daemons(&sweep)].into_iter().flatten().collect();
+            let mut checks: Vec<Check> =
+                [places(&sweep), launches(&sweep), daemons(&sweep)].into_iter().flatten().collect();
+            checks.extend(super::pressure::checks(&mut sweep));
             (settings, checks, FAILED)
         }
         // Without its protections, nothing may be probed.
@@ -74,7 +76,6 @@ pub fn run(common: &Common, capture: Option<&Path>) -> Exit {
     checks.extend([service(&settings), journal()]);
     checks.extend(metrics(&settings));
     checks.extend(ledger(&settings));
-    checks.extend(host::load().map(|load| Check::ok("machine", load)));
     let lines: Vec<String> = checks.iter().map(in_words).collect();
     common.print(json::versioned(json!({"checks": checks})), || lines.join("\n"));
     Ok(if checks.iter().any(|check| check.status == Status::Problem) { code } else { 0 })
@@ -109,7 +110,8 @@ fn places(sweep: &Sweep) -> Vec<Check> {
 
 fn launches(sweep: &Sweep) -> Vec<Check> {
     let count = |verdict: Verdict| sweep.cases.iter().filter(|case| case.verdict() == verdict).count();
-    let mut checks = vec![match (count(Verdict::Reap), count(Verdict::Refuse)) {
+    let orphans = sweep.cases.iter().filter(|case| case.verdict() == Verdict::Reap || case.due_in().is_some()).count();
+    let mut checks = vec![match (orphans, count(Verdict::Refuse)) {
         (0, 0) => Check::ok("launches", format!("{} kept, and nothing to reap", count(Verdict::Keep))),
         (orphans, refused) => {
             let message = format!("{}, {refused} refused", text::count(orphans, "orphan"));

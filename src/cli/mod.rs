@@ -1,5 +1,6 @@
 //! The command line: parse, dispatch, exit code.
 
+mod all_users;
 mod args;
 mod capture;
 mod daemon;
@@ -7,7 +8,9 @@ mod demo;
 mod doctor;
 mod explain;
 mod generate;
+mod inventory;
 mod metrics_access;
+mod pressure;
 mod self_test;
 mod service;
 mod status;
@@ -68,8 +71,12 @@ fn dispatch(Cli { command, common, sweep }: Cli) -> Exit {
     }
     match command.unwrap_or(Command::Sweep(sweep)) {
         Command::Sweep(after) => sweep::run(&common, sweep | after),
-        Command::Explain { what } => explain::run(&common, &what),
-        Command::Status => status::run(&common),
+        Command::Ps(whose) => inventory::ps(&common, whose.all_users),
+        Command::Top => inventory::top(&common),
+        Command::End { what, yes } => inventory::end(&common, &what, yes),
+        Command::Keep { what, undo } => inventory::keep(&common, &what, undo),
+        Command::Explain { what, whose } => explain::run(&common, &what, whose.all_users),
+        Command::Status(whose) => status::run(&common, whose.all_users),
         Command::Retry { id, .. } => status::retry(&common, id.as_deref()),
         Command::Doctor { self_test: true, .. } => self_test::run(&common),
         Command::Doctor { capture, .. } => doctor::run(&common, capture.as_deref()),

@@ -5,18 +5,26 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::args::Common;
-use super::{Exit, Failure};
-use crate::report::{json, terminal};
+use super::{Exit, Failure, all_users};
+use crate::report::{self, json, terminal};
 use crate::state::{LastSweep, Ledger, Store, Teardown, Totals, unix_time};
 use crate::text::{self, printable};
 
-pub fn run(common: &Common) -> Exit {
-    let store = Store::peek(&common.settings()?.places.state_dir());
+pub fn run(common: &Common, for_all_users: bool) -> Exit {
+    if for_all_users {
+        return all_users::show(common, vec!["status".into()], 0);
+    }
+    let settings = common.settings()?;
+    let store = Store::peek(&settings.places.state_dir());
     for warning in &store.warnings {
         terminal::warn(format_args!("{}: {}", warning.path.display(), warning.finding.message));
     }
-    common.print(as_json(&store.ledger), || in_words(&store.ledger));
-    Ok(0)
+    let in_words = || match report::other_users(&settings) {
+        _ if common.worker && store.ledger == Ledger::default() => String::new(),
+        Some(others) => format!("{}\n{others}", in_words(&store.ledger)),
+        None => in_words(&store.ledger),
+    };
+    Ok(common.answer(as_json(&store.ledger), in_words, 0))
 }
 
 fn failing(ledger: &Ledger, untracked: bool) -> impl Iterator<Item = (&String, &Teardown)> {

@@ -5,7 +5,7 @@ mod places;
 mod schedule;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ pub use values::{AgentRow, ConfigPath, Policy, SourceName, Span, Tool};
 
 use crate::os::fs::{Dir, real_path};
 use crate::os::patience;
+use crate::os::process::Fingerprint;
 
 const HANDOVER: &str = "REAPER_WORKER_CONFIG";
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
@@ -62,6 +63,11 @@ pub struct Protect {
     pub ports: Vec<u16>,
     /// Each as written, and with its symlinks resolved.
     pub paths: Vec<PathBuf>,
+    /// What `reaper keep` has added: the ids of launches, and processes.
+    #[serde(skip)]
+    pub launches: Vec<String>,
+    #[serde(skip)]
+    pub processes: BTreeSet<Fingerprint>,
 }
 
 impl Protect {

@@ -53,6 +53,12 @@ impl Places {
         self.variable("REAPER_STATE_DIR").unwrap_or_else(|| self.state_home().join("reaper"))
     }
 
+    /// Where `reaper keep` is heard: a shell and the system service may not agree on `XDG_STATE_HOME`.
+    pub fn keep_dirs(&self) -> Vec<PathBuf> {
+        let usual = self.home.join(".local/state/reaper");
+        [self.state_dir(), self.variable("REAPER_STATE_DIR").unwrap_or(usual)].into_iter().dedup().collect()
+    }
+
     /// `$TMPDIR` first, if it is set.
     pub fn temp_roots(&self) -> Vec<PathBuf> {
         let own = self.variable("TMPDIR");

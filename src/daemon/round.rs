@@ -113,7 +113,7 @@ impl Rounds {
         let look_again = lock(&self.retries).plan(sweep.cases.iter().filter(|case| case.was_tried));
         match make_way {
             Some(make_way) => make_way(&mut sweep),
-            None => self.log(daemon, &sweep, false),
+            None => self.log(daemon, &mut sweep, false),
         }
         (sweep, look_again)
     }
@@ -127,7 +127,7 @@ impl Rounds {
     }
 
     /// Each teardown that has ended, and the news. What `has_all_news` leaves out no longer stands.
-    fn log(&self, Daemon { journal, .. }: &Daemon, sweep: &Sweep, has_all_news: bool) {
+    fn log(&self, Daemon { journal, .. }: &Daemon, sweep: &mut Sweep, has_all_news: bool) {
         let mut told = lock(&self.told);
         events::of(sweep, &told).into_iter().for_each(|event| journal.log(event));
         told.retain(|_| !has_all_news);

@@ -12,7 +12,7 @@ use super::facts::Outsider;
 use super::family::{self, Family};
 use super::{Decision, clients, folder_use, left_running, ports, work};
 use crate::cloud::Remote;
-use crate::launch::Launch;
+use crate::launch::{Cause, Launch};
 use crate::machine::{Fact, Fingerprint, Stat, View, patience};
 
 /// A launch, and what was noted about it before anything was touched.
@@ -95,6 +95,11 @@ impl Condemned {
         &self.family
     }
 
+    /// A person has said that it may go, whoever owns it or is connected to it.
+    fn was_asked_for(&self) -> bool {
+        self.launch.terms.cause.reason == Cause::Asked
+    }
+
     pub fn is_doomed(&self, process: Fingerprint) -> bool {
         patience::lock(&self.doomed).contains(&process)
     }
@@ -126,16 +131,16 @@ impl Condemned {
     /// By later `records`: who has taken one of its processes up, in words.
     pub fn new_owner(&self, view: &View, records: &[Launch]) -> Option<String> {
         let names_a_member = |record: &&Launch| self.family.members.iter().any(|member| record.parts.names(member));
-        self.first_that_stays(Outsider::owners_of(
-            view,
-            records.iter().filter(names_a_member),
-            "owns it by a later record",
-        ))
+        let records = records.iter().filter(names_a_member).filter(|_| !self.was_asked_for());
+        self.first_that_stays(Outsider::owners_of(view, records, "owns it by a later record"))
     }
 
     /// By a later view: who has connected since the verdict, in words. It is too late for a run's server that was
     /// `asked`, unless that is a browser which is still saving.
     pub fn new_client(&self, view: &View, members: &[Stat], asked: &HashSet<Fingerprint>) -> Fact<Option<String>> {
+        if self.was_asked_for() {
+            return Ok(None);
+        }
         let mut members = family::living(view, members);
         if self.launch.parts.lineage.is_some() {
             let served = left_running::spare(view, &self.launch, &mut members, asked)?;
@@ -163,7 +168,8 @@ impl Condemned {
     /// The `records` are read again, and last: a job that is retried takes its folder up while the old server stops.
     pub fn folder_users(&self, view: &View, records: impl FnOnce() -> Arc<Vec<Launch>>) -> Fact<Vec<Outsider>> {
         let mut users = folder_use::of(view, &self.launch)?;
-        users.extend(folder_use::owners(view, &self.launch, &records()));
+        let (records, own) = (records(), self.was_asked_for().then_some(&self.launch.label.id));
+        users.extend(folder_use::owners(view, &self.launch, records.iter().filter(|it| Some(&it.label.id) != own)));
         users.extend(left_running::at_home(view, &self.launch, &self.family.left_running));
         users.extend(self.claim_of_one_let_off().map(|doing| Outsider { process: None, doing }));
         Ok(users)

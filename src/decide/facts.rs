@@ -37,6 +37,8 @@ pub struct Facts {
     pub counterparts: Fact<Vec<Outsider>>,
     /// One of its processes that has asked to be kept.
     pub kept_on_purpose: Option<Stat>,
+    /// Of its first process, for the report: after a teardown it cannot be read.
+    pub working_folder: Option<PathBuf>,
     /// Where its processes work, if nothing else says which paths are its.
     pub working_folders: Vec<PathBuf>,
     /// Who uses its folders. Teardown asks again before it deletes.
@@ -106,6 +108,7 @@ impl Facts {
             displays: Displays::default(),
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
+            working_folder: None,
             working_folders: Vec::new(),
             users: Err(unknown()),
             idle: Err(unknown()),
@@ -140,6 +143,7 @@ impl Facts {
         // A run's command ends with the run.
         let may_ask = |member: &&Stat| launch.label.kind != Kind::Run && family::asks_to_be_kept(view, member);
         self.kept_on_purpose = family.members.iter().find(may_ask).cloned();
+        self.working_folder = family.members.first().and_then(|first| view.cwd(first.pid).ok());
         let workers = family.members.iter().filter(|_| launch.label.kind.is_any_program());
         self.working_folders = workers.filter_map(|member| view.cwd(member.pid).ok()).collect();
         self.profiles =

@@ -76,7 +76,7 @@ pub(super) fn living(view: &View, processes: &[Stat]) -> Vec<Stat> {
 
 /// The processes that bear a run's mark, or that its keeper has adopted or noted.
 pub(super) fn bearers(view: &View, launch: &Launch) -> Fact<Vec<Stat>> {
-    let Some(Lineage { mark, since, adopter, ref noted }) = launch.parts.lineage else { return Ok(Vec::new()) };
+    let Some(Lineage { mark, since, adopter, ref noted, .. }) = launch.parts.lineage else { return Ok(Vec::new()) };
     let bears_it = |process: &&Stat| {
         (adopter.is_some() && process.parent == adopter)
             || noted.contains(&process.fingerprint())

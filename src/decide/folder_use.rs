@@ -44,9 +44,9 @@ pub fn names_a_folder_of(launch: &Launch) -> impl Fn(&Launch) -> bool {
 }
 
 /// The owners of those `records` that name one of its folders.
-pub fn owners(view: &View, launch: &Launch, records: &[Launch]) -> Vec<Outsider> {
+pub fn owners<'a>(view: &View, launch: &Launch, records: impl Iterator<Item = &'a Launch>) -> Vec<Outsider> {
     let names_a_folder = names_a_folder_of(launch);
-    Outsider::owners_of(view, records.iter().filter(|it| names_a_folder(it)), "owns the folder by a later record")
+    Outsider::owners_of(view, records.filter(|it| names_a_folder(it)), "owns the folder by a later record")
 }
 
 /// Whatever drives a browser removes its temp folders as it stops, so it may not even be asked while others use them.

@@ -22,9 +22,7 @@ pub fn spare(
     members: &mut Vec<Stat>,
     asked: &HashSet<Fingerprint>,
 ) -> Fact<Vec<(Stat, String)>> {
-    if launch.parts.lineage.is_none() {
-        return Ok(Vec::new());
-    }
+    let Some(lineage) = &launch.parts.lineage else { return Ok(Vec::new()) };
     let pids = family::pids(members);
     let is_unasked = |it: &Stat| pids.contains(&it.pid) && !asked.contains(&it.fingerprint());
     let may_be_a_server = |it: &&Stat| !launch.parts.is_main(it.pid) && !engines::is_crash_handler(&it.name);
@@ -37,6 +35,7 @@ pub fn spare(
             let why = match (is_detached(view, launch, member, members), spared.contains(&member.pid)) {
                 (is_detached, true) => Ok(is_detached.then(|| "it may belong to another of these".to_owned())),
                 _ if family::asks_to_be_kept(view, member) => Ok(Some(format!("it {}", tools::ASKED_TO_KEEP))),
+                _ if lineage.kept.contains(&member.fingerprint()) => Ok(Some(format!("it {}", super::KEPT))),
                 _ if may_ask_unseen(view, member, &pids) => Ok(Some(tools::may_ask_to_be_kept(member))),
                 _ if may_be_anothers(view, launch, member, members) => Ok(Some(ANOTHERS_SESSION.to_owned())),
                 (is_detached, false) => outside_use(&search, member, is_detached, &spared),

@@ -1,5 +1,6 @@
 //! From claims, a view and history to verdicts. Use, overlap, idleness and protection are decided here and nowhere else.
 
+mod asked;
 mod clients;
 mod condemned;
 mod displays;
@@ -29,13 +30,17 @@ pub use condemned::Condemned;
 pub use draining::Draining;
 pub use facts::Facts;
 pub use family::with_descendants;
+pub use identity::Presence;
 pub use idle::Idleness;
 pub use judge::Ruling;
 
-use crate::config::{Policy, Settings};
+use crate::config::{Policy, Protect, Settings};
 use crate::launch::{Finding, Kind, Launch, Reason, Verdict};
 use crate::machine::{Fact, FileId, Fingerprint, Stat, Unknown, View, patience};
+use crate::sources::kept;
 use judge::Circumstances;
+
+const KEPT: &str = "is kept with `reaper keep`";
 
 /// All that bears on the verdicts of one sweep, besides the claims.
 pub struct Decider<'a> {
@@ -89,7 +94,8 @@ pub struct Decision {
 impl Decider<'_> {
     /// The launches that a closer look may condemn. It costs a look at their owners, and nothing more.
     pub fn suspects<'l>(&self, launches: &'l [Launch]) -> Vec<&'l Launch> {
-        let is_suspect = |decision: Decision| decision.policy == Policy::Reap && self.is_open(&decision);
+        let is_suspect =
+            |decision: Decision| decision.policy == Policy::Reap && decision.is_open(&self.settings.protect);
         launches.iter().filter(|&launch| is_suspect(self.first_look(launch.clone()))).collect()
     }
 
@@ -98,14 +104,14 @@ impl Decider<'_> {
         let flawed = launches.iter().find(|launch| launch.label.kind == Kind::FlawedRecord).and_then(Launch::anchor);
         let unread = unread.or(flawed.map(|record| Unknown(format!("{} cannot be read", record.display()))));
         let listed = overlap::drop_outranked(self.view, launches);
-        let mut decisions: Vec<Decision> = listed.into_iter().map(|launch| self.first_look(launch)).collect();
-        self.look_closer(&mut decisions);
+        let (protect, mut decisions) = self.first_looks(listed);
+        self.look_closer(&protect, &mut decisions);
         let mut shared: HashMap<usize, Finding> = HashMap::new();
         // An orphan owns nothing, so all begin as doomed. Each that turns out to stay may keep others in turn.
         loop {
             let doomed = doomed(&decisions);
             for (index, decision) in decisions.iter_mut().enumerate() {
-                let (protect, shared, unread) = (&self.settings.protect, shared.get(&index), unread.as_ref());
+                let (protect, shared, unread) = (&protect, shared.get(&index), unread.as_ref());
                 let circumstances =
                     Circumstances { protect, history: &decision.history, doomed: &doomed, shared, unread };
                 decision.ruling = judge::judge(&decision.launch, &decision.facts, &circumstances);
@@ -122,9 +128,22 @@ impl Decider<'_> {
         decisions
     }
 
-    fn is_open(&self, Decision { launch, facts, history, .. }: &Decision) -> bool {
-        let (protect, doomed) = (&self.settings.protect, &HashSet::new());
-        !judge::is_settled(launch, facts, &Circumstances { protect, history, doomed, shared: None, unread: None })
+    /// With all that is protected. What `reaper keep` has added is read no sooner than here, which is under the lock.
+    fn first_looks(&self, mut launches: Vec<Launch>) -> (Protect, Vec<Decision>) {
+        let kept = if launches.is_empty() { Ok(Vec::new()) } else { kept::in_force(self.view, &self.settings.places) };
+        let mut protect = self.settings.protect.clone();
+        for kept in kept.iter().flatten() {
+            protect.launches.push(kept.id.clone());
+            protect.processes.extend(&kept.processes);
+        }
+        for lineage in launches.iter_mut().filter_map(|launch| launch.parts.lineage.as_mut()) {
+            lineage.kept = protect.processes.iter().copied().collect();
+        }
+        let mut decisions: Vec<Decision> = launches.into_iter().map(|launch| self.first_look(launch)).collect();
+        if let Err(unknown) = kept {
+            decisions.iter_mut().for_each(|decision| decision.history.hold = Some(unknown.clone().into()));
+        }
+        (protect, decisions)
     }
 
     fn first_look(&self, launch: Launch) -> Decision {
@@ -135,8 +154,8 @@ impl Decider<'_> {
     }
 
     /// A healthy or protected launch is spared this.
-    fn look_closer(&self, decisions: &mut [Decision]) {
-        let open: Vec<&mut Decision> = decisions.iter_mut().filter(|it| self.is_open(it)).collect();
+    fn look_closer(&self, protect: &Protect, decisions: &mut [Decision]) {
+        let open: Vec<&mut Decision> = decisions.iter_mut().filter(|it| it.is_open(protect)).collect();
         let keyed = open.iter().map(|it| (it.launch.label.id.clone(), Decision::clone(it))).collect();
         let (view, locks) = (Arc::clone(self.view), self.locks.clone());
         let seen = patience::map(keyed, 1, patience::READING, move |Decision { launch, facts, history, .. }| Facts {
@@ -175,6 +194,11 @@ impl Locks {
 impl Decision {
     pub fn ruling(&self) -> &Ruling {
         &self.ruling
+    }
+
+    fn is_open(&self, protect: &Protect) -> bool {
+        let (Self { launch, facts, history, .. }, doomed) = (self, &HashSet::new());
+        !judge::is_settled(launch, facts, &Circumstances { protect, history, doomed, shared: None, unread: None })
     }
 
     pub fn is_planned(&self) -> bool {

@@ -9,6 +9,7 @@ use itertools::{Itertools, chain};
 use super::Decision;
 use super::identity::Presence;
 use crate::cloud::Session;
+use crate::config::Protect;
 use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
 use crate::machine::{FileId, Fingerprint, Pid, Stat, View};
 
@@ -61,10 +62,28 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
         let others = doomed.iter().filter_map(|claim| claimed.get(claim)).flatten();
         let other =
             others.filter(|other| has_a_say(other, condemned, &doomed)).min_by_key(|other| &other.launch.label.id)?;
-        let message = format!("{} has it too: {}", other.launch.label.id, other.ruling.finding.message);
-        Some((index, Finding { message, ..other.ruling.finding.clone() }))
+        Some((index, shared_with(other)))
     };
     decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
+}
+
+/// What a person's word on one launch does not reach: a protected one in it or around it, or another's cloud session.
+pub fn kept_even_if_asked(view: &View, listed: &[&Decision], asked: &Decision, protect: &Protect) -> Option<Finding> {
+    let above: Vec<Stat> = asked.facts.members().iter().take(1).flat_map(|top| view.ancestors(top)).collect();
+    if let Some(Stat { name, pid, .. }) = above.iter().find(|it| protect.processes.contains(&it.fingerprint())) {
+        return Some(Reason::Protected.because(format!("it runs under {name} (pid {pid}), which {}", super::KEPT)));
+    }
+    let claims: HashSet<Claim> = doomed_with(asked).into_iter().chain(above.iter().flat_map(claims_on)).collect();
+    let has_a_say = |other: &&&Decision| match other.ruling.finding.reason {
+        Reason::Protected => named(&other.launch).chain(surroundings(other)).any(|claim| claims.contains(&claim)),
+        _ if other.launch.label.id == asked.launch.label.id || other.ruling.verdict == Verdict::Reap => false,
+        _ => sessions(&other.launch).any(|claim| claims.contains(&claim)),
+    };
+    listed.iter().find(has_a_say).map(|other| shared_with(other))
+}
+
+fn shared_with(Decision { launch, ruling, .. }: &Decision) -> Finding {
+    Finding { message: format!("{} has it too: {}", launch.label.id, ruling.finding.message), ..ruling.finding.clone() }
 }
 
 fn doomed_with(decision: &Decision) -> HashSet<Claim> {

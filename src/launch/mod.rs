@@ -34,6 +34,8 @@ pub struct Label {
     pub record: Option<PathBuf>,
     /// The pid to show. Only its parts lead to a signal.
     pub pid: Option<Pid>,
+    /// What its owner was called, where its source knows.
+    pub owner_name: Option<String>,
     /// Otherwise it is of a home that this sweep leaves out, and only shields what it names.
     pub is_served: bool,
 }
@@ -176,7 +178,7 @@ impl Label {
     /// `key` is whatever names it from sweep to sweep.
     pub fn new(source: &'static str, evidence: Evidence, kind: Kind, key: &Path) -> Self {
         let id = format!("{source}-{}", text::digest(key.as_os_str().as_bytes(), 12));
-        Self { id, source, evidence, kind, home: None, record: None, pid: None, is_served: true }
+        Self { id, source, evidence, kind, home: None, record: None, pid: None, owner_name: None, is_served: true }
     }
 
     /// Of the record at this real path.

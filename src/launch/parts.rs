@@ -55,6 +55,8 @@ pub struct Lineage {
     pub adopter: Option<Pid>,
     /// Those that were seen below its command.
     pub noted: Vec<Fingerprint>,
+    /// Those that `reaper keep` protects. The decider fills it in.
+    pub kept: Vec<Fingerprint>,
 }
 
 /// How the launch's processes are to be stopped.

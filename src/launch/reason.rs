@@ -56,13 +56,13 @@ reasons! {
     DirInUse Keep "It can go once nothing uses the folder.",
     Working Keep "It can go once it no longer waits for another process.",
     Busy Keep "The next sweep tries again.",
-    Protected Keep "Take its port or path out of [protect] in the config, start it without REAPER_KEEP, or run reaper from outside it.",
+    Protected Keep "Take its port or path out of [protect] in the config, start it without REAPER_KEEP, use `reaper keep --undo`, or run reaper from outside it.",
     Untracked Keep "Remove what made the teardown fail, then run `reaper retry` with its id.",
     RetryLater Keep "The daemon tries again after a delay; a one-shot sweep tries at once.",
     TooYoung Keep "It can go once it is older than min_age.",
     RecentlyUsed Keep "It can go once it has provably been unused for long enough.",
-    Visible Keep "What a person may see or come back to is only ever closed by that person.",
-    PartialMatch Keep "Remove it yourself. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
+    Visible Keep "What a person may see or come back to is only ever closed by that person, or by `reaper end`.",
+    PartialMatch Keep "`reaper end` removes it. If its tool gives profiles a prefix of its own, add that under [[tools]] in the config.",
 
     OwnerDead Reap "A live owner or holder, a connected client or a [protect] entry would keep it.",
     AlreadyGone Reap "A process that used its folder, or a [protect] entry, would keep it.",
@@ -71,6 +71,7 @@ reasons! {
     Idle Reap "Any use, a longer idle_after or a [protect] entry would keep it.",
     Stray Reap "A live driver, a connected client, a longer min_age or a [protect] entry would keep it.",
     StrayDir Reap "Any use or change of the folder, a longer min_age or a [protect] entry would keep it.",
+    Asked Reap "`reaper keep` or a [protect] entry would keep it.",
 
     NoFingerprint Refuse "End the process yourself; its files go once that pid is gone.",
     ArgvMismatch Refuse "Look at the process; the record goes once that process has exited.",
@@ -107,7 +108,7 @@ macro_rules! evidence {
 
 evidence! {
     "Why a launch is a leak, if nothing keeps it."
-    Cause: OwnerDead AlreadyGone UnrecordedDir StarterGone Idle Stray StrayDir BadRecord Foreign
+    Cause: OwnerDead AlreadyGone UnrecordedDir StarterGone Idle Stray StrayDir BadRecord Foreign Asked
 }
 
 evidence! {

@@ -124,9 +124,10 @@ pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {
 }
 
 /// A folder that is gone, or that its own user cannot enter, is no running program's.
-fn unless_closed<T: Default>(folder: &Path, read: io::Result<T>) -> Fact<T> {
+pub(super) fn unless_closed<T: Default>(folder: &Path, read: io::Result<T>) -> Fact<T> {
+    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     match read {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Ok(T::default()),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => Ok(T::default()),
         read => read.map_err(|error| Unknown::reading(folder.display(), error)),
     }
 }

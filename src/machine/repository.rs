@@ -9,12 +9,16 @@ const LONGEST_LINK: u64 = 4096;
 impl View {
     /// The folder itself, the top of its repository and, for a worktree or a submodule, that of the one which it belongs to.
     pub fn projects_of(&self, folder: &Path) -> Vec<PathBuf> {
-        let top = folder.ancestors().find(|it| self.id_of(&it.join(".git")).is_some());
+        let top = self.repository_of(folder);
         top.map(Path::to_owned)
             .into_iter()
             .chain(top.and_then(|top| self.linked_from(top)))
             .chain([folder.into()])
             .collect()
+    }
+
+    pub fn repository_of<'a>(&self, folder: &'a Path) -> Option<&'a Path> {
+        folder.ancestors().find(|it| self.id_of(&it.join(".git")).is_some())
     }
 
     /// There `.git` is a file, which names a folder inside the other's.

@@ -374,6 +374,9 @@ impl Machine for MadeUp {
     fn meta(&self, path: &Path) -> Fact<Option<Meta>> {
         Ok(Some(self.meta_of(path)))
     }
+    fn has_file(&self, path: &Path) -> Fact<bool> {
+        Ok(self.files.contains_key(path))
+    }
     fn root(&self, path: &Path, _: Trust) -> Result<Option<Root>, Rejection> {
         Ok(Some(self.entry(path.join("any").to_str().unwrap()).root().clone()))
     }

@@ -8,6 +8,7 @@ use uzers::os::unix::GroupExt;
 
 pub use super::platform::features;
 pub use super::platform::process::scope;
+use crate::text;
 
 /// The PID namespace and the boot within which a fingerprint means something.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -81,13 +82,31 @@ impl Feature {
     }
 }
 
-/// The load and the free memory, in words.
-pub fn load() -> Option<String> {
+#[derive(derive_more::Display)]
+#[display("load {load:.1} on {} cores; {} of {} of memory available", cores(), text::bytes(*free), text::bytes(*total))]
+pub struct Load {
+    /// Over the last minute.
+    pub load: f64,
+    /// In bytes of memory.
+    pub free: u64,
+    pub total: u64,
+}
+
+pub fn load() -> Option<Load> {
     let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
-    let [free, total] = [system.available_memory(), system.total_memory()].map(|bytes| bytes / 1_000_000);
-    let load = sysinfo::System::load_average().ok()?.one;
-    Some(format!("load {load:.1} on {} cores; {free} of {total} MB of memory available", cores()))
+    Some(Load {
+        load: sysinfo::System::load_average().ok()?.one,
+        free: system.available_memory(),
+        total: system.total_memory(),
+    })
+}
+
+/// Of the file system that has `path`: the parts of its space and of its inodes that are in use, and its size in bytes.
+pub fn fullness(path: &std::path::Path) -> std::io::Result<(f64, f64, u64)> {
+    let books = rustix::fs::statvfs(path)?;
+    let used = |free: u64, all: u64| if all == 0 { 0.0 } else { 1.0 - free as f64 / all as f64 };
+    Ok((used(books.f_bavail, books.f_blocks), used(books.f_favail, books.f_files), books.f_blocks * books.f_frsize))
 }
 
 /// Runs a program to its end. If it fails, the error has what it said.

@@ -146,6 +146,11 @@ pub fn leads_a_session(pid: Pid) -> Option<bool> {
     Some(nix::unistd::getsid(Some(pid.for_nix())).ok()? == pid.for_nix())
 }
 
+/// As [`cpu_time`], by a dearer means where there is no such clock.
+pub fn time_on_a_core(pid: Pid) -> Option<Duration> {
+    cpu_time(pid).or_else(|| Some(work(pid).ok()?.cpu))
+}
+
 /// Whether [`cpu_time`] moves with even the briefest run. Some kernels count in whole ticks.
 pub fn has_exact_clocks() -> bool {
     [(); 4].map(|()| cpu_time(Pid::own())).is_sorted_by(|before, after| before.is_some() && before < after)

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use tracing::Level;
 
+use super::journal::Journal;
 use super::{ports_in_words, size_in_words, unreleased_in_words};
 use crate::act::Size;
 use crate::launch::{Label, Problem, Reason, Verdict};
-use crate::sweep::{Case, Outcome, Sweep};
+use crate::sweep::{Case, Description, Outcome, Sweep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -50,6 +51,7 @@ impl Kind {
             message: message.to_string(),
             reason: None,
             label: None,
+            description: None,
             path: None,
             reclaimed: None,
             ports: None,
@@ -62,16 +64,27 @@ pub struct Event {
     pub message: String,
     pub reason: Option<Reason>,
     pub label: Option<Label>,
+    pub description: Option<Description>,
     pub path: Option<PathBuf>,
     pub reclaimed: Option<Size>,
     /// Those that were freed, with blanks between them.
     pub ports: Option<String>,
 }
 
+/// For a sweep that nothing follows. `to_stderr` says whether the entries go there when there is no journal.
+pub fn log(sweep: &mut Sweep, to_stderr: bool) {
+    let journal = Journal::new(to_stderr);
+    of(sweep, &BTreeSet::new()).into_iter().for_each(|event| journal.log(event));
+    journal.flush();
+}
+
 /// Every teardown, and each refusal or report that neither the ledger nor `told` has heard of.
-pub fn of(sweep: &Sweep, told: &BTreeSet<String>) -> Vec<Event> {
-    let is_news = |key: String| sweep.news.contains(&key) && !told.contains(&key);
-    let cases = sweep.cases.iter().filter(|case| case.proof.is_some() || case.standing_key().is_some_and(is_news));
+pub fn of(sweep: &mut Sweep, told: &BTreeSet<String>) -> Vec<Event> {
+    let news = &sweep.news - told;
+    let is_news = |key: String| news.contains(&key);
+    let is_an_event = |case: &Case| case.proof.is_some() || case.standing_key().is_some_and(is_news);
+    sweep.describe(is_an_event);
+    let cases = sweep.cases.iter().filter(|case| is_an_event(case));
     let problems = sweep.survey.problems.iter().filter(|problem| is_news(problem.standing_key()));
     let problems = problems.map(|Problem { path, finding, .. }| {
         let event = Kind::Refused.saying(format!("refused {}: {finding}", path.display()));
@@ -100,5 +113,6 @@ pub fn of_case(case: &Case) -> Event {
         _ => Kind::Refused.saying(format!("refused {what}: {finding}. {}", finding.reason.remedy())),
     };
     let (path, reclaimed) = (launch.dir().or(record.clone()), case.proof.as_ref().map(|proof| proof.freed));
-    Event { reason: Some(finding.reason), label: Some(launch.label.clone()), path, reclaimed, ports, ..event }
+    let (label, description) = (Some(launch.label.clone()), Some(case.description().into_owned()));
+    Event { reason: Some(finding.reason), label, description, path, reclaimed, ports, ..event }
 }

@@ -104,7 +104,7 @@ pub fn connect() -> Option<Dispatch> {
 
 fn emit(event: &Event) {
     let (name, message_id, level) = event.kind.identity();
-    let Event { reason, label, path, reclaimed, ports, .. } = event;
+    let Event { reason, label, description, path, reclaimed, ports, .. } = event;
     let (label, shown) = (label.as_ref(), |path: &std::path::PathBuf| printable(&path.to_string_lossy()));
     macro_rules! entry {
         ($level:expr) => {
@@ -117,6 +117,9 @@ fn emit(event: &Event) {
                 reaper_source = label.map(|label| label.source),
                 reaper_home = label.and_then(|label| label.home.as_ref()).map(shown),
                 reaper_pid = label.and_then(|label| label.pid).map(|pid| pid.raw()),
+                reaper_program = description.as_ref().map(|it| printable(&it.program())),
+                reaper_project = description.as_ref().and_then(|it| it.project.as_ref()).map(shown),
+                reaper_owner = description.as_ref().map(|it| printable(&it.owner.to_string())),
                 reaper_path = path.as_ref().map(shown),
                 reaper_processes = reclaimed.map(|size| size.processes),
                 reaper_memory_bytes = reclaimed.map(|size| size.memory),

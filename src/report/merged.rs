@@ -39,20 +39,27 @@ impl Merged {
         });
         let before = self.launches.len() + self.problems.len();
         for (key, list) in [("launches", &mut self.launches), ("problems", &mut self.problems)] {
-            let objects = answer.json[key].as_array().into_iter().flatten().filter_map(Value::as_object).cloned();
-            list.extend(
-                objects.map(|it| it.into_iter().chain([("user".into(), json!(account.name))]).collect::<Value>()),
-            );
+            list.extend(of_user(account, &answer.json[key]));
         }
         for (state, count) in answer.digest.by_source.iter().flat_map(|summary| summary.by_state()) {
             let sum = self.summary.entry(state).or_default();
             *sum = sum.saturating_add(count);
         }
         if self.launches.len() + self.problems.len() > before {
-            let lines: Vec<String> = answer.table.lines().map(printable).collect();
-            self.tables.push(format!("User {}:\n{}", printable(&account.name), lines.join("\n")));
+            self.tables.push(headed(account, &answer.table));
         }
         self.codes.push(answer.code);
         self.digests.insert(account.name.clone(), answer.digest);
     }
+}
+
+/// The objects in `list`, each with the field `user`.
+pub fn of_user(account: &Account, list: &Value) -> Vec<Value> {
+    let objects = list.as_array().into_iter().flatten().filter_map(Value::as_object).cloned();
+    objects.map(|it| it.into_iter().chain([("user".into(), json!(account.name))]).collect()).collect()
+}
+
+pub fn headed(account: &Account, text: &str) -> String {
+    let lines: Vec<String> = text.lines().map(printable).collect();
+    format!("User {}:\n{}", printable(&account.name), lines.join("\n"))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Settings, SourceName};
 use crate::os::host;
 use crate::state::{Summary, Totals, unix_time, write_in_time};
-use crate::sweep::{Sweep, summarize};
+use crate::sweep::{Case, Sweep, summarize};
 
 /// A sweep boiled down to a few numbers: what the metrics show, and what a user's worker tells root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +18,10 @@ pub struct Digest {
     pub ms: u64,
     /// In the order of [`SourceName::DEFAULTS`]; names sent by a worker would be labels of its choosing.
     pub by_source: [Summary; SourceName::DEFAULTS.len()],
+    #[serde(default)]
+    pub reaped_by_source: [u64; SourceName::DEFAULTS.len()],
+    #[serde(default)]
+    pub waiting_by_source: [u64; SourceName::DEFAULTS.len()],
     pub problems: usize,
     pub totals: Totals,
 }
@@ -27,7 +31,17 @@ impl Digest {
         let of_source = |name: &'static str| sweep.cases.iter().filter(move |case| case.launch.label.source == name);
         let by_source = SourceName::DEFAULTS.map(|(name, _)| summarize(of_source(name.0)));
         let ms = sweep.took.as_millis() as u64;
-        Self { at: unix_time(), ms, by_source, problems: sweep.survey.problems.len(), totals: sweep.totals }
+        Self {
+            at: unix_time(),
+            ms,
+            by_source,
+            reaped_by_source: SourceName::DEFAULTS
+                .map(|(name, _)| sweep.reaped_by_source.get(name.0).copied().unwrap_or(0)),
+            waiting_by_source: SourceName::DEFAULTS
+                .map(|(name, _)| of_source(name.0).filter_map(Case::due_in).count() as u64),
+            problems: sweep.survey.problems.len(),
+            totals: sweep.totals,
+        }
     }
 }
 
@@ -47,6 +61,13 @@ const PER_USER: [(&str, &str, Reading); 9] = [
     ("reclaimed_disk_bytes_total", "Disk space freed, at least.", |digest| digest.totals.disk_bytes as f64),
 ];
 
+type BySource = fn(&Digest) -> &[u64];
+
+const PER_SOURCE: [(&str, &str, BySource); 2] = [
+    ("source_reaped_total", "Launches reaped and proved gone, by source.", |digest| &digest.reaped_by_source),
+    ("waiting", "Kept launches that only have to wait before they count as leaks.", |digest| &digest.waiting_by_source),
+];
+
 /// Does nothing unless the settings name a file. `digests` are by user name.
 pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> Result<(), String> {
     let Some(path) = &settings.metrics_file else { return Ok(()) };
@@ -62,14 +83,25 @@ pub fn write(settings: &Settings, digests: &BTreeMap<String, Digest>) -> Result<
 fn render(digests: &BTreeMap<String, Digest>) -> String {
     let label = |user: &str| crate::text::printable(user).replace('\\', r"\\").replace('"', "\\\"");
     let mut text = String::new();
-    for (name, help, reading) in PER_USER {
+    let heading = |name: &str, help: &str| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(text, "# HELP reaper_{name} {help}\n# TYPE reaper_{name} {kind}");
+        format!("# HELP reaper_{name} {help}\n# TYPE reaper_{name} {kind}\n")
+    };
+    for (name, help, reading) in PER_USER {
+        text += &heading(name, help);
         for (user, digest) in digests {
             let _ = writeln!(text, "reaper_{name}{{user=\"{}\"}} {}", label(user), reading(digest));
         }
     }
-    text.push_str("# HELP reaper_launches Launches that the last sweep saw, by what became of them.\n# TYPE reaper_launches gauge\n");
+    for (name, help, reading) in PER_SOURCE {
+        text += &heading(name, help);
+        for (user, digest) in digests {
+            for ((SourceName(source), _), count) in SourceName::DEFAULTS.iter().zip(reading(digest)) {
+                let _ = writeln!(text, "reaper_{name}{{user=\"{}\",source=\"{source}\"}} {count}", label(user));
+            }
+        }
+    }
+    text += &heading("launches", "Launches that the last sweep saw, by what became of them.");
     for (user, digest) in digests {
         let user = label(user);
         for ((SourceName(source), _), summary) in SourceName::DEFAULTS.iter().zip(&digest.by_source) {

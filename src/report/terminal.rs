@@ -14,6 +14,14 @@ pub fn paint(words: &str, style: Style) -> String {
     if wanted { format!("{style}{words}{style:#}") } else { words.to_owned() }
 }
 
+/// By `COLUMNS` or the terminal. A pipe gets 80 columns.
+pub fn width() -> usize {
+    const NARROWEST: usize = 60;
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse::<u16>().ok());
+    let columns = asked.or_else(|| Some(terminal_size::terminal_size_of(io::stdout())?.0.0));
+    columns.map_or(80, usize::from).max(NARROWEST)
+}
+
 /// Prints `output` and a newline. A closed pipe only means that the reader has seen enough.
 pub fn print(output: impl Display) {
     let mut stdout = io::BufWriter::new(io::stdout().lock());

@@ -1,5 +1,6 @@
 //! The shipped units and plists, filled in for this machine, and the commands that start them.
 
+pub mod lasting;
 mod launchctl;
 mod launchd;
 mod systemd;

@@ -7,6 +7,7 @@ mod browsers;
 pub mod daemons;
 mod displays;
 pub mod hermes;
+pub mod kept;
 mod record_file;
 pub mod strays;
 mod survey;

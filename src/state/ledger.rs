@@ -27,6 +27,8 @@ pub struct Ledger {
     /// The refusals and reports that the journal has been told of, each with the path that it is about.
     pub announced: BTreeMap<String, Option<String>>,
     pub totals: Totals,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reaped_by_source: BTreeMap<String, u64>,
     pub last_sweep: Option<LastSweep>,
 }
 
@@ -209,6 +211,7 @@ impl Ledger {
         self.totals.disk_bytes += proof.freed.disk;
         if proof.proved {
             self.totals.reaped += 1;
+            *self.reaped_by_source.entry(launch.label.source.to_owned()).or_default() += 1;
             self.launches.remove(&launch.label.id);
             self.activity.remove(&launch.label.id);
             self.owners.remove(&launch.label.id);

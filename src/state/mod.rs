@@ -1,5 +1,6 @@
-//! What `reaper` stores: the ledger, what was witnessed, and the records that `track` and `run` write.
+//! What `reaper` stores: the ledger, what was witnessed, what is kept, and the records that `track` and `run` write.
 
+pub mod kept;
 mod ledger;
 pub mod records;
 pub mod store;

@@ -1,6 +1,9 @@
 //! The pipeline: survey, pick the suspects, lock, read the suspects again, decide, act, write the ledger.
 
+mod asked;
 mod case;
+pub mod description;
+mod meter;
 mod single;
 mod under_way;
 mod verdicts;
@@ -8,7 +11,10 @@ mod verdicts;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use asked::{end, plan_end};
 pub use case::{Case, Outcome, Sweep, summarize};
+pub use description::{Description, OwnerState, Ownership};
+pub use meter::Meter;
 pub use single::finish_one;
 pub use under_way::UnderWay;
 pub use verdicts::Verdicts;
@@ -46,10 +52,8 @@ pub fn audit(context: &Arc<Context>, ledger: &Ledger) -> Sweep {
     let survey = sources::finish_survey(context, sources::begin_survey(context));
     let Context { settings, view } = &**context;
     let history = |launch: &Launch| ledger.history(view, launch, None);
-    let sweep = decide(
-        &Decider { view, settings, history: &history, is_being_ended: &|_| false, locks: Locks::Probing },
-        survey,
-    );
+    let decider = Decider { view, settings, history: &history, is_being_ended: &|_| false, locks: Locks::Probing };
+    let sweep = decide(context, &decider, survey);
     Sweep { dry_run: true, took: context.view.taken.elapsed(), totals: ledger.totals, ..sweep }
 }
 
@@ -89,7 +93,7 @@ impl Sweeper<'_> {
         }
         let suspects = decider.suspects(&begun.launches);
         if suspects.is_empty() {
-            let mut sweep = decide(&decider, sources::finish_survey(&first, begun));
+            let mut sweep = decide(&first, &decider, sources::finish_survey(&first, begun));
             // Nothing goes by a view that was taken without the locks.
             let freed = sweep.cases.iter_mut().filter(|case| case.is_planned());
             freed.for_each(|case| case.postpone("what held it has only just ended"));
@@ -97,7 +101,7 @@ impl Sweeper<'_> {
             let found_nothing = sweep.cases.is_empty() && sweep.survey.problems.is_empty();
             let is_unused = settings.is_worker && peeked.ledger.last_sweep.is_none() && found_nothing;
             let store = if is_unused { Store::default() } else { Store::lock(&state_dir, WAIT_TO_WRITE) };
-            return Verdicts::on_all(sweep, first, store, Default::default(), began);
+            return Verdicts::on_all(sweep, store, Default::default(), began);
         }
         let locking = Instant::now();
         let store = Store::lock_when(settings, |teardowns| settings.is_service || !teardowns.are_any());
@@ -116,7 +120,7 @@ impl Sweeper<'_> {
         };
         let locks = if store.busy { Locks::Denied } else { taken.for_verdicts() };
         let sweep = self.decide(&second, sources::finish_survey(&second, begun), &store, locks);
-        Verdicts::on_all(sweep, second, store, taken, began)
+        Verdicts::on_all(sweep, store, taken, began)
     }
 
     /// For when an owner has just died, and the `locks` of its launches are known. No other source has a say over a
@@ -126,13 +130,23 @@ impl Sweeper<'_> {
         let taken = store.is_locked().then(|| self.producers.lock(locks.iter()))?;
         let context = Context::live(settings);
         let sweep = self.decide(&context, sources::survey_records(&context), &store, taken.for_verdicts());
-        Some(Verdicts::on_records(sweep, context, store, taken, began))
+        Some(Verdicts::on_some(sweep, store, taken, began))
     }
 
-    fn decide(&self, context: &Context, survey: Survey, store: &Store, locks: Locks) -> Sweep {
+    fn decide(&self, context: &Arc<Context>, survey: Survey, store: &Store, locks: Locks) -> Sweep {
+        self.with_decider(context, store, locks, |decider| decide(context, decider, survey))
+    }
+
+    fn with_decider<R>(
+        &self,
+        context: &Context,
+        store: &Store,
+        locks: Locks,
+        work: impl FnOnce(&Decider<'_>) -> R,
+    ) -> R {
         let history = &|launch: &Launch| self.history(context, store, launch);
         let is_being_ended = &|process| self.under_way.has_process(process) || store.teardowns.cover_process(process);
-        decide(&Decider { view: &context.view, settings: &context.settings, history, is_being_ended, locks }, survey)
+        work(&Decider { view: &context.view, settings: &context.settings, history, is_being_ended, locks })
     }
 
     fn history(&self, context: &Context, store: &Store, launch: &Launch) -> History {
@@ -144,7 +158,7 @@ impl Sweeper<'_> {
     }
 }
 
-fn decide(decider: &Decider<'_>, mut survey: Survey) -> Sweep {
+fn decide(context: &Arc<Context>, decider: &Decider<'_>, mut survey: Survey) -> Sweep {
     let decisions = decider.decide(std::mem::take(&mut survey.launches), survey.unread_records.take());
-    Sweep { cases: decisions.into_iter().map(Case::unacted).collect(), survey, ..Sweep::default() }
+    Sweep { survey, ..Sweep::of(context, decisions.into_iter().map(Case::unacted).collect()) }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::Case;
+use super::{Case, Sweep};
 use crate::act::{self, Releases};
 use crate::config::{Policy, Settings};
 use crate::decide::{Condemned, Decider, Locks, with_descendants};
@@ -59,7 +59,9 @@ fn finish_first(launches: &[Launch], settings: &Arc<Settings>) -> Case {
     };
     let proofs = act::execute(Condemned::among([&*case]), &view, settings, &Releases::waiting(Duration::ZERO));
     proofs.into_iter().for_each(|proof| case.conclude(false, proof));
-    case
+    let mut sweep = Sweep::of(&Arc::new(Context { settings: Arc::clone(settings), view }), vec![case]);
+    sweep.describe(|case| !case.facts.members().is_empty());
+    sweep.cases.remove(0)
 }
 
 /// A dying process hides its descriptors before it closes them, so its connections pass for an outsider's.

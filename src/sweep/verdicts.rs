@@ -14,7 +14,6 @@ use crate::state::{LastSweep, Store, unix_time};
 /// With the locks under which they were given.
 pub struct Verdicts {
     pub sweep: Sweep,
-    context: Arc<Context>,
     store: Store,
     producers: Taken,
     began: Instant,
@@ -23,12 +22,12 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    pub(super) fn on_all(sweep: Sweep, context: Arc<Context>, store: Store, producers: Taken, began: Instant) -> Self {
-        Self { sweep, context, store, producers, began, is_whole: true }
+    pub(super) fn on_all(sweep: Sweep, store: Store, producers: Taken, began: Instant) -> Self {
+        Self { sweep, store, producers, began, is_whole: true }
     }
 
-    pub(super) fn on_records(sweep: Sweep, context: Arc<Context>, store: Store, taken: Taken, began: Instant) -> Self {
-        Self { is_whole: false, ..Self::on_all(sweep, context, store, taken, began) }
+    pub(super) fn on_some(sweep: Sweep, store: Store, taken: Taken, began: Instant) -> Self {
+        Self { is_whole: false, ..Self::on_all(sweep, store, taken, began) }
     }
 
     /// If other sweeps may go on beside the teardown, `meanwhile` is called once they can.
@@ -38,7 +37,8 @@ impl Verdicts {
         releases: &Releases,
         meanwhile: impl FnOnce(&mut Sweep) + Send,
     ) -> Sweep {
-        let Self { mut sweep, context, mut store, mut producers, began, is_whole } = self;
+        let Self { mut sweep, mut store, mut producers, began, is_whole } = self;
+        let context = Arc::clone(&sweep.context);
         let Context { settings, view } = &*context;
         let condemned = Condemned::among(sweep.cases.iter().map(|case| &case.decision));
         sweep.batch = under_way.begin(&condemned);
@@ -90,5 +90,5 @@ fn unlock(mut store: Store, sweep: &mut Sweep) {
     store.warnings.retain(|warning| !sweep.survey.problems.contains(warning));
     sweep.news.extend(store.warnings.iter().map(|warning| warning.standing_key()));
     sweep.survey.problems.append(&mut store.warnings);
-    sweep.totals = store.ledger.totals;
+    (sweep.totals, sweep.reaped_by_source) = (store.ledger.totals, store.ledger.reaped_by_source);
 }

@@ -193,6 +193,11 @@ impl<'a> Agent<'a> {
         !self.scripts.is_empty()
     }
 
+    /// That of its command.
+    pub fn short_name(&self) -> &'a str {
+        self.programs.split_whitespace().next().filter(|program| !program.contains('/')).unwrap_or(self.name)
+    }
+
     pub fn has_a_program(&self) -> bool {
         !self.programs.is_empty()
     }
@@ -223,6 +228,6 @@ pub fn codex_folder(environment: &Environment) -> Option<PathBuf> {
     std::env::split_paths(environment.0.get("PATH")?).find(is_it)
 }
 
-pub(super) fn is_interpreter(name: &str) -> bool {
+pub fn is_interpreter(name: &str) -> bool {
     is_script_runtime(name) || is_python(name)
 }

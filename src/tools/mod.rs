@@ -2,6 +2,7 @@
 
 mod agents;
 mod call;
+mod program;
 mod shapes;
 
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use crate::os::argv::Argv;
 use crate::os::process::{Environment, Pid, Stat};
 pub use agents::*;
 pub use call::*;
+pub use program::*;
 pub use shapes::*;
 
 /// The tool that keeps a lasting profile at this path.

@@ -1,7 +1,7 @@
 //! `reaper doctor --self-test`: real sweeps over staged leaks and look-alikes, and what became of each.
 
-mod part;
-mod stage;
+pub mod part;
+pub mod stage;
 mod trials;
 
 use std::io;

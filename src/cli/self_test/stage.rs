@@ -1,4 +1,4 @@
-//! The self-test's scratch folder and processes, from their start to their end.
+//! The scratch folder and processes of a self-test or a demo, from their start to their end.
 
 use std::ffi::OsStr;
 use std::io::{self, PipeReader, PipeWriter};
@@ -59,14 +59,17 @@ impl Stage {
         let mut janitor = command(&reaper, "janitor", &lifeline.0)?.arg(temp).spawn()?;
         let folder: PathBuf = part::hear(&mut janitor.stdout)?;
         let [program, browser] = tools::stand_in_names(Pid::own()).map(|name| folder.join(name));
-        for name in [&program, &browser] {
-            // macOS names a process after the file that a link leads to.
-            match cfg!(any(target_os = "macos", feature = "withheld")) {
-                true => std::fs::copy(&reaper, name).map(drop),
-                false => std::os::unix::fs::symlink(&reaper, name),
-            }?;
+        let stage = Self { folder, program, browser, janitor, lifeline, processes: Vec::new() };
+        stage.alias(&stage.program).and(stage.alias(&stage.browser)).map(|()| stage)
+    }
+
+    /// Has this program run under another name.
+    pub fn alias(&self, name: &Path) -> io::Result<()> {
+        // macOS names a process after the file that a link leads to.
+        match cfg!(any(target_os = "macos", feature = "withheld")) {
+            true => std::fs::copy(std::env::current_exe()?, name).map(drop),
+            false => std::os::unix::fs::symlink(std::env::current_exe()?, name),
         }
-        Ok(Self { folder, program, browser, janitor, lifeline, processes: Vec::new() })
     }
 
     /// `habits` are the owner's flags; its child is `program`, which plays `role`.

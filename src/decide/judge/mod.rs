@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::History;
 use super::facts::Facts;
 use super::identity::{Identity, Presence};
+use super::{History, KEPT};
 use crate::config::Protect;
 use crate::launch::{Cause, Evidence, Finding, Folder, Gauge, Launch, Owner, Reason, Role, Verdict};
 use crate::machine::{Entry, Fingerprint, Stat, Unknown};
@@ -45,10 +45,26 @@ type CheckFn = fn(&Launch, &Facts, &Circumstances<'_>) -> Check;
 /// These need no fact but the owners.
 const FIRST_CHECKS: [CheckFn; 3] = [declared_protection, owners, objection];
 const FURTHER_CHECKS: [CheckFn; 8] = [identity, observed_protection, lock, clients, work, users, wait, other_records];
+/// Those that a person's word does not lift: all but the owners, the clients, the work and the wait.
+const LASTING_CHECKS: [CheckFn; 7] =
+    [declared_protection, objection, identity, observed_protection, lock, users, other_records];
 
 pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Ruling {
+    by_checks(FIRST_CHECKS.iter().chain(&FURTHER_CHECKS), launch, facts, circumstances)
+}
+
+pub fn judge_as_asked(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Ruling {
+    by_checks(&LASTING_CHECKS, launch, facts, circumstances)
+}
+
+fn by_checks<'a>(
+    checks: impl IntoIterator<Item = &'a CheckFn>,
+    launch: &Launch,
+    facts: &Facts,
+    circumstances: &Circumstances<'_>,
+) -> Ruling {
     let mut passed: Vec<String> = Vec::new();
-    for check in FIRST_CHECKS.iter().chain(&FURTHER_CHECKS) {
+    for check in checks {
         match check(launch, facts, circumstances) {
             Ok(words) => passed.extend(words),
             Err(finding) => {
@@ -61,6 +77,7 @@ pub fn judge(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) 
     }
     let parts = &launch.parts;
     let finding = match facts.identity {
+        _ if launch.terms.cause.reason == Cause::Asked => launch.terms.cause.clone().into(),
         Ok(Identity::Gone) if parts.companions.is_empty() && parts.lineage.is_none() && parts.remotes.is_empty() => {
             Reason::AlreadyGone.because("its owner is dead, and only files are left")
         }
@@ -87,6 +104,9 @@ impl Ruling {
 
 fn declared_protection(launch: &Launch, _: &Facts, circumstances: &Circumstances<'_>) -> Check {
     let (protect, Launch { label, parts, .. }) = (circumstances.protect, launch);
+    if protect.launches.contains(&label.id) || parts.named_processes().any(|it| protect.processes.contains(&it)) {
+        return Err(Reason::Protected.because(format!("it {KEPT}")));
+    }
     let files = parts.files.iter().map(Entry::path).chain(label.record.clone());
     // A protected path inside a home does not protect all of the home's launches.
     let above_its_home =
@@ -103,7 +123,9 @@ fn owners(_: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
         match presence {
             Ok(Presence::Alive(process)) => {
                 let reason = if owner.role == Role::Holder { Reason::HolderAlive } else { Reason::OwnerAlive };
-                return Err(reason.because(format!("its {role} {} (pid {pid}) is alive", process.name)));
+                return Err(
+                    reason.because(format!("its {role} {} (pid {pid}) is alive", tools::short_name(&process.name)))
+                );
             }
             Ok(Presence::Replaced) => gone.push(format!("its {role} is dead: pid {pid} is now another process")),
             Ok(Presence::Dead) => gone.push(format!("its {role} (pid {pid}) is dead")),
@@ -144,6 +166,10 @@ fn observed_protection(_: &Launch, facts: &Facts, circumstances: &Circumstances<
     }
     if let Some(Stat { name, pid, .. }) = &facts.kept_on_purpose {
         return Err(Reason::Protected.because(format!("{name} (pid {pid}) {}", tools::ASKED_TO_KEEP)));
+    }
+    let is_kept = |member: &&Stat| circumstances.protect.processes.contains(&member.fingerprint());
+    if let Some(Stat { name, pid, .. }) = facts.members().iter().find(is_kept) {
+        return Err(Reason::Protected.because(format!("{name} (pid {pid}) {KEPT}")));
     }
     // Working in a home is no use of all that is protected below it.
     let is_worked_in = |path: &&PathBuf| facts.working_folders.iter().any(|folder| folder.starts_with(path));

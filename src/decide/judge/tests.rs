@@ -63,6 +63,7 @@ impl Scene {
             counterparts: Ok(Vec::new()),
             kept_on_purpose: None,
             work: Ok(None),
+            working_folder: None,
             working_folders: Vec::new(),
             owners: owners.map(|owner| (owner, Ok(Presence::Dead))).into(),
             identity: Ok(Identity::Verified(stat(20, 2000))),

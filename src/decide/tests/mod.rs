@@ -82,7 +82,8 @@ impl Scene {
     /// The browser is the command of a run that has begun at tick 400, in init's session.
     fn as_a_run(&mut self) -> &mut MadeUp {
         self.launch().label.kind = Kind::Run;
-        self.launch().parts.lineage = Some(Lineage { mark: MARK, since: Ticks(400), adopter: None, noted: Vec::new() });
+        self.launch().parts.lineage =
+            Some(Lineage { mark: MARK, since: Ticks(400), adopter: None, noted: Vec::new(), kept: Vec::new() });
         &mut self.machine
     }
 

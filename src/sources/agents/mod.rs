@@ -28,6 +28,7 @@ use crate::machine::{Fact, Stat};
 use crate::text;
 use crate::tools::Agent;
 use company::Company;
+pub use company::agent_that_is;
 use life::Life;
 use origin::Origin;
 
@@ -107,7 +108,9 @@ fn describe(context: &Context, top: &Stat, origin: &Origin<'_>) -> Fact<Launch> 
     }
     let grounds = [origin.grounds.clone(), life.grounds].concat();
     let terms = Terms { owners: life.owners, doubt: life.doubt.or(company.doubt), grounds, ..terms };
-    Ok(Launch { label: label(context, top, origin.kind, is_sure), terms, parts })
+    let agent = origin.agents.first().filter(|_| origin.kind != Kind::Agent);
+    let owner_name = agent.map(|agent| agent.short_name().to_owned());
+    Ok(Launch { label: Label { owner_name, ..label(context, top, origin.kind, is_sure) }, terms, parts })
 }
 
 /// A resume changes an agent's pid, and a new conversation or a sub-agent its session, so any one tie will do.

@@ -91,7 +91,7 @@ impl<'a> Origin<'a> {
     }
 
     pub fn in_words(&self, top: &Stat) -> String {
-        let (name, agent) = (&top.name, self.agents.iter().map(|agent| agent.name).join(" or "));
+        let (name, agent) = (tools::short_name(&top.name), self.agents.iter().map(|agent| agent.name).join(" or "));
         match self.kind {
             Kind::Server => format!("{name} is a stdio server of a dead {agent}"),
             Kind::Command => format!("{name} runs a command for a dead {agent}"),

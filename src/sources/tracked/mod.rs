@@ -69,6 +69,7 @@ pub fn describe(context: &Context, path: &Path, file: Option<&Entry>, record: &R
             since: run.since,
             adopter: None,
             noted: run.descendants.clone(),
+            kept: Vec::new(),
         }),
         folders: entries.iter().flatten().flatten().cloned().map(as_folder).collect(),
         reserved: record.dirs.iter().map(|dir| context.view.real_path(&dir.path)).collect(),

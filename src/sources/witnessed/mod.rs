@@ -96,7 +96,7 @@ fn describe(context: &Context, all: &Sightings, top: &Sighting) -> Fact<Option<L
     Ok(Some(Launch { label: label(context, top), terms, parts }))
 }
 
-fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Sighting) -> Label {
+fn label(Context { settings, .. }: &Context, Sighting { process, part, owner, .. }: &Sighting) -> Label {
     let gives_way = settings.policy(NAME) != Policy::Reap && strays::may_be_reaped(settings);
     let evidence = if gives_way { Evidence::Remark } else { Evidence::Sighting };
     let kind = match part {
@@ -105,7 +105,8 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, .. }: &Si
         Part::Display => Kind::Display,
     };
     let key = PathBuf::from(format!("{}-{}", process.pid, process.start.0));
-    Label { pid: Some(process.pid), ..Label::new(NAME, evidence, kind, &key) }
+    let owner_name = Some(tools::short_name(&owner.name).to_owned());
+    Label { pid: Some(process.pid), owner_name, ..Label::new(NAME, evidence, kind, &key) }
 }
 
 /// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests or Ctrl-C do not end it.

@@ -1,0 +1,74 @@
+//! What `reaper keep` protects: the stored format, version 1.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Unloadable, parse_versioned};
+use crate::config::Places;
+use crate::machine::{Fact, Fingerprint, Trust, Unknown, View, patience};
+
+pub const FILE: &str = "kept.json";
+pub const VERSION: u32 = 1;
+const LARGEST: u64 = 16 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    pub kept: Vec<KeptLaunch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeptLaunch {
+    pub id: String,
+    /// The PID namespace and the boot of `processes`.
+    pub ns: Option<String>,
+    /// It lasts while one of these does, whichever launch that is then a part of.
+    pub processes: Vec<Fingerprint>,
+    /// For a launch without a process: it lasts while this does.
+    pub path: Option<PathBuf>,
+}
+
+/// Those that hold here and now. A file that cannot be read may protect anything.
+pub fn in_force(view: &Arc<View>, places: &Places) -> Fact<Vec<KeptLaunch>> {
+    let mut all: Vec<KeptLaunch> = Vec::new();
+    for folder in places.keep_dirs() {
+        let view = Arc::clone(view);
+        let read_here = move |folder: &Path| -> Fact<Vec<KeptLaunch>> {
+            let is_here = |it: &KeptLaunch| it.path.is_some() || it.ns == view.scope_label();
+            Ok(read(&view, folder)?.kept.into_iter().filter(is_here).filter(|it| !it.has_ended(&view)).collect())
+        };
+        let silent = || Err(flaw(&folder, "its file system does not answer"));
+        all.extend(patience::at(&folder, read_here).unwrap_or_else(silent)?);
+    }
+    Ok(all)
+}
+
+/// All that is stored in one folder.
+pub fn read(view: &View, folder: &Path) -> Fact<Kept> {
+    if !view.has_file(&folder.join(FILE))? {
+        return Ok(Kept::default());
+    }
+    let root = view.root(folder, Trust::Private).map_err(|why| flaw(folder, format_args!("its folder: {why}")))?;
+    let file = root.map(|root| view.record(&root, FILE, LARGEST)).transpose().map_err(|why| flaw(folder, why))?;
+    let kept = file.flatten().map_or(Ok(Kept::default()), |(_, bytes)| parse_versioned(&bytes, VERSION));
+    kept.map_err(|(Unloadable::Damaged(why) | Unloadable::Unusable(why))| flaw(folder, why))
+}
+
+fn flaw(folder: &Path, why: impl std::fmt::Display) -> Unknown {
+    let file = folder.join(FILE);
+    Unknown(format!("{} says what to keep, and cannot be read ({why}); mend or delete it", file.display()))
+}
+
+impl KeptLaunch {
+    /// One of another namespace of this boot may go on there.
+    pub fn has_ended(&self, view: &View) -> bool {
+        match (&self.path, &view.host.scope) {
+            (Some(path), _) => view.meta(path) == Ok(None),
+            _ if self.ns == view.scope_label() => self.processes.iter().all(|it| view.find(*it) == Ok(None)),
+            (None, scope) => {
+                scope.as_ref().is_ok_and(|here| self.ns.as_ref().is_some_and(|ns| !ns.ends_with(&here.boot)))
+            }
+        }
+    }
+}
