@@ -36,3 +36,18 @@ groups:
         annotations:
           summary: "Orphans of {{ $labels.source }} are piling up"
           description: "Audit with reaper --dry-run, then set that source to reap."
+      - alert: ReaperOwnersKeepDying
+        # reaper has cleaned up, but jobs that crash or agents that are killed this often have a cause.
+        expr: sum by (instance, user, source) (increase(reaper_source_reaped_total{source=~"witnessed|agents"}[1h])) > 30
+        labels: {severity: info}
+        annotations:
+          summary: "Jobs or agents of {{ $labels.user }} keep dying"
+          description: "Run: journalctl -t reaper REAPER_SOURCE={{ $labels.source }} -o verbose"
+      - alert: ReaperOrphansNeverRest
+        # Twice the default idle_after. An orphan that keeps working is never due.
+        expr: sum by (instance, user, source) (reaper_waiting{source=~"agents|leftovers|strays"}) > 0
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: "Orphans of {{ $labels.user }} have been waiting under {{ $labels.source }} for two hours"
+          description: "As that user, run: reaper ps, and end or keep them."

@@ -27,7 +27,7 @@ fn main() {
     use support::world::{self, World};
     use witness::stack;
     type Bench = fn(&World);
-    let benches: [(&str, Bench); 23] = [
+    let benches: [(&str, Bench); 24] = [
         ("teardown", teardown::one_shot_and_daemon),
         ("stacks/puppeteer", |w| stack(w, Stack::PuppeteerChromium, "Puppeteer, Chromium")),
         ("stacks/headless-shell", |w| stack(w, Stack::PuppeteerHeadlessShell, "Puppeteer, headless shell")),
@@ -44,6 +44,7 @@ fn main() {
         ("busy/runs", busy::waiting_runs),
         ("peer", teardown::beside_the_peer),
         ("scan", scale::scan),
+        ("ps", scale::ps),
         ("idle", scale::idle),
         ("records", scale::records),
         ("removal", scale::removal),

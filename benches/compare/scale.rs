@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::measure::{Samples, ms, ratio_row, row};
 use crate::peer::{self, Tuning};
+use crate::support::agents::OPENCODE;
 use crate::support::daemon::{Daemon, status};
 use crate::support::hermes::{EPHEMERAL, RECORDS, ephemeral_dir};
 use crate::support::process::everyone;
@@ -33,6 +34,21 @@ pub fn scan(w: &World) {
         ratio_row(&measure, &ours, ("`proc-janitor scan`", &theirs), None);
         launches.iter().for_each(|launch| _ = launch.owner.kill());
     }
+}
+
+pub fn ps(w: &World) {
+    const SAMPLE_MS: f64 = 250.0;
+    let _jobs = [w.puppeteer(), w.selenium()];
+    w.pretender(OPENCODE, &["server:sleep 601"; 20]).kill();
+    fill_to(w, 5_000);
+    let (mut whole, mut theirs) = (Samples::default(), Samples::default());
+    for _ in 0..15 {
+        whole.run(&mut w.reaper_command(&["ps"]));
+        theirs.run(w.command("wyd").arg("--json"));
+    }
+    assert!(w.json(&["ps"]).json["rows"].as_array().unwrap().len() >= 25);
+    let ours = Samples(whole.0.iter().map(|time| time - SAMPLE_MS).collect());
+    ratio_row("`reaper ps` on 5,000 processes, less its sample of CPU", &ours, ("`wyd --json`", &theirs), Some(0.25));
 }
 
 /// Nanoseconds on a core, those of threads that have exited included.

@@ -141,7 +141,8 @@ impl Facts {
         }
         self.counterparts = work::counterparts(view, launch, family, &servers);
         // A run's command ends with the run.
-        let may_ask = |member: &&Stat| launch.label.kind != Kind::Run && family::asks_to_be_kept(view, member);
+        let has_run_out = launch.label.kind == Kind::Run && launch.terms.cause.reason != Cause::Asked;
+        let may_ask = |member: &&Stat| !has_run_out && family::asks_to_be_kept(view, member);
         self.kept_on_purpose = family.members.iter().find(may_ask).cloned();
         self.working_folder = family.members.first().and_then(|first| view.cwd(first.pid).ok());
         let workers = family.members.iter().filter(|_| launch.label.kind.is_any_program());

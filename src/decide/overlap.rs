@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use itertools::{Itertools, chain};
 
-use super::Decision;
 use super::identity::Presence;
+use super::{Decision, family};
 use crate::cloud::Session;
 use crate::config::Protect;
 use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
 use crate::machine::{FileId, Fingerprint, Pid, Stat, View};
+use crate::tools::ASKED_TO_KEEP;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Claim {
@@ -67,13 +68,23 @@ pub fn kept_by_others(decisions: &[Decision]) -> Vec<(usize, Finding)> {
     decisions.iter().enumerate().filter(|(_, decision)| is_condemned(decision)).filter_map(keeper).collect()
 }
 
-/// What a person's word on one launch does not reach: a protected one in it or around it, or another's cloud session.
+/// What a person's word on one launch does not reach: something protected that is in it, around it or a client of it,
+/// or another's cloud session.
 pub fn kept_even_if_asked(view: &View, listed: &[&Decision], asked: &Decision, protect: &Protect) -> Option<Finding> {
     let above: Vec<Stat> = asked.facts.members().iter().take(1).flat_map(|top| view.ancestors(top)).collect();
-    if let Some(Stat { name, pid, .. }) = above.iter().find(|it| protect.processes.contains(&it.fingerprint())) {
-        return Some(Reason::Protected.because(format!("it runs under {name} (pid {pid}), which {}", super::KEPT)));
+    let clients = asked.facts.clients.iter().flatten().filter_map(|client| view.find(client.process?).ok()?);
+    let served: Vec<Stat> = clients.flat_map(|client| chain([client.clone()], view.ancestors(&client))).collect();
+    for (processes, relation) in [(&above, "runs under"), (&served, "serves")] {
+        if let Some(Stat { name, pid, .. }) = processes.iter().find(|it| protect.processes.contains(&it.fingerprint()))
+        {
+            return Some(Reason::Protected.because(format!("it {relation} {name} (pid {pid}), which {}", super::KEPT)));
+        }
     }
-    let claims: HashSet<Claim> = doomed_with(asked).into_iter().chain(above.iter().flat_map(claims_on)).collect();
+    if let Some(Stat { name, pid, .. }) = served.iter().find(|it| family::asks_to_be_kept(view, it)) {
+        return Some(Reason::Protected.because(format!("it serves {name} (pid {pid}), which {ASKED_TO_KEEP}")));
+    }
+    let around = chain(&above, &served).flat_map(claims_on);
+    let claims: HashSet<Claim> = doomed_with(asked).into_iter().chain(around).collect();
     let has_a_say = |other: &&&Decision| match other.ruling.finding.reason {
         Reason::Protected => named(&other.launch).chain(surroundings(other)).any(|claim| claims.contains(&claim)),
         _ if other.launch.label.id == asked.launch.label.id || other.ruling.verdict == Verdict::Reap => false,

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::tree::label_of;
 use super::{Inventory, Role, Row};
 use crate::config::Settings;
-use crate::launch::{Cause, Evidence, Launch, Parts, Terms, Verdict};
+use crate::launch::{Cause, Evidence, Kind, Launch, Parts, Terms, Verdict};
 use crate::machine::{Stat, View};
 use crate::sources::kept::KeptLaunch;
 use crate::state;
@@ -47,7 +47,10 @@ impl Inventory {
     /// Protects the row and all under it, until those processes have ended.
     pub fn keep(&self, index: usize) -> Result<(), String> {
         let settings = &self.sweep.context.settings;
-        self.meant_by(index).into_iter().try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
+        let has_a_record = |row: &Row| self.case_of(row).is_some_and(|case| case.launch.label.record.is_some());
+        let recorded = (index..).zip(self.branch(index)).filter(|(_, row)| has_a_record(row)).map(|(index, _)| index);
+        let mut meant = self.meant_by(index).into_iter().chain(recorded).unique();
+        meant.try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
     }
 
     pub fn undo_keep(&self, index: usize) -> Result<(), String> {
@@ -74,7 +77,13 @@ impl Inventory {
             None => {
                 let (top, terms) = (row.processes.first()?, Terms::of(Cause::Asked.because("")));
                 let launch = Launch { label: label_of(top), terms, parts: Parts::of(top.fingerprint()) };
-                (launch, Some("it is no orphan, and no sweep would end it".to_owned()))
+                let is_a_run = |row: &Row| self.case_of(row).is_some_and(|case| case.launch.label.kind == Kind::Run);
+                let caution = if self.above(index).any(is_a_run) {
+                    "it is a part of a run; if that ends without it, all of the run goes"
+                } else {
+                    "it is no orphan, and no sweep would end it"
+                };
+                (launch, Some(caution.to_owned()))
             }
         };
         // What a record names is left to a sweep, which asks that record's owners.
@@ -93,11 +102,16 @@ impl Inventory {
         let all = self.branch(index).iter().flat_map(|row| &row.processes);
         // Hung helpers are no reason to keep what is left of a browser.
         let processes = all.filter(|it| !is_a_browsers_helper(view, it)).map(Stat::fingerprint).collect_vec();
-        let path = self.case_of(row).filter(|_| processes.is_empty()).and_then(|case| case.launch.anchor());
+        let launch = self.case_of(row).map(|case| &case.launch);
+        let (path, record) = if processes.is_empty() {
+            (launch.and_then(|it| it.anchor()), None)
+        } else {
+            (None, launch.and_then(|it| it.label.record.clone()))
+        };
         if processes.is_empty() && path.is_none() {
             return Err("nothing of it is left to keep".to_owned());
         }
-        Ok(KeptLaunch { id: row.id.clone(), ns: view.scope_label(), processes, path })
+        Ok(KeptLaunch { id: row.id.clone(), ns: view.scope_label(), processes, path, record })
     }
 }
 

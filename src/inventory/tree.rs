@@ -151,7 +151,9 @@ impl Tree {
                 }
             };
             let has_it = |it: &kept::KeptLaunch| {
-                it.id == id || processes.iter().any(|own| it.processes.contains(&own.fingerprint()))
+                it.id == id
+                    || processes.iter().any(|own| it.processes.contains(&own.fingerprint()))
+                    || case.is_some_and(|case| it.path.is_some() && it.path == sweep.cases[case].launch.anchor())
             };
             let is_kept = kept.iter().any(has_it);
             Row {

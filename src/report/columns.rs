@@ -76,9 +76,12 @@ pub fn shorten(path: &Path, user_home: &Path) -> String {
 
 /// Breaks `words` into printable lines of at most `width` columns.
 pub fn wrap(words: &str, width: usize) -> Vec<String> {
+    let words = printable(words);
+    // textwrap adds up characters, and an emoji may be wider than its characters are.
+    let uncounted = words.width().saturating_sub(textwrap::core::display_width(&words)).min(width / 2);
     // A path or a flag is not broken at its hyphens.
-    let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(&printable(words), options).into_iter().map(String::from).collect()
+    let options = Options::new(width - uncounted).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&words, options).into_iter().map(String::from).collect()
 }
 
 /// The same, with the first line after `lead`, and the others below that one.

@@ -25,8 +25,10 @@ pub struct KeptLaunch {
     pub ns: Option<String>,
     /// It lasts while one of these does, whichever launch that is then a part of.
     pub processes: Vec<Fingerprint>,
-    /// For a launch without a process: it lasts while this does.
+    /// For a launch without a process: it lasts while this does, whichever source then lists it.
     pub path: Option<PathBuf>,
+    /// For one with processes: while this is there, those that it has started since count too.
+    pub record: Option<PathBuf>,
 }
 
 /// Those that hold here and now. A file that cannot be read may protect anything.
@@ -61,11 +63,18 @@ fn flaw(folder: &Path, why: impl std::fmt::Display) -> Unknown {
 }
 
 impl KeptLaunch {
+    /// None is left of the processes that it had when it was kept.
+    pub fn has_lost_its_processes(&self, view: &View) -> bool {
+        self.path.is_none() && self.processes.iter().all(|it| view.find(*it) == Ok(None))
+    }
+
     /// One of another namespace of this boot may go on there.
     pub fn has_ended(&self, view: &View) -> bool {
         match (&self.path, &view.host.scope) {
             (Some(path), _) => view.meta(path) == Ok(None),
-            _ if self.ns == view.scope_label() => self.processes.iter().all(|it| view.find(*it) == Ok(None)),
+            _ if self.ns == view.scope_label() => {
+                self.has_lost_its_processes(view) && self.record.iter().all(|record| view.meta(record) == Ok(None))
+            }
             (None, scope) => {
                 scope.as_ref().is_ok_and(|here| self.ns.as_ref().is_some_and(|ns| !ns.ends_with(&here.boot)))
             }

@@ -22,10 +22,10 @@ pub fn add(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
     })
 }
 
-/// Takes back its id and its processes, also from a larger launch that they were kept with.
+/// Takes back its id, its path and its processes, also from a larger launch that they were kept with.
 pub fn remove(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
     change(settings, &Store::lock_when(settings, |_| true), |all| {
-        all.retain(|other| other.id != launch.id);
+        all.retain(|other| other.id != launch.id && (launch.path.is_none() || other.path != launch.path));
         for other in all.iter_mut().filter(|other| other.ns == launch.ns) {
             other.processes.retain(|process| !launch.processes.contains(process));
         }

@@ -1,12 +1,11 @@
 //! The pipeline for launches that a person has named: what would go, and then its teardown.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use itertools::Itertools;
 
 use super::{Case, Sweep, Sweeper, Verdicts, audit};
-use crate::act::Releases;
 use crate::config::Settings;
 use crate::decide::Locks;
 use crate::launch::Launch;
@@ -29,11 +28,7 @@ pub fn end(settings: &Arc<Settings>, launches: Vec<Launch>) -> Sweep {
     let taken = producers.lock(launches.iter().filter_map(|launch| launch.terms.lock.as_ref()).filter(|_| !store.busy));
     let (context, locks) = (Context::live(settings), if store.busy { Locks::Denied } else { taken.for_verdicts() });
     let sweep = sweeper.judge_as_asked(&context, launches, &store, locks);
-    Verdicts::on_some(sweep, store, taken, began).carry_out(
-        under_way,
-        &Releases::waiting(Duration::from_secs(120)),
-        |_| (),
-    )
+    Verdicts::on_some(sweep, store, taken, began).carry_out_alone(under_way)
 }
 
 impl Sweeper<'_> {

@@ -45,6 +45,7 @@ impl Description {
     pub fn of(context: &Context, decision: &Decision) -> Self {
         let (view, Decision { launch, facts, .. }) = (&*context.view, decision);
         let main = launch.parts.named_processes().find_map(|process| view.find(process).ok()?);
+        let main = main.or_else(|| facts.members().iter().find(|it| !engines::is_crash_handler(&it.name)).cloned());
         let serves = launch.label.kind.is_any_program() || matches!(launch.label.kind, Kind::Run | Kind::Tracked);
         let ports = match &facts.ports {
             _ if !serves => Vec::new(),

@@ -19,7 +19,7 @@ pub use single::finish_one;
 pub use under_way::UnderWay;
 pub use verdicts::Verdicts;
 
-use crate::act::{Producers, Releases};
+use crate::act::Producers;
 use crate::config::Settings;
 use crate::decide::{Decider, History, Locks};
 use crate::launch::{Launch, ProducerLock};
@@ -62,11 +62,7 @@ pub fn one_shot(settings: &Arc<Settings>) -> Sweep {
     table::keep_between_looks();
     let (producers, under_way) = &Default::default();
     let sweeper = Sweeper { producers, under_way, is_postponed: &|_| false };
-    sweeper.judge_all(Context::live(settings)).carry_out(
-        under_way,
-        &Releases::waiting(Duration::from_secs(120)),
-        |_| (),
-    )
+    sweeper.judge_all(Context::live(settings)).carry_out_alone(under_way)
 }
 
 impl Sweeper<'_> {

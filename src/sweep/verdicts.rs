@@ -1,7 +1,7 @@
 //! From the verdicts on: the teardown, and the ledger's entries before, beside and after it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Sweep, UnderWay};
 use crate::act::{self, Releases, Taken};
@@ -28,6 +28,12 @@ impl Verdicts {
 
     pub(super) fn on_some(sweep: Sweep, store: Store, taken: Taken, began: Instant) -> Self {
         Self { is_whole: false, ..Self::on_all(sweep, store, taken, began) }
+    }
+
+    /// Outside the service. Its marks end here, or the next sweep of this same process would wait for them.
+    pub(super) fn carry_out_alone(self, under_way: &UnderWay) -> Sweep {
+        let sweep = self.carry_out(under_way, &Releases::waiting(Duration::from_secs(120)), |_| ());
+        Sweep { teardowns: Default::default(), ..sweep }
     }
 
     /// If other sweeps may go on beside the teardown, `meanwhile` is called once they can.

@@ -110,14 +110,20 @@ fn a_browser_in_another_namespace_is_seen_by_its_locks() {
 fn the_demo_reaps_its_own_leak_and_touches_nothing_else() {
     as_each_user(|w| {
         let bystander = w.orphan("");
-        let before = (everyone(), names_in(&w.home));
+        w.pretender(crate::support::agents::OPENCODE, &["server:sleep 601"]).kill();
+        let before = (everyone(), names_in(&w.home), names_in("/tmp"));
         for (path, kind) in [("/usr/bin:/bin", "a headless Chromium"), ("/nowhere", "a stand-in")] {
             let output = w.command("/run/bin/reaper").arg("demo").env("PATH", path).output().unwrap();
             let shown = stdout(&output);
             assert!(output.status.success() && shown.contains(kind), "{shown}{}", stderr(&output));
-            assert!(shown.contains("Would reap 1 browser") && shown.contains("Reaped 1 browser"), "{shown}");
-            assert_eq!((everyone(), names_in(&w.home)), before);
-            assert!(names_in("/tmp").is_empty() && bystander.is_untouched());
+            assert!(
+                ["Would reap 1 launch", "Reaped 1 launch", "demo agent, dead", "Reaped 1 server"]
+                    .iter()
+                    .all(|it| shown.contains(it)),
+                "{shown}"
+            );
+            assert_eq!((everyone(), names_in(&w.home), names_in("/tmp")), before);
+            assert!(bystander.is_untouched());
         }
     });
 }

@@ -18,6 +18,7 @@ fn a_dry_run_changes_no_name_mode_or_time_and_sends_no_signal() {
             &["--dry-run"][..],
             &["--dry-run", "sweep", "--json"],
             &["status"],
+            &["ps"],
             &["explain", leaks[0].dir.to_str().unwrap()],
         ] {
             assert!(w.reaper(args).status.success());
@@ -56,7 +57,7 @@ fn policies_come_from_the_system_file_the_users_file_and_the_flags() {
 }
 
 #[test]
-fn the_table_fits_100_columns_and_outside_text_stays_text() {
+fn the_table_fits_80_columns_and_outside_text_stays_text() {
     as_root(|w| {
         assert!(stdout(&w.reaper(&[])).starts_with("Nothing to reap.\nLooked in: "));
         let home = w.home.join(format!("\x1b[2J{}", "漢".repeat(60)));
@@ -64,14 +65,14 @@ fn the_table_fits_100_columns_and_outside_text_stays_text() {
         write(home.join(RECORDS).join(format!("\x1b]0;{}\n.json", "x".repeat(200))), "junk");
         let table = stdout(&w.reaper(&["--dry-run", "--home", home.to_str().unwrap()]));
         assert!(
-            table.lines().all(|line| unicode_width::UnicodeWidthStr::width(line) <= 100) && !table.contains('\x1b'),
+            table.lines().all(|line| unicode_width::UnicodeWidthStr::width(line) <= 80) && !table.contains('\x1b'),
             "{table}"
         );
         assert_eq!(
             table.split_whitespace().take(7).collect::<Vec<_>>(),
-            ["VERDICT", "PROFILE", "PID", "AGE", "MEMORY", "DISK", "REASON"]
+            ["VERDICT", "PID", "PROGRAM", "OWNER", "CPU", "MEMORY", "DISK"]
         );
-        assert!(table.lines().last().unwrap().starts_with("Would reap 2 browsers: 4 processes, "), "{table}");
+        assert!(table.contains("\nWould reap 2 browsers: 4 processes, "), "{table}");
     });
 }
 
@@ -124,7 +125,7 @@ fn a_row_without_a_pid_names_its_folder_and_its_sessions() {
         owner.kill();
         let table = stdout(&w.reaper(&["--dry-run"]));
         assert!(table.contains("  /tmp/job, firecrawl:a1: its last owner is dead\n"), "{table}");
-        assert!(table.ends_with("Would reap 1 launch: 4.1 kB of disk, 1 cloud session.\n"), "{table}");
+        assert!(table.contains("Would reap 1 launch: 4.1 kB of disk, 1 cloud session.\n"), "{table}");
     });
 }
 
@@ -136,16 +137,18 @@ fn the_suggested_command_is_this_one_with_another_policy() {
         assert_eq!(w.json(&["--dry-run", "--exit-code", "--min-age", "0s"]).code, 3);
         let table = w.sh("/run/bin/reaper -n --source strays=report --source hermes=off --min-age 0s");
         assert!(
-            table.ends_with("run: /run/bin/reaper --source hermes=off --min-age 0s --source strays=reap\n"),
+            table.ends_with("run:\n  /run/bin/reaper --source hermes=off --min-age 0s --source strays=reap\n"),
             "{table}"
         );
     });
 }
 
 #[test]
-fn explain_sends_root_to_the_user_whose_process_it_is() {
+fn explain_says_how_to_look_at_another_users_process() {
     as_root(|w| {
         let pid = World::of("ada").idler("").pid.to_string();
-        assert!(stderr(&w.reaper(&["explain", &pid])).ends_with(&format!("Run: sudo -iu ada reaper explain {pid}\n")));
+        assert!(
+            stderr(&w.reaper(&["explain", &pid])).ends_with(&format!("Run: sudo reaper explain --all-users {pid}\n"))
+        );
     });
 }

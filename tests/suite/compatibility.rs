@@ -379,7 +379,7 @@ fn every_promised_journal_entry_field_and_metric_is_written() {
     as_root(|w| {
         journald();
         w.configure(&format!("{YEARLY}min_age = '0s'\nmax_failures = 2\nmetrics_file = '/tmp/reaper.prom'"));
-        let _ = (w.orphan(""), w.orphan("").set("start_time", Value::Null).clone());
+        let _ = (w.orphan("cd=/var"), w.orphan("").set("start_time", Value::Null).clone());
         undeletable(&w.litter(), true);
         temp_profile("a");
         (0..2).for_each(|_| drop(w.reaper(&[])));

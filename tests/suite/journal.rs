@@ -7,7 +7,7 @@ use crate::support::world::PROJECT;
 
 /// One reap, one refusal, and a launch that fails twice and is then given up on.
 fn eventful_history(w: &World) -> Leak {
-    let leak = w.launch_in(&w.hermes().join("profiles/work"), w.dead(), "child");
+    let leak = w.launch_in(&w.hermes().join("profiles/work"), w.dead(), "child,cd=/var");
     w.orphan("").set("start_time", Value::Null);
     undeletable(&w.litter(), true);
     w.reaper(&["--dry-run"]);
@@ -46,6 +46,9 @@ fn each_event_is_one_entry_with_its_id_priority_and_fields() {
                 "2"
             ]
         );
+        let described =
+            ["REAPER_PROGRAM", "REAPER_OWNER", "REAPER_PROJECT"].map(|field| reaped[field].as_str().unwrap());
+        assert_eq!(described, ["browser, Hermes work", "hermes, dead", "/var"]);
         assert!(
             reaped["REAPER_ID"].as_str().unwrap().starts_with("hermes-")
                 && reaped["REAPER_DISK_BYTES"] != "0"
@@ -117,10 +120,13 @@ fn promtool_accepts_the_metrics_and_the_rules_and_the_dashboard_uses_only_real_m
         w.reaper(&["--dry-run"]);
         assert!(!exists("/tmp/reaper.prom"));
         let _ = [w.orphan("child"), w.launch("")];
+        crate::strays::temp_profile("a");
         w.reaper(&[]);
         let metrics = fs::read_to_string("/tmp/reaper.prom").unwrap();
         for line in [
             "reaper_reclaimed_processes_total{user=\"root\"} 2\n",
+            "reaper_source_reaped_total{user=\"root\",source=\"hermes\"} 1\n",
+            "reaper_waiting{user=\"root\",source=\"strays\"} 1\n",
             "reaper_launches{user=\"root\",source=\"hermes\",state=\"kept\"} 1\n",
         ] {
             assert!(metrics.contains(line), "{metrics}");

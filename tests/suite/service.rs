@@ -53,6 +53,28 @@ fn the_user_unit_names_the_real_binary_whatever_its_path() {
 }
 
 #[test]
+fn a_binary_in_a_cache_is_copied_to_a_place_that_lasts() {
+    as_plain_user(|w| {
+        w.sh("mkdir -p ~/tagged ~/venv; touch ~/{tagged,venv}/CACHEDIR.TAG ~/venv/pyvenv.cfg");
+        let copy = w.home.join(".local/share/reaper/bin/reaper");
+        for (folder, is_copied) in [("venv", false), (".npm/_npx/1", true), (".cache/uv", true), ("tagged/bin", true)] {
+            let program = private_dir(w.home.join(folder)).join("reaper");
+            fs::copy("/run/bin/reaper", &program).unwrap();
+            let unit = w.sh(&format!("{program:?} service install --print"));
+            let named = if is_copied { &copy } else { &program };
+            assert!(unit.contains(&format!("ExecStart={} daemon", named.display())) && !exists(&copy), "{unit}");
+        }
+        w.sh("~/.cache/uv/reaper service install; rm -r ~/.cache");
+        assert!(
+            w.sh("$(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/reaper.service) --help")
+                .contains("Run as a service")
+        );
+        w.sh("reaper service uninstall");
+        assert!(!exists(copy));
+    });
+}
+
+#[test]
 fn the_shipped_plists_parse() {
     as_root(|w| {
         let script = "import plistlib, sys; [print(*plistlib.load(open(name, 'rb'))['ProgramArguments'][1:]) for name in sys.argv[1:]]";
@@ -66,6 +88,8 @@ fn doctor_gives_commands_that_fix_what_it_finds() {
         let findings = || {
             let report = w.json(&["doctor"]);
             let checks = report.json["checks"].as_array().unwrap().iter().filter(|check| check["status"] != "ok");
+            // The load is that of the real machine.
+            let checks = checks.filter(|check| check["topic"] != "machine");
             (
                 report.code,
                 checks

@@ -41,7 +41,7 @@ fn a_stray_is_reported_by_default_once_it_is_old_enough() {
         w.sweep(&[]).assert(&["reap stray reported", "reap stray_dir reported"]);
         assert!(browser.is_alive() && exists(&abandoned));
         let table = stdout(&w.reaper(&["--dry-run"]));
-        w.sh(table.lines().last().unwrap().split_once("run: ").unwrap().1);
+        w.sh(table.rsplit_once("run:").unwrap().1);
         assert!(!browser.is_alive() && names_in("/tmp").is_empty());
     });
 }

@@ -19,6 +19,7 @@ pub mod process;
 pub mod producers;
 pub mod report;
 pub mod standin;
+pub mod terminal;
 pub mod world;
 
 pub use hermes::Leak;
