@@ -25,8 +25,8 @@ pub fn run(common: &Common, args: SweepArgs) -> Exit {
     }
     let settings = common.settings()?;
     host::allow_more_descriptors();
-    let work = if args.dry_run { audit } else { act };
-    let sweep = terminal::with_progress("sweeping", || measured(work(common, &settings), common));
+    let work = || if args.dry_run { sweep::dry_run(&Context::live(&settings)) } else { act(common, &settings) };
+    let sweep = terminal::with_progress("sweeping", || measured(work(), common));
     let has_orphans = sweep.cases.iter().any(|case| case.verdict() == Verdict::Reap);
     let code = match () {
         () if sweep.has_failed() => FAILED,
@@ -50,10 +50,6 @@ fn command_to_repeat(common: &Common, sweep: &Sweep) -> String {
     common.source.retain(|(name, _)| reported().all(|case| case.launch.label.source != name.0));
     let flags = common.repeat().into_iter().chain(common.worker.then(|| "--all-users".into()));
     text::shell_line(std::env::args_os().take(1).chain(flags))
-}
-
-fn audit(_: &Common, settings: &Arc<Settings>) -> Sweep {
-    sweep::dry_run(&Context::live(settings))
 }
 
 /// Only a person's audit waits for a sample of CPU, and only a table for the size of folders that are in use.

@@ -66,9 +66,6 @@ pub struct Protect {
     /// What `reaper keep` has added: the ids of launches, and processes.
     #[serde(skip)]
     pub launches: Vec<String>,
-    /// These, only while they have a process.
-    #[serde(skip)]
-    pub running_launches: Vec<String>,
     #[serde(skip)]
     pub processes: BTreeSet<Fingerprint>,
 }

@@ -133,10 +133,6 @@ impl Decider<'_> {
         let kept = if launches.is_empty() { Ok(Vec::new()) } else { kept::in_force(self.view, &self.settings.places) };
         let mut protect = self.settings.protect.clone();
         for kept in kept.iter().flatten() {
-            if kept.has_lost_its_processes(self.view) {
-                protect.running_launches.push(kept.id.clone());
-                continue;
-            }
             protect.launches.push(kept.id.clone());
             protect.paths.extend(kept.path.clone());
             protect.processes.extend(&kept.processes);

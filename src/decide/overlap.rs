@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use itertools::{Itertools, chain};
 
 use super::identity::Presence;
-use super::{Decision, family};
+use super::ports::{self, Server};
+use super::{Decision, family, judge};
 use crate::cloud::Session;
 use crate::config::Protect;
 use crate::launch::{Evidence, Finding, Folder, Launch, Reason, Verdict};
@@ -82,6 +83,14 @@ pub fn kept_even_if_asked(view: &View, listed: &[&Decision], asked: &Decision, p
     }
     if let Some(Stat { name, pid, .. }) = served.iter().find(|it| family::asks_to_be_kept(view, it)) {
         return Some(Reason::Protected.because(format!("it serves {name} (pid {pid}), which {ASKED_TO_KEEP}")));
+    }
+    for Server { process: Stat { name, pid, .. }, profiles, ports } in
+        served.chunks(1).flat_map(|one| ports::servers(view, one)).flatten()
+    {
+        let (paths, ports) = (profiles.into_iter().map(|it| it.path), ports.into_iter().map(|it| it.number));
+        if let Err(Finding { message, .. }) = judge::unprotected(paths, ports, protect) {
+            return Some(Reason::Protected.because(format!("it serves {name} (pid {pid}): {message}")));
+        }
     }
     let around = chain(&above, &served).flat_map(claims_on);
     let claims: HashSet<Claim> = doomed_with(asked).into_iter().chain(around).collect();

@@ -47,10 +47,7 @@ impl Inventory {
     /// Protects the row and all under it, until those processes have ended.
     pub fn keep(&self, index: usize) -> Result<(), String> {
         let settings = &self.sweep.context.settings;
-        let has_a_record = |row: &Row| self.case_of(row).is_some_and(|case| case.launch.label.record.is_some());
-        let recorded = (index..).zip(self.branch(index)).filter(|(_, row)| has_a_record(row)).map(|(index, _)| index);
-        let mut meant = self.meant_by(index).into_iter().chain(recorded).unique();
-        meant.try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
+        self.meant_by(index).into_iter().try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
     }
 
     pub fn undo_keep(&self, index: usize) -> Result<(), String> {
@@ -102,16 +99,13 @@ impl Inventory {
         let all = self.branch(index).iter().flat_map(|row| &row.processes);
         // Hung helpers are no reason to keep what is left of a browser.
         let processes = all.filter(|it| !is_a_browsers_helper(view, it)).map(Stat::fingerprint).collect_vec();
-        let launch = self.case_of(row).map(|case| &case.launch);
-        let (path, record) = if processes.is_empty() {
-            (launch.and_then(|it| it.anchor()), None)
-        } else {
-            (None, launch.and_then(|it| it.label.record.clone()))
-        };
+        let path = self.case_of(row).filter(|_| processes.is_empty()).and_then(|case| case.launch.anchor());
+        let runs = self.branch(index).iter().filter_map(|row| self.case_of(row)?.launch.parts.lineage.as_ref());
+        let marks = runs.map(|run| run.mark).collect();
         if processes.is_empty() && path.is_none() {
             return Err("nothing of it is left to keep".to_owned());
         }
-        Ok(KeptLaunch { id: row.id.clone(), ns: view.scope_label(), processes, path, record })
+        Ok(KeptLaunch { id: row.id.clone(), ns: view.scope_label(), processes, path, marks })
     }
 }
 

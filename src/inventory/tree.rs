@@ -150,10 +150,12 @@ impl Tree {
                     Label::new(SOURCE, Evidence::Guess, Kind::Job, format!("{:?}", description.owner).as_ref()).id
                 }
             };
+            let launch = case.map(|case| &sweep.cases[case].launch);
             let has_it = |it: &kept::KeptLaunch| {
                 it.id == id
                     || processes.iter().any(|own| it.processes.contains(&own.fingerprint()))
-                    || case.is_some_and(|case| it.path.is_some() && it.path == sweep.cases[case].launch.anchor())
+                    || launch.is_some_and(|launch| it.path.is_some() && it.path == launch.anchor())
+                    || launch.and_then(|it| it.parts.lineage.as_ref()).is_some_and(|run| it.marks.contains(&run.mark))
             };
             let is_kept = kept.iter().any(has_it);
             Row {

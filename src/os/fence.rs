@@ -1,5 +1,5 @@
-//! Confines this process, for the rest of its life, to what a self-test has staged. It lies below every source and
-//! verdict, so a fault in those cannot reach anything else.
+//! Confines this process, for the rest of its life, to what a self-test or a demo has staged. It lies below every
+//! source and verdict, so a fault in those cannot reach anything else.
 
 use std::io;
 use std::path::{Path, PathBuf};

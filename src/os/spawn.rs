@@ -1,5 +1,5 @@
-//! Forking, and standing in for a child: its signals, its stops and its exit. Only `reaper run` needs these,
-//! and they concern only its own children and parent, whose pids cannot be reused under it.
+//! Forking, and standing in for a child: its signals, its stops and its exit. These concern only this process's own
+//! children and parent, whose pids cannot be reused under it.
 #![allow(unsafe_code, reason = "fork and signal handlers")]
 
 use std::io::{self, Read};

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Unloadable, parse_versioned};
 use crate::config::Places;
-use crate::machine::{Fact, Fingerprint, Trust, Unknown, View, patience};
+use crate::machine::{Fact, Fingerprint, Stat, Trust, Unknown, View, patience};
 
 pub const FILE: &str = "kept.json";
 pub const VERSION: u32 = 1;
@@ -27,8 +28,8 @@ pub struct KeptLaunch {
     pub processes: Vec<Fingerprint>,
     /// For a launch without a process: it lasts while this does, whichever source then lists it.
     pub path: Option<PathBuf>,
-    /// For one with processes: while this is there, those that it has started since count too.
-    pub record: Option<PathBuf>,
+    /// Of the runs in it. Whatever bears one counts among `processes`, however late it starts.
+    pub marks: Vec<u64>,
 }
 
 /// Those that hold here and now. A file that cannot be read may protect anything.
@@ -38,7 +39,8 @@ pub fn in_force(view: &Arc<View>, places: &Places) -> Fact<Vec<KeptLaunch>> {
         let view = Arc::clone(view);
         let read_here = move |folder: &Path| -> Fact<Vec<KeptLaunch>> {
             let is_here = |it: &KeptLaunch| it.path.is_some() || it.ns == view.scope_label();
-            Ok(read(&view, folder)?.kept.into_iter().filter(is_here).filter(|it| !it.has_ended(&view)).collect())
+            let here = read(&view, folder)?.kept.into_iter().filter(is_here);
+            here.filter(|it| !it.has_ended(&view)).map(|it| it.up_to_date(&view)).collect()
         };
         let silent = || Err(flaw(&folder, "its file system does not answer"));
         all.extend(patience::at(&folder, read_here).unwrap_or_else(silent)?);
@@ -63,9 +65,15 @@ fn flaw(folder: &Path, why: impl std::fmt::Display) -> Unknown {
 }
 
 impl KeptLaunch {
-    /// None is left of the processes that it had when it was kept.
-    pub fn has_lost_its_processes(&self, view: &View) -> bool {
-        self.path.is_none() && self.processes.iter().all(|it| view.find(*it) == Ok(None))
+    /// With what its runs have started since it was kept.
+    pub fn up_to_date(mut self, view: &View) -> Fact<Self> {
+        if !self.marks.is_empty() {
+            let is_marked =
+                |it: &&Stat| view.mark(it.pid).is_ok_and(|it| it.is_some_and(|it| self.marks.contains(&it)));
+            let marked: Vec<Fingerprint> = view.tree()?.all().filter(is_marked).map(Stat::fingerprint).collect();
+            self.processes = self.processes.into_iter().chain(marked).unique().collect();
+        }
+        Ok(self)
     }
 
     /// One of another namespace of this boot may go on there.
@@ -73,7 +81,8 @@ impl KeptLaunch {
         match (&self.path, &view.host.scope) {
             (Some(path), _) => view.meta(path) == Ok(None),
             _ if self.ns == view.scope_label() => {
-                self.has_lost_its_processes(view) && self.record.iter().all(|record| view.meta(record) == Ok(None))
+                let now = self.clone().up_to_date(view);
+                now.is_ok_and(|now| now.processes.iter().all(|it| view.find(*it) == Ok(None)))
             }
             (None, scope) => {
                 scope.as_ref().is_ok_and(|here| self.ns.as_ref().is_some_and(|ns| !ns.ends_with(&here.boot)))

@@ -177,7 +177,9 @@ fn a_runs_command_that_asks_to_be_kept_stays_and_a_part_of_a_run_is_named_as_one
 fn what_serves_something_protected_stays() {
     as_plain_user(|w| {
         let connect = |leak: &Leak| format!("connect=127.0.0.1:{}", devtools_port(&leak.dir));
-        let leaks = [w.orphan("listen"), w.orphan("listen")];
+        let leaks = [w.orphan("listen"), w.orphan("listen"), w.orphan("listen")];
+        w.configure("protect.ports = [9001]");
+        w.idler(&format!("{},listen=127.0.0.1:9001", connect(&leaks[2])));
         Proc::announced_by(w.standin("idler", &connect(&leaks[0])).env("REAPER_KEEP", "1"));
         let client = w.idler(&connect(&leaks[1]));
         track(w, w.idler(""), &["--pid", &client.pid.to_string()]);

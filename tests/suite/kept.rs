@@ -109,7 +109,8 @@ fn the_end_of_a_run_leaves_it_running() {
 #[test]
 fn a_kept_run_keeps_what_it_starts_later_and_its_folder_until_that_has_ended() {
     as_each_user(|w| {
-        let script = format!("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; {} & sleep 1", serve(5001));
+        let servers = [5001, 5002].map(serve).join(" & ");
+        let script = format!("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; {servers} & sleep 1");
         let mut run = w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]).spawn().unwrap();
         eventually("it has begun", || exists("/tmp/began"));
         w.sh(&format!("reaper keep {}", run.id()));
@@ -117,11 +118,32 @@ fn a_kept_run_keeps_what_it_starts_later_and_its_folder_until_that_has_ended() {
         let (server, has_its_folder) =
             (w.listener(5001), || names_in("/tmp").iter().any(|it| it.starts_with("reaper-")));
         run.wait().unwrap();
-        assert_eq!(w.sweep(&BOLDEST).assert(&[PROTECTED]).one(|_| true)["program"], "python3 serve.py :5001");
-        assert!(server.is_alive() && has_its_folder());
+        let other = w.listener(5002);
+        let _client = std::net::TcpStream::connect("127.0.0.1:5001").unwrap();
+        w.sweep(&BOLDEST).assert(&[PROTECTED]);
+        assert_eq!([end(w, server).all(), end(w, other).all()], [[PROTECTED]; 2]);
+        w.sh(&format!("reaper keep --undo {0}; reaper end --yes {0}", other.pid));
+        w.sweep(&BOLDEST).assert(&[PROTECTED]);
+        assert!(server.is_alive() && !other.is_alive() && has_its_folder());
         server.kill();
         w.reaper(&[]);
         assert!(!has_its_folder());
+    });
+}
+
+#[test]
+fn undoing_a_run_takes_back_what_it_has_started_since() {
+    as_plain_user(|w| {
+        let script = format!("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; {} & sleep 1", serve(5001));
+        let mut run = w.reaper_command(&["run", "--", "sh", "-c", &script]).spawn().unwrap();
+        eventually("it has begun", || exists("/tmp/began"));
+        w.sh(&format!("reaper keep {}", run.id()));
+        write("/tmp/go", "");
+        let server = w.listener(5001);
+        run.wait().unwrap();
+        w.sh(&format!("reaper keep --undo {}", w.json(&["-n"]).one(|_| true)["id"].as_str().unwrap()));
+        assert_eq!(w.json(&[]).assert(&[REAPED]).one(|_| true)["program"], "python3 serve.py :5001");
+        assert!(!server.is_alive());
     });
 }
 

@@ -160,15 +160,14 @@ fn identity(launch: &Launch, facts: &Facts, _: &Circumstances<'_>) -> Check {
     }
 }
 
-fn observed_protection(launch: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
+fn observed_protection(_: &Launch, facts: &Facts, circumstances: &Circumstances<'_>) -> Check {
     if facts.family.as_ref().map_err(Clone::clone)?.holds_reaper {
         return Err(Reason::Protected.because("reaper itself runs inside it"));
     }
     if let Some(Stat { name, pid, .. }) = &facts.kept_on_purpose {
         return Err(Reason::Protected.because(format!("{name} (pid {pid}) {}", tools::ASKED_TO_KEEP)));
     }
-    let Protect { processes, running_launches, .. } = circumstances.protect;
-    let is_kept = |it: &&Stat| processes.contains(&it.fingerprint()) || running_launches.contains(&launch.label.id);
+    let is_kept = |member: &&Stat| circumstances.protect.processes.contains(&member.fingerprint());
     if let Some(Stat { name, pid, .. }) = facts.members().iter().find(is_kept) {
         return Err(Reason::Protected.because(format!("{name} (pid {pid}) {KEPT}")));
     }
@@ -180,7 +179,7 @@ fn observed_protection(launch: &Launch, facts: &Facts, circumstances: &Circumsta
     Ok(Some("none of its paths or ports is protected".to_owned()))
 }
 
-fn unprotected(
+pub(super) fn unprotected(
     mut paths: impl Iterator<Item = PathBuf>,
     mut ports: impl Iterator<Item = u16>,
     protect: &Protect,
