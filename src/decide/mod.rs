@@ -133,7 +133,7 @@ impl Decider<'_> {
         let kept = if launches.is_empty() { Ok(Vec::new()) } else { kept::in_force(self.view, &self.settings.places) };
         let mut protect = self.settings.protect.clone();
         for kept in kept.iter().flatten() {
-            protect.launches.push(kept.id.clone());
+            protect.launches.extend([&kept.id].into_iter().chain(&kept.inner_ids).cloned());
             protect.paths.extend(kept.path.clone());
             protect.processes.extend(&kept.processes);
         }

@@ -36,6 +36,8 @@ pub struct Row {
     /// `reaper keep` protects it.
     pub is_kept: bool,
     case: Option<usize>,
+    /// For a mere process: the launch that it is a part of.
+    whole: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -63,6 +65,11 @@ impl Inventory {
 
     pub fn case_of(&self, row: &Row) -> Option<&Case> {
         row.case.map(|index| &self.sweep.cases[index])
+    }
+
+    /// Its own, or that of the launch which it is a part of.
+    pub fn case_around(&self, row: &Row) -> Option<&Case> {
+        row.case.or(row.whole).map(|index| &self.sweep.cases[index])
     }
 
     /// The row at `index`, and all under it.

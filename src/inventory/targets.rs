@@ -105,7 +105,9 @@ impl Inventory {
         if processes.is_empty() && path.is_none() {
             return Err("nothing of it is left to keep".to_owned());
         }
-        Ok(KeptLaunch { id: row.id.clone(), ns: view.scope_label(), processes, path, marks })
+        let inner = self.branch(index)[1..].iter().filter(|row| row.processes.is_empty());
+        let inner_ids = inner.map(|row| row.id.clone()).collect();
+        Ok(KeptLaunch { id: row.id.clone(), inner_ids, ns: view.scope_label(), processes, path, marks })
     }
 }
 

@@ -152,11 +152,12 @@ impl Tree {
             };
             let launch = case.map(|case| &sweep.cases[case].launch);
             let has_it = |it: &kept::KeptLaunch| {
-                it.id == id
+                it.has_id(&id)
                     || processes.iter().any(|own| it.processes.contains(&own.fingerprint()))
                     || launch.is_some_and(|launch| it.path.is_some() && it.path == launch.anchor())
                     || launch.and_then(|it| it.parts.lineage.as_ref()).is_some_and(|run| it.marks.contains(&run.mark))
             };
+            let lineage = std::iter::successors(Some(index), |it| self.nodes[*it].parent);
             let is_kept = kept.iter().any(has_it);
             Row {
                 id,
@@ -167,6 +168,7 @@ impl Tree {
                 size: sizes[index],
                 is_kept,
                 case: *case,
+                whole: lineage.map(|it| &self.nodes[it]).find(|it| it.role != Role::Process).and_then(|it| it.case),
             }
         };
         self.in_order(&sizes).into_iter().map(row).collect()

@@ -45,7 +45,8 @@ pub struct Line {
 
 impl State {
     fn of(inventory: &Inventory, row: &Row) -> Self {
-        match (inventory.case_of(row), row.description.owner.state) {
+        let case = inventory.case_around(row);
+        match (case, case.map_or(row.description.owner.state, |case| case.description().owner.state)) {
             _ if row.is_kept => Self::Kept,
             (Some(case), _) if case.finding().reason == Reason::Protected => Self::Kept,
             (Some(case), _) if case.verdict() == Verdict::Reap => Self::Leak,

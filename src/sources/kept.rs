@@ -1,9 +1,10 @@
 //! What `reaper keep` protects: the stored format, version 1.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use serde::{Deserialize, Serialize};
 
 use super::{Unloadable, parse_versioned};
@@ -22,6 +23,8 @@ pub struct Kept {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeptLaunch {
     pub id: String,
+    /// The launches under it that are only a folder or a cloud session.
+    pub inner_ids: Vec<String>,
     /// The PID namespace and the boot of `processes`.
     pub ns: Option<String>,
     /// It lasts while one of these does, whichever launch that is then a part of.
@@ -65,15 +68,19 @@ fn flaw(folder: &Path, why: impl std::fmt::Display) -> Unknown {
 }
 
 impl KeptLaunch {
-    /// With what its runs have started since it was kept.
+    /// With what has started since under its processes, or in its runs.
     pub fn up_to_date(mut self, view: &View) -> Fact<Self> {
-        if !self.marks.is_empty() {
-            let is_marked =
-                |it: &&Stat| view.mark(it.pid).is_ok_and(|it| it.is_some_and(|it| self.marks.contains(&it)));
-            let marked: Vec<Fingerprint> = view.tree()?.all().filter(is_marked).map(Stat::fingerprint).collect();
-            self.processes = self.processes.into_iter().chain(marked).unique().collect();
-        }
+        let bears_a_mark = |it: &Stat| self.marks.iter().any(|mark| view.mark(it.pid) == Ok(Some(*mark)));
+        let listed: HashSet<Fingerprint> = self.processes.iter().copied().collect();
+        let is_in_it = |it: Stat| listed.contains(&it.fingerprint()) || bears_a_mark(&it);
+        let tree = view.tree()?;
+        let later = tree.all().filter(|&it| chain([it.clone()], view.ancestors(it)).any(is_in_it));
+        self.processes = chain(self.processes.clone(), later.map(Stat::fingerprint)).unique().collect();
         Ok(self)
+    }
+
+    pub fn has_id(&self, id: &str) -> bool {
+        self.id == id || self.inner_ids.iter().any(|inner| inner == id)
     }
 
     /// One of another namespace of this boot may go on there.

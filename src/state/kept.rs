@@ -17,8 +17,8 @@ pub fn add(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
         return Err("it has ended, or a sweep is ending it".to_owned());
     }
     change(settings, &store, |all| {
-        all.retain(|other| (&other.id, &other.ns) != (&launch.id, &launch.ns));
-        all.push(launch.clone());
+        // An earlier entry with this id stays, since it may have processes that have left the row.
+        all.extend(Some(launch.clone()).filter(|launch| !all.contains(launch)));
     })
 }
 
@@ -28,6 +28,7 @@ pub fn remove(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
     change(settings, &store, |all| {
         all.retain(|other| other.id != launch.id && (launch.path.is_none() || other.path != launch.path));
         for other in all.iter_mut().filter(|other| other.ns == launch.ns) {
+            other.inner_ids.retain(|inner| *inner != launch.id);
             let Ok(now) = other.clone().up_to_date(&view) else { continue };
             // A run's mark would bring them back, so the rest of that run is listed in its place.
             let is_meant = |it: &Fingerprint| {

@@ -8,6 +8,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Clear, Paragraph, Row, Table};
+use unicode_width::UnicodeWidthStr;
 
 use super::worker::Shown;
 use super::{Question, Top};
@@ -29,7 +30,7 @@ pub fn all(top: &mut Top, frame: &mut Frame<'_>) {
         Paragraph::new(snapshot.heading.iter().map(|it| Line::from(printable(it))).collect_vec()).bold(),
         heading,
     );
-    frame.render_stateful_widget(table(&snapshot.rows, tree.width), tree, &mut top.table);
+    frame.render_stateful_widget(table(&snapshot.rows, top.table.selected(), tree.width), tree, &mut top.table);
     let selected = top.table.selected().and_then(|index| snapshot.rows.get(index));
     let sentences = selected.iter().flat_map(|row| &row.explanation);
     let lines = sentences.flat_map(|it| wrap(it, explanation.width.into())).map(Line::from).collect_vec();
@@ -44,8 +45,10 @@ pub fn all(top: &mut Top, frame: &mut Frame<'_>) {
     }
 }
 
-fn table(rows: &[Shown], width: u16) -> Table<'static> {
-    let (bar_width, project_width) = if width >= ROOMY { (width / 16, width / 7) } else { (4, 0) };
+fn table(rows: &[Shown], selected: Option<usize>, width: u16) -> Table<'static> {
+    let widest_project = rows.iter().map(|row| row.line.project.width()).fold("PROJECT".len(), usize::max);
+    let project_width = widest_project.min(usize::from(width / 7)) as u16;
+    let (bar_width, project_width) = if width >= ROOMY { (width / 16, project_width) } else { (4, 0) };
     let pid_width = rows.iter().map(|row| row.line.pid.len() as u16).max().unwrap_or(0).max(3);
     let cost_widths = [5 + bar_width, 7 + bar_width, 7 + bar_width];
     let taken = 7 + pid_width + project_width + cost_widths.iter().sum::<u16>() + 6;
@@ -53,10 +56,12 @@ fn table(rows: &[Shown], width: u16) -> Table<'static> {
     let amounts = |size: Size| [size.cpu, size.memory, size.disk];
     let largest = |cost: usize| rows.iter().map(|row| amounts(row.line.size)[cost]).max().unwrap_or(0);
     let scales = [largest(0).max(ONE_CORE), largest(1), largest(2)];
-    let row = |Shown { line, .. }: &Shown| {
+    let row = |(index, Shown { line, .. }): (usize, &Shown)| {
+        // Not the whole row: a reversed bar shows what is not used.
+        let mark = if selected == Some(index) { Style::new().reversed() } else { Style::new() };
         let state = Span::styled(line.state.to_string(), line.state.colour().map_or(Style::new().dim(), style));
         let texts = [(&line.program, program_width), (&line.project, project_width)];
-        let texts = texts.map(|(text, width)| Cell::from(cut(&printable(text), width.into())));
+        let texts = texts.map(|(text, width)| Cell::from(cut(&printable(text), width.into())).style(mark));
         let cost = |(index, number): (usize, String)| {
             let bar = bar(amounts(line.size)[index], scales[index], bar_width);
             let number = format!("{number:>0$} ", usize::from(cost_widths[index] - bar_width - 1));
@@ -68,9 +73,7 @@ fn table(rows: &[Shown], width: u16) -> Table<'static> {
     let widths = chain([7, pid_width, program_width, project_width], cost_widths).map(Length);
     let pid = format!("{:>1$}", "PID", usize::from(pid_width));
     let titles = ["STATE", &pid, "PROGRAM", "PROJECT", " CPU", "MEMORY", "  DISK"].map(str::to_owned);
-    Table::new(rows.iter().map(row), widths)
-        .header(Row::new(titles).dim().underlined())
-        .row_highlight_style(Style::new().reversed())
+    Table::new(rows.iter().enumerate().map(row), widths).header(Row::new(titles).dim().underlined())
 }
 
 fn style(colour: AnsiColor) -> Style {

@@ -3,7 +3,7 @@
 use crate::asked::end;
 use crate::prelude::*;
 use crate::strays::{STRAY_DIR, stray, temp_profile};
-use crate::support::agents::{OPENCODE, alive, serve};
+use crate::support::agents::{OPENCODE, alive, serve, the};
 use crate::support::world::PROJECT;
 
 const PROTECTED: &str = "keep protected none";
@@ -128,6 +128,45 @@ fn a_kept_run_keeps_what_it_starts_later_and_its_folder_until_that_has_ended() {
         server.kill();
         w.reaper(&[]);
         assert!(!has_its_folder());
+    });
+}
+
+#[test]
+fn a_run_that_starts_under_something_kept_leaves_its_server() {
+    as_plain_user(|w| {
+        let inner = format!("reaper run -- sh -c '{} & sleep 1'; touch /tmp/done; sleep 600", serve(5001));
+        let script = format!("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; {inner}");
+        let run =
+            w.sh(&format!("cat >/tmp/job <<'END'\n{script}\nEND\nreaper run -- sh /tmp/job >/dev/null 2>&1 & echo $!"));
+        eventually("it has begun", || exists("/tmp/began"));
+        w.sh(&format!("reaper keep {run}"));
+        write("/tmp/go", "");
+        let server = w.listener(5001);
+        eventually("the inner run has ended", || exists("/tmp/done"));
+        w.reaper(&BOLDEST);
+        assert!(server.is_alive());
+    });
+}
+
+#[test]
+fn keeping_twice_loses_nothing_and_a_folder_under_the_row_is_kept_with_it() {
+    as_plain_user(|w| {
+        let agent = w.pretender(OPENCODE, &[&format!("command:{}; :", serve(5001)), "command:sleep 601"]);
+        let (server, owner, folder) = (w.listener(5001), the("sleep 601"), private_dir("/tmp/scratch-a"));
+        crate::track::track(w, owner, &["--dir", "/tmp/scratch-a"]);
+        // That makes it a row.
+        crate::track::track(w, agent, &["--dir", private_dir("/tmp/scratch-b").to_str().unwrap()]);
+        keep(w, agent);
+        [Proc::of(server.parent().unwrap()), owner].iter().for_each(|process| _ = process.kill());
+        keep(w, agent);
+        w.reaper(&BOLDEST);
+        assert!(exists(&folder));
+        agent.kill();
+        w.sweep_when_rested(&BOLDEST[..2]);
+        assert!(server.is_alive());
+        server.kill();
+        w.reaper(&[]);
+        assert!(!exists(&folder));
     });
 }
 

@@ -192,6 +192,17 @@ fn no_key_from_a_command_line_is_shown() {
 }
 
 #[test]
+fn a_part_of_an_orphan_is_not_called_alive() {
+    as_plain_user(|w| {
+        w.pretender(OPENCODE, &["command:sleep 601 & sleep 602; :"]).kill();
+        let pids = ["sleep 601", "sleep 602"].map(|it| json!(the(it).pid));
+        let all = rows(w, &[]);
+        let states = pids.map(|pid| all.iter().find(|row| row["pid"] == pid).unwrap()["state"].clone());
+        assert_eq!(states, ["orphan"; 2], "{all:#?}");
+    });
+}
+
+#[test]
 fn explain_says_why_any_other_process_is_no_launch() {
     as_root(|w| {
         w.sh("tmux new -d sleep 600");
