@@ -64,7 +64,7 @@ fn every_recipe_in_the_manual_finds_something() {
         w.sh("mount -t tmpfs tmpfs /usr/local; mount -t tmpfs tmpfs /var/lib; reaper service install --system; journalctl --update-catalog");
         eventful_history(w);
         journal("");
-        let manual = fs::read_to_string(format!("{PROJECT}/docs/operations.md")).unwrap();
+        let manual = fs::read_to_string(format!("{PROJECT}/docs/service.md")).unwrap();
         let recipes: Vec<_> = manual.lines().filter(|line| line.starts_with("journalctl -t reaper")).collect();
         assert!(recipes.len() >= 5);
         for recipe in recipes {
