@@ -134,7 +134,7 @@ impl Decider<'_> {
         let mut protect = self.settings.protect.clone();
         for kept in kept.iter().flatten() {
             protect.launches.extend([&kept.id].into_iter().chain(&kept.inner_ids).cloned());
-            protect.paths.extend(kept.path.clone());
+            protect.paths.extend(kept.path.iter().chain(&kept.folders).cloned());
             protect.processes.extend(&kept.processes);
         }
         for lineage in launches.iter_mut().filter_map(|launch| launch.parts.lineage.as_mut()) {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::tree::label_of;
 use super::{Inventory, Role, Row};
 use crate::config::Settings;
-use crate::launch::{Cause, Evidence, Kind, Launch, Parts, Terms, Verdict};
+use crate::launch::{Cause, Evidence, Folder, Kind, Launch, Parts, Terms, Verdict};
 use crate::machine::{Stat, View};
 use crate::sources::kept::KeptLaunch;
 use crate::state;
@@ -56,6 +56,11 @@ impl Inventory {
             let (program, pid) = (above.description.program(), above.processes[0].pid);
             return Err(format!("it is kept as a part of {program}. Run: reaper keep --undo {pid}"));
         }
+        let mark = self.rows[index].processes.first().and_then(|top| view.mark(top.pid).ok()?);
+        let is_its_run = |row: &&Row| row.is_kept && mark.is_some() && self.mark_of(row) == mark;
+        if let Some(Row { id, .. }) = self.rows.iter().find(is_its_run).filter(|run| run.id != self.rows[index].id) {
+            return Err(format!("it is kept as a part of a run. Run: reaper keep --undo {id}"));
+        }
         let mut kept = (index..).zip(self.branch(index)).filter(|(_, row)| row.is_kept).peekable();
         kept.peek().ok_or("`reaper keep` does not protect it")?;
         kept.try_for_each(|(index, _)| state::kept::remove(&self.sweep.context.settings, &self.as_kept(index)?))
@@ -94,20 +99,26 @@ impl Inventory {
         Some(Target { launch, description: row.description.clone(), caution })
     }
 
+    /// If it is a run.
+    fn mark_of(&self, row: &Row) -> Option<u64> {
+        self.case_of(row)?.launch.parts.lineage.as_ref().map(|run| run.mark)
+    }
+
     fn as_kept(&self, index: usize) -> Result<KeptLaunch, String> {
         let (row, view) = (&self.rows[index], &self.sweep.context.view);
         let all = self.branch(index).iter().flat_map(|row| &row.processes);
         // Hung helpers are no reason to keep what is left of a browser.
         let processes = all.filter(|it| !is_a_browsers_helper(view, it)).map(Stat::fingerprint).collect_vec();
         let path = self.case_of(row).filter(|_| processes.is_empty()).and_then(|case| case.launch.anchor());
-        let runs = self.branch(index).iter().filter_map(|row| self.case_of(row)?.launch.parts.lineage.as_ref());
-        let marks = runs.map(|run| run.mark).collect();
+        let marks = self.branch(index).iter().filter_map(|row| self.mark_of(row)).collect();
         if processes.is_empty() && path.is_none() {
             return Err("nothing of it is left to keep".to_owned());
         }
-        let inner = self.branch(index)[1..].iter().filter(|row| row.processes.is_empty());
-        let inner_ids = inner.map(|row| row.id.clone()).collect();
-        Ok(KeptLaunch { id: row.id.clone(), inner_ids, ns: view.scope_label(), processes, path, marks })
+        let without_processes = || self.branch(index).iter().filter(|row| row.processes.is_empty());
+        let inner_ids = without_processes().map(|it| it.id.clone()).filter(|id| *id != row.id).collect();
+        let folders = without_processes().filter_map(|row| self.case_of(row)).flat_map(|it| &it.launch.parts.folders);
+        let folders = folders.map(Folder::path).collect();
+        Ok(KeptLaunch { id: row.id.clone(), inner_ids, folders, ns: view.scope_label(), processes, path, marks })
     }
 }
 

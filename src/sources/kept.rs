@@ -25,6 +25,8 @@ pub struct KeptLaunch {
     pub id: String,
     /// The launches under it that are only a folder or a cloud session.
     pub inner_ids: Vec<String>,
+    /// Of those, and its own if it is such a one. Another launch's folder may hold them.
+    pub folders: Vec<PathBuf>,
     /// The PID namespace and the boot of `processes`.
     pub ns: Option<String>,
     /// It lasts while one of these does, whichever launch that is then a part of.

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use super::{Store, Teardowns, store};
 use crate::config::Settings;
-use crate::machine::{Fingerprint, View};
+use crate::machine::View;
 use crate::os::fs::{self, Root};
 use crate::sources::kept::{self, FILE, KeptLaunch, VERSION};
 
@@ -22,23 +22,15 @@ pub fn add(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
     })
 }
 
-/// Takes back its id, its path and its processes, also from a larger launch that they were kept with.
+/// Takes back all of it, also from a larger launch that it was kept with.
 pub fn remove(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
-    let (store, view) = (Store::lock_when(settings, |_| true), View::live());
-    change(settings, &store, |all| {
+    change(settings, &Store::lock_when(settings, |_| true), |all| {
         all.retain(|other| other.id != launch.id && (launch.path.is_none() || other.path != launch.path));
         for other in all.iter_mut().filter(|other| other.ns == launch.ns) {
             other.inner_ids.retain(|inner| *inner != launch.id);
-            let Ok(now) = other.clone().up_to_date(&view) else { continue };
-            // A run's mark would bring them back, so the rest of that run is listed in its place.
-            let is_meant = |it: &Fingerprint| {
-                let mark = view.mark(it.pid).ok().flatten();
-                launch.processes.contains(it) || mark.is_some_and(|mark| launch.marks.contains(&mark))
-            };
-            if now.processes.iter().any(is_meant) {
-                *other = KeptLaunch { marks: Vec::new(), ..now };
-                other.processes.retain(|process| !is_meant(process));
-            }
+            other.folders.retain(|folder| !launch.folders.contains(folder));
+            other.marks.retain(|mark| !launch.marks.contains(mark));
+            other.processes.retain(|process| !launch.processes.contains(process));
         }
     })
 }

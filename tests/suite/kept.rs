@@ -122,10 +122,10 @@ fn a_kept_run_keeps_what_it_starts_later_and_its_folder_until_that_has_ended() {
         let _client = std::net::TcpStream::connect("127.0.0.1:5001").unwrap();
         w.sweep(&BOLDEST).assert(&[PROTECTED]);
         assert_eq!([end(w, server).all(), end(w, other).all()], [[PROTECTED]; 2]);
-        w.sh(&format!("reaper keep --undo {0}; reaper end --yes {0}", other.pid));
+        assert!(stderr(&w.reaper(&["keep", "--undo", &other.pid.to_string()])).contains("a part of a run"));
         w.sweep(&BOLDEST).assert(&[PROTECTED]);
-        assert!(server.is_alive() && !other.is_alive() && has_its_folder());
-        server.kill();
+        assert!(server.is_alive() && other.is_alive() && has_its_folder());
+        let _ = [server, other].map(Proc::kill);
         w.reaper(&[]);
         assert!(!has_its_folder());
     });
@@ -167,6 +167,23 @@ fn keeping_twice_loses_nothing_and_a_folder_under_the_row_is_kept_with_it() {
         server.kill();
         w.reaper(&[]);
         assert!(!exists(&folder));
+    });
+}
+
+#[test]
+fn the_end_of_a_run_leaves_a_kept_folder_inside_its_own() {
+    as_plain_user(|w| {
+        let owner = w.idler("");
+        let track = format!("reaper track --owner {} --dir $(mktemp -d | tee /tmp/dir) >/tmp/id", owner.pid);
+        let script = format!("{track}; touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done");
+        let mut run = w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]).spawn().unwrap();
+        eventually("it has begun", || exists("/tmp/began"));
+        w.sh("reaper keep $(cat /tmp/id)");
+        owner.kill();
+        write("/tmp/go", "");
+        run.wait().unwrap();
+        w.reaper(&BOLDEST);
+        assert!(exists(fs::read_to_string("/tmp/dir").unwrap().trim()));
     });
 }
 
