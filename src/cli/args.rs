@@ -58,8 +58,8 @@ pub enum Command {
     },
     /// Protect what `ps` lists from every sweep, until it ends
     Keep {
-        /// Its id, or one of its processes
-        #[arg(required = true, value_name = "ID|PID")]
+        /// Its id, or one of its processes; or its folder, to keep that for good
+        #[arg(required = true, value_name = "ID|PID|PATH", value_hint = ValueHint::AnyPath)]
         what: Vec<OsString>,
         /// Take that back
         #[arg(long)]

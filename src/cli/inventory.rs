@@ -13,6 +13,7 @@ use crate::os::host;
 use crate::report::columns::{wrap, wrap_after};
 use crate::report::{ending, events, json, table, terminal, tree};
 use crate::sweep::{Meter, Outcome};
+use crate::text;
 
 pub fn ps(common: &Common, for_all_users: bool) -> Exit {
     if for_all_users {
@@ -75,8 +76,15 @@ pub fn keep(common: &Common, names: &[OsString], undo: bool) -> Exit {
     for index in find(&inventory, names)? {
         let (row, pid) = (&inventory.rows[index], inventory.pid_of(&inventory.rows[index]));
         let (program, name) = (row.description.program(), pid.map_or(row.id.clone(), |pid| pid.to_string()));
-        match if undo { inventory.undo_keep(index) } else { inventory.keep(index) } {
+        let folders = inventory.named_folders(index, names);
+        let keep =
+            || inventory.keep(index).and_then(|()| folders.iter().try_for_each(|it| inventory.keep_folder(index, it)));
+        match if undo { inventory.undo_keep(index) } else { keep() } {
             Ok(()) if undo => lines.push(format!("{program} ({name}) is no longer kept.")),
+            Ok(()) if !folders.is_empty() => {
+                let folder = text::shell_word(&folders[0]);
+                lines.push(format!("Keeping {folder} for as long as it exists. To undo: reaper keep --undo {folder}"));
+            }
             Ok(()) => lines.push(format!("Keeping {program} until it ends. To undo: reaper keep --undo {name}")),
             Err(why) => {
                 terminal::warn(format_args!("{program} ({name}): {why}"));

@@ -6,7 +6,7 @@ mod targets;
 mod tree;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::act::Size;
@@ -90,8 +90,7 @@ impl Inventory {
 
     /// The indices of the rows with this id, process or path.
     pub fn find(&self, what: &OsStr) -> Vec<usize> {
-        let pid = what.to_str().and_then(Pid::parse);
-        let path = std::path::absolute(what).ok().filter(|_| pid.is_none()).map(|path| real_path(&path));
+        let (pid, path) = (what.to_str().and_then(Pid::parse), as_path(what));
         let is_meant = |row: &Row| {
             *row.id == *what
                 || pid.is_some_and(|pid| self.pid_of(row) == Some(pid) || row.processes.iter().any(|it| it.pid == pid))
@@ -105,6 +104,12 @@ impl Inventory {
         let named = self.case_of(row).and_then(|case| case.launch.label.pid);
         named.filter(|pid| row.processes.iter().any(|it| it.pid == *pid)).or(row.processes.first().map(|it| it.pid))
     }
+}
+
+/// A real one, unless it is a pid.
+fn as_path(what: &OsStr) -> Option<PathBuf> {
+    let is_a_pid = what.to_str().and_then(Pid::parse).is_some();
+    std::path::absolute(what).ok().filter(|_| !is_a_pid).map(|path| real_path(&path))
 }
 
 /// `path` is a real one.

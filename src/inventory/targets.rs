@@ -1,5 +1,7 @@
 //! What a person means by ending or keeping a row.
 
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -48,6 +50,18 @@ impl Inventory {
     pub fn keep(&self, index: usize) -> Result<(), String> {
         let settings = &self.sweep.context.settings;
         self.meant_by(index).into_iter().try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
+    }
+
+    /// Those of the row's folders that one of `names` is, or lies in. A person who names a folder wants what is in it.
+    pub fn named_folders(&self, index: usize, names: &[OsString]) -> Vec<PathBuf> {
+        let paths = names.iter().filter_map(|name| super::as_path(name)).collect_vec();
+        self.folders_of(&self.rows[index]).filter(|folder| paths.iter().any(|path| path.starts_with(folder))).collect()
+    }
+
+    /// Protects one folder of the row for as long as it exists, whatever becomes of the processes.
+    pub fn keep_folder(&self, index: usize, folder: &Path) -> Result<(), String> {
+        let (processes, marks, path) = (Vec::new(), Vec::new(), Some(folder.to_owned()));
+        state::kept::add(&self.sweep.context.settings, &KeptLaunch { processes, marks, path, ..self.as_kept(index)? })
     }
 
     pub fn undo_keep(&self, index: usize) -> Result<(), String> {
@@ -99,6 +113,10 @@ impl Inventory {
         Some(Target { launch, description: row.description.clone(), caution })
     }
 
+    fn folders_of(&self, row: &Row) -> impl Iterator<Item = PathBuf> {
+        self.case_of(row).into_iter().flat_map(|case| &case.launch.parts.folders).map(Folder::path)
+    }
+
     /// If it is a run.
     fn mark_of(&self, row: &Row) -> Option<u64> {
         self.case_of(row)?.launch.parts.lineage.as_ref().map(|run| run.mark)
@@ -114,10 +132,9 @@ impl Inventory {
         if processes.is_empty() && path.is_none() {
             return Err("nothing of it is left to keep".to_owned());
         }
-        let without_processes = || self.branch(index).iter().filter(|row| row.processes.is_empty());
-        let inner_ids = without_processes().map(|it| it.id.clone()).filter(|id| *id != row.id).collect();
-        let folders = without_processes().filter_map(|row| self.case_of(row)).flat_map(|it| &it.launch.parts.folders);
-        let folders = folders.map(Folder::path).collect();
+        let inner = self.branch(index)[1..].iter().filter(|row| row.processes.is_empty());
+        let inner_ids = inner.map(|row| row.id.clone()).collect();
+        let folders = self.branch(index).iter().flat_map(|row| self.folders_of(row)).collect();
         Ok(KeptLaunch { id: row.id.clone(), inner_ids, folders, ns: view.scope_label(), processes, path, marks })
     }
 }

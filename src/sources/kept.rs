@@ -25,13 +25,13 @@ pub struct KeptLaunch {
     pub id: String,
     /// The launches under it that are only a folder or a cloud session.
     pub inner_ids: Vec<String>,
-    /// Of those, and its own if it is such a one. Another launch's folder may hold them.
+    /// Its own, and those of all under it. Another launch's folder may hold them.
     pub folders: Vec<PathBuf>,
     /// The PID namespace and the boot of `processes`.
     pub ns: Option<String>,
     /// It lasts while one of these does, whichever launch that is then a part of.
     pub processes: Vec<Fingerprint>,
-    /// For a launch without a process: it lasts while this does, whichever source then lists it.
+    /// For a folder, or a launch without a process: it lasts while this does, whichever source then lists it.
     pub path: Option<PathBuf>,
     /// Of the runs in it. Whatever bears one counts among `processes`, however late it starts.
     pub marks: Vec<u64>,

@@ -172,9 +172,10 @@ fn keeping_twice_loses_nothing_and_a_folder_under_the_row_is_kept_with_it() {
 
 #[test]
 fn the_end_of_a_run_leaves_a_kept_folder_inside_its_own() {
-    as_plain_user(|w| {
-        let owner = w.idler("");
-        let track = format!("reaper track --owner {} --dir $(mktemp -d | tee /tmp/dir) >/tmp/id", owner.pid);
+    as_each_user(|w| {
+        let (owner, server) = (w.idler(""), w.idler("").pid);
+        let track =
+            format!("reaper track --owner {} --pid {server} --dir $(mktemp -d | tee /tmp/dir) >/tmp/id", owner.pid);
         let script = format!("{track}; touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done");
         let mut run = w.reaper_command(&["run", "--isolate", "--", "sh", "-c", &script]).spawn().unwrap();
         eventually("it has begun", || exists("/tmp/began"));
@@ -184,6 +185,23 @@ fn the_end_of_a_run_leaves_a_kept_folder_inside_its_own() {
         run.wait().unwrap();
         w.reaper(&BOLDEST);
         assert!(exists(fs::read_to_string("/tmp/dir").unwrap().trim()));
+    });
+}
+
+#[test]
+fn a_folder_that_is_named_outlasts_its_run() {
+    as_plain_user(|w| {
+        let script = "echo {dir} >/tmp/dir; touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done";
+        let mut run = w.reaper_command(&["run", "--isolate", "--", "sh", "-c", script]).spawn().unwrap();
+        eventually("it has begun", || exists("/tmp/began"));
+        let folder = fs::read_to_string("/tmp/dir").unwrap().trim().to_owned();
+        assert!(w.sh(&format!("reaper keep {folder}")).contains("for as long as it exists"));
+        write("/tmp/go", "");
+        run.wait().unwrap();
+        w.sweep(&BOLDEST).assert(&[PROTECTED]);
+        assert!(exists(&folder));
+        w.sh(&format!("reaper keep --undo {folder}; reaper"));
+        assert!(!exists(&folder));
     });
 }
 
