@@ -73,17 +73,24 @@ pub fn end(common: &Common, names: &[OsString], has_said_yes: bool) -> Exit {
 pub fn keep(common: &Common, names: &[OsString], undo: bool) -> Exit {
     let inventory = take(common)?;
     let (mut ids, mut lines, mut code) = (Vec::<&str>::new(), Vec::<String>::new(), 0);
-    for index in find(&inventory, names)? {
+    find(&inventory, names)?;
+    for (what, index) in names.iter().flat_map(|what| inventory.find(what).into_iter().map(move |it| (what, it))) {
         let (row, pid) = (&inventory.rows[index], inventory.pid_of(&inventory.rows[index]));
         let (program, name) = (row.description.program(), pid.map_or(row.id.clone(), |pid| pid.to_string()));
-        let folders = inventory.named_folders(index, names);
-        let keep =
-            || inventory.keep(index).and_then(|()| folders.iter().try_for_each(|it| inventory.keep_folder(index, it)));
-        match if undo { inventory.undo_keep(index) } else { keep() } {
+        let mut folders = inventory.named_folders(index, what);
+        folders.retain(|folder| !undo || inventory.is_folder_kept(folder));
+        let done = match (folders.is_empty(), undo) {
+            (true, false) => inventory.keep(index),
+            (true, true) => inventory.undo_keep(index),
+            (false, false) => folders.iter().try_for_each(|folder| inventory.keep_folder(folder)),
+            (false, true) => folders.iter().try_for_each(|folder| inventory.undo_keep_folder(folder)),
+        };
+        let folders = text::shell_line(&folders);
+        match done {
+            Ok(()) if undo && !folders.is_empty() => lines.push(format!("{folders} is no longer kept by its path.")),
             Ok(()) if undo => lines.push(format!("{program} ({name}) is no longer kept.")),
             Ok(()) if !folders.is_empty() => {
-                let folder = text::shell_word(&folders[0]);
-                lines.push(format!("Keeping {folder} for as long as it exists. To undo: reaper keep --undo {folder}"));
+                lines.push(format!("Keeping it for as long as it exists. To undo: reaper keep --undo {folders}"));
             }
             Ok(()) => lines.push(format!("Keeping {program} until it ends. To undo: reaper keep --undo {name}")),
             Err(why) => {

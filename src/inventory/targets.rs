@@ -1,6 +1,6 @@
 //! What a person means by ending or keeping a row.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use super::{Inventory, Role, Row};
 use crate::config::Settings;
 use crate::launch::{Cause, Evidence, Folder, Kind, Launch, Parts, Terms, Verdict};
 use crate::machine::{Stat, View};
-use crate::sources::kept::KeptLaunch;
+use crate::sources::Context;
+use crate::sources::kept::{self, KeptLaunch};
 use crate::state;
 use crate::sweep::description::is_a_browsers_helper;
 use crate::sweep::{self, Case, Description, Meter, OwnerState, Sweep};
@@ -52,16 +53,24 @@ impl Inventory {
         self.meant_by(index).into_iter().try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
     }
 
-    /// Those of the row's folders that one of `names` is, or lies in. A person who names a folder wants what is in it.
-    pub fn named_folders(&self, index: usize, names: &[OsString]) -> Vec<PathBuf> {
-        let paths = names.iter().filter_map(|name| super::as_path(name)).collect_vec();
-        self.folders_of(&self.rows[index]).filter(|folder| paths.iter().any(|path| path.starts_with(folder))).collect()
+    /// Those of the row's folders that `what` is, or lies in.
+    pub fn named_folders(&self, index: usize, what: &OsStr) -> Vec<PathBuf> {
+        let path = super::as_path(what);
+        self.folders_of(&self.rows[index]).filter(|folder| path.iter().any(|path| path.starts_with(folder))).collect()
     }
 
-    /// Protects one folder of the row for as long as it exists, whatever becomes of the processes.
-    pub fn keep_folder(&self, index: usize, folder: &Path) -> Result<(), String> {
-        let (processes, marks, path) = (Vec::new(), Vec::new(), Some(folder.to_owned()));
-        state::kept::add(&self.sweep.context.settings, &KeptLaunch { processes, marks, path, ..self.as_kept(index)? })
+    /// Protects a folder for as long as it exists. That is apart from its row, and from what becomes of that.
+    pub fn keep_folder(&self, folder: &Path) -> Result<(), String> {
+        state::kept::add(&self.sweep.context.settings, &self.folder_as_kept(folder))
+    }
+
+    pub fn is_folder_kept(&self, folder: &Path) -> bool {
+        let Context { settings, view } = &*self.sweep.context;
+        kept::in_force(view, &settings.places).is_ok_and(|all| all.iter().any(|it| it.path.as_deref() == Some(folder)))
+    }
+
+    pub fn undo_keep_folder(&self, folder: &Path) -> Result<(), String> {
+        state::kept::remove(&self.sweep.context.settings, &self.folder_as_kept(folder))
     }
 
     pub fn undo_keep(&self, index: usize) -> Result<(), String> {
@@ -115,6 +124,11 @@ impl Inventory {
 
     fn folders_of(&self, row: &Row) -> impl Iterator<Item = PathBuf> {
         self.case_of(row).into_iter().flat_map(|case| &case.launch.parts.folders).map(Folder::path)
+    }
+
+    fn folder_as_kept(&self, folder: &Path) -> KeptLaunch {
+        let (id, ns) = (folder.display().to_string(), self.sweep.context.view.scope_label());
+        KeptLaunch { id, ns, path: Some(folder.to_owned()), ..KeptLaunch::default() }
     }
 
     /// If it is a run.

@@ -20,7 +20,7 @@ pub struct Kept {
     pub kept: Vec<KeptLaunch>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeptLaunch {
     pub id: String,
     /// The launches under it that are only a folder or a cloud session.

@@ -10,7 +10,9 @@ use crate::sources::kept::{self, FILE, KeptLaunch, VERSION};
 
 pub fn add(settings: &Settings, launch: &KeptLaunch) -> Result<(), String> {
     let is_spared = |teardowns: &Teardowns| {
-        !teardowns.cover_id(&launch.id) && !launch.processes.iter().any(|process| teardowns.cover_process(*process))
+        !teardowns.cover_id(&launch.id)
+            && !launch.path.iter().any(|path| teardowns.cover_folder(path))
+            && !launch.processes.iter().any(|process| teardowns.cover_process(*process))
     };
     let store = Store::lock_when(settings, is_spared);
     if !is_spared(&store.teardowns) || launch.has_ended(&View::live()) {

@@ -206,6 +206,20 @@ fn a_folder_that_is_named_outlasts_its_run() {
 }
 
 #[test]
+fn a_folder_that_is_named_is_taken_back_only_by_its_path() {
+    as_plain_user(|w| {
+        let ([owner, server], folders) = ([w.idler(""), w.idler("")], ["/tmp/a", "/tmp/b"].map(private_dir));
+        crate::track::track(w, owner, &["--pid", &server.pid.to_string(), "--dir", "/tmp/a", "--dir", "/tmp/b"]);
+        w.sh(&format!("reaper keep /tmp/a /tmp/b; reaper keep {0}; reaper keep --undo {0}", owner.pid));
+        w.sh("reaper keep --undo /tmp/a");
+        let _ = [owner, server].map(Proc::kill);
+        w.sweep(&BOLDEST).assert(&[PROTECTED]);
+        w.sh("reaper keep --undo /tmp/b; reaper");
+        assert!(!folders.iter().any(exists));
+    });
+}
+
+#[test]
 fn undoing_a_run_takes_back_what_it_has_started_since() {
     as_plain_user(|w| {
         let script = format!("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.05; done; {} & sleep 1", serve(5001));
