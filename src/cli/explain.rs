@@ -1,6 +1,7 @@
 //! `reaper explain`.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use itertools::{Itertools, chain};
 use serde_json::{Value, json};
@@ -19,19 +20,21 @@ use crate::sweep::{Case, Description, Meter};
 use crate::text;
 
 pub fn run(common: &Common, what: &OsStr, for_all_users: bool) -> Exit {
-    let (path, pid) =
-        (real_path(&std::path::absolute(what).map_err(Failure::usage)?), what.to_str().and_then(Pid::parse));
+    let (path, pid) = (inventory::as_path(what), what.to_str().and_then(Pid::parse));
     if for_all_users {
         // A user's child works in another folder.
-        let what = if pid.is_none() && path.exists() { path.as_os_str() } else { what };
+        let what = path.as_ref().map_or(what, |path| path.as_os_str());
         return all_users::show(common, vec!["explain".into(), "--".into(), what.into()], FAILED);
     }
     let meter = &mut Meter::default();
     let inventory = Inventory::measured(&common.settings()?, meter);
     let (sweep, view) = (&inventory.sweep, &inventory.sweep.context.view);
+    let lies_in = |folder: &Path| path.as_ref().is_some_and(|path| path.starts_with(folder));
     let is_meant = |case: &&Case| {
         *case.launch.label.id == *what
-            || pid.map_or_else(|| inventory::has_path(case, &path), |pid| has_process(view, case, pid))
+            || path.as_ref().is_some_and(|path| inventory::has_path(case, path))
+            || case.launch.parts.folders.iter().any(|folder| lies_in(&folder.path()))
+            || pid.is_some_and(|pid| has_process(view, case, pid))
     };
     let cases = sweep.cases.iter().filter(is_meant).collect_vec();
     let own = pid.filter(|pid| view.is_this_users(*pid)).and_then(|pid| view.stat(pid).ok()?);
@@ -42,7 +45,7 @@ pub fn run(common: &Common, what: &OsStr, for_all_users: bool) -> Exit {
         (None, _) => None,
     };
     if cases.is_empty() && process.is_none() && !common.worker {
-        let refused = sweep.survey.problems.iter().find(|problem| path.starts_with(real_path(&problem.path)));
+        let refused = sweep.survey.problems.iter().find(|problem| lies_in(&real_path(&problem.path)));
         let other_user = pid.and_then(|pid| process::user(pid).ok()).filter(|user| *user != host::uid());
         let (what, others) = (what.display(), report::other_users(&sweep.context.settings).unwrap_or_default());
         return Err(Failure::new(match (refused, other_user.map(account::name_of)) {

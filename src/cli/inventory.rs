@@ -77,22 +77,22 @@ pub fn keep(common: &Common, names: &[OsString], undo: bool) -> Exit {
     for (what, index) in names.iter().flat_map(|what| inventory.find(what).into_iter().map(move |it| (what, it))) {
         let (row, pid) = (&inventory.rows[index], inventory.pid_of(&inventory.rows[index]));
         let (program, name) = (row.description.program(), pid.map_or(row.id.clone(), |pid| pid.to_string()));
-        let mut folders = inventory.named_folders(index, what);
-        folders.retain(|folder| !undo || inventory.is_folder_kept(folder));
-        let done = match (folders.is_empty(), undo) {
-            (true, false) => inventory.keep(index),
-            (true, true) => inventory.undo_keep(index),
-            (false, false) => folders.iter().try_for_each(|folder| inventory.keep_folder(folder)),
-            (false, true) => folders.iter().try_for_each(|folder| inventory.undo_keep_folder(folder)),
-        };
-        let folders = text::shell_line(&folders);
-        match done {
-            Ok(()) if undo && !folders.is_empty() => lines.push(format!("{folders} is no longer kept by its path.")),
-            Ok(()) if undo => lines.push(format!("{program} ({name}) is no longer kept.")),
-            Ok(()) if !folders.is_empty() => {
-                lines.push(format!("Keeping it for as long as it exists. To undo: reaper keep --undo {folders}"));
+        let folder = inventory.named_folder(index, what).filter(|folder| !undo || inventory.is_folder_kept(folder));
+        let (done, said) = match (folder.as_deref().map(|it| (it, text::shell_word(it))), undo) {
+            (None, false) => {
+                (inventory.keep(index), format!("Keeping {program} until it ends. To undo: reaper keep --undo {name}"))
             }
-            Ok(()) => lines.push(format!("Keeping {program} until it ends. To undo: reaper keep --undo {name}")),
+            (None, true) => (inventory.undo_keep(index), format!("{program} ({name}) is no longer kept.")),
+            (Some((folder, word)), false) => (
+                inventory.keep_folder(folder),
+                format!("Keeping it for as long as it exists. To undo: reaper keep --undo {word}"),
+            ),
+            (Some((folder, word)), true) => {
+                (inventory.undo_keep_folder(folder), format!("{word} is no longer kept by its path."))
+            }
+        };
+        match done {
+            Ok(()) => lines.push(said),
             Err(why) => {
                 terminal::warn(format_args!("{program} ({name}): {why}"));
                 code = FAILED;

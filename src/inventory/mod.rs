@@ -12,7 +12,7 @@ use std::sync::Arc;
 use crate::act::Size;
 use crate::config::Settings;
 use crate::machine::{Pid, Stat};
-use crate::os::fs::real_path;
+use crate::os::fs::{Meta, real_path};
 use crate::sources::Context;
 use crate::sweep::{self, Case, Description, Meter, Sweep};
 pub use targets::Ending;
@@ -106,16 +106,17 @@ impl Inventory {
     }
 }
 
-/// A real one, unless it is a pid.
-fn as_path(what: &OsStr) -> Option<PathBuf> {
+/// A real one. A pid, an id or a slip of the finger must not pass for a file in the working folder, which may be listed.
+pub fn as_path(what: &OsStr) -> Option<PathBuf> {
     let is_a_pid = what.to_str().and_then(Pid::parse).is_some();
-    std::path::absolute(what).ok().filter(|_| !is_a_pid).map(|path| real_path(&path))
+    let is_a_path = !is_a_pid && (Path::new(what).is_absolute() || Meta::of(what.as_ref()).is_ok());
+    std::path::absolute(what).ok().filter(|_| is_a_path).map(|path| real_path(&path))
 }
 
-/// `path` is a real one.
+/// `path` is a real one. Something inside its folder does not count: that may belong to another row, or to none.
 pub fn has_path(case: &Case, path: &Path) -> bool {
     let launch = &case.launch;
-    launch.parts.folders.iter().any(|folder| path.starts_with(folder.path()))
+    launch.parts.folders.iter().any(|folder| folder.path() == path)
         || launch.label.record.as_deref().is_some_and(|record| real_path(record) == path)
         || launch.parts.files.iter().any(|file| file.path() == path)
 }

@@ -53,10 +53,9 @@ impl Inventory {
         self.meant_by(index).into_iter().try_for_each(|index| state::kept::add(settings, &self.as_kept(index)?))
     }
 
-    /// Those of the row's folders that `what` is, or lies in.
-    pub fn named_folders(&self, index: usize, what: &OsStr) -> Vec<PathBuf> {
-        let path = super::as_path(what);
-        self.folders_of(&self.rows[index]).filter(|folder| path.iter().any(|path| path.starts_with(folder))).collect()
+    /// If `what` is one of the row's folders.
+    pub fn named_folder(&self, index: usize, what: &OsStr) -> Option<PathBuf> {
+        super::as_path(what).filter(|path| self.folders_of(&self.rows[index]).contains(path))
     }
 
     /// Protects a folder for as long as it exists. That is apart from its row, and from what becomes of that.

@@ -126,6 +126,19 @@ fn what_is_not_listed_is_not_ended_and_nor_is_anything_beside_it() {
 }
 
 #[test]
+fn no_id_typo_or_inner_path_names_the_folder_around_it() {
+    as_plain_user(|w| {
+        let ([owner, server, other], folder) = ([(); 3].map(|()| w.idler("")), private_dir("/tmp/a"));
+        track(w, owner, &["--pid", &server.pid.to_string(), "--dir", "/tmp/a"]);
+        let id = track(w, owner, &["--pid", &other.pid.to_string()]);
+        let end = |what: &str| w.reaper_command(&["end", "--yes", what]).current_dir(&folder).output().unwrap();
+        private_dir(folder.join("inner"));
+        assert_eq!(["typo", "inner", &id].map(|it| end(it).status.code()), [Some(1), Some(1), Some(0)]);
+        assert_eq!(alive(&[server, other]), [true, false]);
+    });
+}
+
+#[test]
 fn identity_still_holds() {
     as_each_user(|w| {
         let (unprinted, foreign) = (w.orphan(""), w.orphan(""));
