@@ -39,7 +39,7 @@ pub fn scan(w: &World) {
 pub fn ps(w: &World) {
     const SAMPLE_MS: f64 = 250.0;
     let _jobs = [w.puppeteer(), w.selenium()];
-    w.pretender(OPENCODE, &["server:sleep 601"; 20]).kill();
+    w.pretender(OPENCODE, &["server:python3 -c 'import time; time.sleep(600)'"; 20]).kill();
     fill_to(w, 5_000);
     let (mut whole, mut theirs) = (Samples::default(), Samples::default());
     for _ in 0..15 {

@@ -132,7 +132,8 @@ pub(super) fn with_helpers(view: &View, launch: &Launch, mut members: Vec<Stat>)
 fn detached_helpers(view: &View, launch: &Launch, members: &[Stat]) -> Fact<Vec<Stat>> {
     let browsers = members.iter().take(1).chain(members.iter().filter(|member| engines::is_browser_name(&member.name)));
     let mut helpers: Vec<Stat> = Vec::new();
-    for name in browsers.map(|browser| &browser.name).unique() {
+    // Only a profile ties a helper to a launch.
+    for name in browsers.map(|browser| &browser.name).unique().filter(|_| !launch.parts.folders.is_empty()) {
         let detached = view.once(&format!("detached helpers named {name}"), || {
             let namesakes = view.named(|other| other == name)?;
             let pids = pids(&namesakes);
