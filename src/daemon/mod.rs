@@ -111,6 +111,7 @@ impl Daemon {
 
     fn on_runtime(&mut self, work: impl AsyncFnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         host::allow_more_descriptors();
+        host::release_code();
         let ended = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work(self));
         self.journal.flush();
         ended

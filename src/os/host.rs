@@ -145,3 +145,19 @@ pub fn release_memory() {
         nix::libc::malloc_trim(0)
     };
 }
+
+/// Unmaps the program's own code, so that what only its start has needed is not resident for good. The rest comes back
+/// from the page cache as it is used.
+#[allow(unsafe_code, reason = "no crate gives the bounds of the program's code")]
+pub fn release_code() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            static __executable_start: u8;
+            static etext: u8;
+        }
+        let (start, end) = (&raw const __executable_start, &raw const etext);
+        // SAFETY: the linker puts only read-only parts of the file between the two, so no change is lost.
+        unsafe { nix::libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), nix::libc::MADV_DONTNEED) };
+    }
+}
