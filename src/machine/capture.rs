@@ -62,8 +62,9 @@ fn public_word(word: &OsStr, before: Option<&OsStr>, programs: &HashSet<String>)
 
 fn public_content(bytes: &[u8]) -> Vec<u8> {
     fn keep_known(value: &mut Value, key: &str) {
-        const KNOWN: &str = "id ns user_data_dir home_key path home tmpdir namespace socket_folders part hold exit rivals \
-            agent state version procStart pidDomain jobId sessionId resumeSessionId movedFromSessionId";
+        const KNOWN: &str = "id inner_ids ns user_data_dir home_key path home tmpdir namespace folders socket_folders \
+            part hold exit rivals agent state version procStart pidDomain jobId sessionId resumeSessionId \
+            movedFromSessionId";
         match value {
             Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| keep_known(value, key)),
             Value::Array(items) => items.iter_mut().for_each(|item| keep_known(item, key)),

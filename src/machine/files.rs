@@ -123,11 +123,17 @@ pub(super) fn held_in(folder: &Entry) -> Fact<Option<PathBuf>> {
     unless_closed(&folder.path(), folder.open().and_then(|dir| fs::find_held(&dir, &folder.path(), has_a_process)))
 }
 
+pub(super) fn has_file(path: &Path) -> Fact<bool> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(false),
+        found => unless_closed(path, found.map(|_| true)),
+    }
+}
+
 /// A folder that is gone, or that its own user cannot enter, is no running program's.
-pub(super) fn unless_closed<T: Default>(folder: &Path, read: io::Result<T>) -> Fact<T> {
-    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+fn unless_closed<T: Default>(folder: &Path, read: io::Result<T>) -> Fact<T> {
     match read {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => Ok(T::default()),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Ok(T::default()),
         read => read.map_err(|error| Unknown::reading(folder.display(), error)),
     }
 }

@@ -163,7 +163,7 @@ questions! {
     /// Follows symlinks. `None` when there is no such file.
     meta(path: &Path) -> Fact<Option<Meta>> = files::found(path, Meta::of(path));
     /// Not in a folder that this user cannot enter, where it could not have written one.
-    has_file(path: &Path) -> Fact<bool> = files::unless_closed(path, path.symlink_metadata().map(|_| true));
+    has_file(path: &Path) -> Fact<bool> = files::has_file(path);
     resolve(path: &Path) -> Fact<PathBuf> = Ok(fs::real_path(path));
     /// The names that are text, sorted. `None` when there is no such folder.
     names(folder: &Path) -> Fact<Option<Vec<String>>> =
