@@ -154,9 +154,12 @@ impl Decider<'_> {
         Decision { launch: Arc::new(launch), facts, policy, history, ruling: Ruling::presumed() }
     }
 
-    /// A healthy or protected launch is spared this.
+    /// A healthy or protected launch is spared this, unless its use may keep a sibling.
     fn look_closer(&self, protect: &Protect, decisions: &mut [Decision]) {
-        let open: Vec<&mut Decision> = decisions.iter_mut().filter(|it| it.is_open(protect)).collect();
+        let is_a_sibling =
+            |it: &Decision| it.launch.terms.application.is_some() && it.facts.live_owners().next().is_none();
+        let open: Vec<&mut Decision> =
+            decisions.iter_mut().filter(|it| it.is_open(protect) || is_a_sibling(it)).collect();
         let keyed = open.iter().map(|it| (it.launch.label.id.clone(), Decision::clone(it))).collect();
         let (view, locks) = (Arc::clone(self.view), self.locks.clone());
         let seen = patience::map(keyed, 1, patience::READING, move |Decision { launch, facts, history, .. }| Facts {

@@ -61,7 +61,12 @@ fn use_by(sibling: &Decision, condemned: &Decision, idle_after: Duration) -> Opt
     let ports = |it: &Decision| it.facts.ports.iter().flatten().map(|port| port.number).collect_vec();
     let named = &sibling.launch.terms.application.as_ref()?.named_ports;
     let wait = condemned.launch.terms.wait.as_ref()?.period;
-    if sibling.ruling.finding.reason == Reason::ClientConnected {
+    let has_a_client = match sibling.ruling.finding.reason {
+        // That verdict comes before any about its clients.
+        Reason::Protected => sibling.facts.clients.as_ref().is_ok_and(|clients| !clients.is_empty()),
+        reason => reason == Reason::ClientConnected,
+    };
+    if has_a_client {
         Some((Reason::ClientConnected, "has a client"))
     } else if ports(condemned).iter().any(|port| named.contains(port)) {
         Some((Reason::RecentlyUsed, "names its port"))

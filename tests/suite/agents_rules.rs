@@ -239,6 +239,25 @@ fn a_site_with_brief_visits_keeps_its_api_for_a_while_and_a_build_keeps_the_serv
 }
 
 #[test]
+fn a_protected_site_in_use_keeps_its_api() {
+    as_plain_user(|w| {
+        let agent = w.pretender(OPENCODE, &[&format!("command:{}", serve(5001)), &format!("command:{}", serve(5002))]);
+        let [site, api] = [5001, 5002].map(|port| w.listener(port));
+        let client = w.idler("connect=127.0.0.1:5001");
+        agent.kill();
+        w.sh(&format!("reaper keep {}", site.pid));
+        for _ in 0..4 {
+            std::thread::sleep(Duration::from_millis(700));
+            w.sh("reaper --min-age 1s");
+        }
+        assert!(api.is_alive());
+        client.kill();
+        eventually("it has gone", || w.json(&["--min-age", "1s"]).code == 0 && !api.is_alive());
+        assert!(site.is_alive());
+    });
+}
+
+#[test]
 fn an_open_page_that_a_person_serves_from_the_project_keeps_its_api() {
     as_each_user(|w| {
         let (web, api) = if w.uid == 0 { ("shop é/web", "shop/api") } else { ("shop/web", "shop é/api") };
