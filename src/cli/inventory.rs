@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::json;
@@ -31,7 +32,7 @@ pub fn top(common: &Common) -> Exit {
         return Err(Failure::usage("`top` needs a terminal; `reaper ps` prints the same tree once"));
     }
     let flags = common.clone();
-    let reload = Box::new(move || flags.settings().map_err(|failure| failure.message));
+    let reload = Arc::new(move || flags.settings().map_err(|failure| failure.message));
     crate::top::run(common.settings()?, reload).map(|()| 0).map_err(Failure::new)
 }
 
@@ -41,7 +42,7 @@ pub fn end(common: &Common, names: &[OsString], has_said_yes: bool) -> Exit {
     }
     host::allow_more_descriptors();
     let inventory = take(common)?;
-    let ending = inventory.ending(&find(&inventory, names)?);
+    let ending = inventory.ending(&find(&inventory, names)?.into_iter().map(|(_, index)| index).collect_vec());
     if !common.json {
         terminal::print(plan_in_words(&ending));
     }
@@ -71,10 +72,10 @@ pub fn end(common: &Common, names: &[OsString], has_said_yes: bool) -> Exit {
 }
 
 pub fn keep(common: &Common, names: &[OsString], undo: bool) -> Exit {
-    let inventory = take(common)?;
+    let settings = common.settings()?;
+    let inventory = terminal::with_progress("looking", || Inventory::unmeasured(&settings));
     let (mut ids, mut lines, mut code) = (Vec::<&str>::new(), Vec::<String>::new(), 0);
-    find(&inventory, names)?;
-    for (what, index) in names.iter().flat_map(|what| inventory.find(what).into_iter().map(move |it| (what, it))) {
+    for (what, index) in find(&inventory, names)? {
         let (row, pid) = (&inventory.rows[index], inventory.pid_of(&inventory.rows[index]));
         let (program, name) = (row.description.program(), pid.map_or(row.id.clone(), |pid| pid.to_string()));
         let folder = inventory.named_folder(index, what).filter(|folder| !undo || inventory.is_folder_kept(folder));
@@ -113,18 +114,18 @@ fn take(common: &Common) -> Result<Inventory, Failure> {
     Ok(terminal::with_progress("looking", || Inventory::measured(&settings, &mut Meter::default())))
 }
 
-/// One name that fits nothing may be a slip in all of them.
-fn find(inventory: &Inventory, names: &[OsString]) -> Result<Vec<usize>, Failure> {
-    let rows = |name: &OsString| match inventory.find(name) {
+/// Each row with the name that it fits. One name that fits nothing may be a slip in all of them.
+fn find<'a>(inventory: &Inventory, names: &'a [OsString]) -> Result<Vec<(&'a OsString, usize)>, Failure> {
+    let rows = |name: &'a OsString| match inventory.find(name) {
         rows if rows.is_empty() => {
             let name = name.display();
             Err(Failure::new(format!(
                 "`reaper ps` lists nothing with the id, pid or path {name}. Try: reaper explain {name}"
             )))
         }
-        rows => Ok(rows),
+        rows => Ok(rows.into_iter().map(move |index| (name, index))),
     };
-    Ok(names.iter().map(rows).flatten_ok().collect::<Result<Vec<usize>, Failure>>()?.into_iter().unique().collect())
+    names.iter().map(rows).flatten_ok().collect()
 }
 
 fn plan_in_words(ending: &Ending) -> String {

@@ -7,6 +7,7 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,9 @@ use crate::os::patience;
 use crate::os::process::Fingerprint;
 
 const HANDOVER: &str = "REAPER_WORKER_CONFIG";
+
+/// Reads the settings again.
+pub type Reload = Arc<dyn Fn() -> Result<Arc<Settings>, String> + Send + Sync>;
 const SYSTEM_FILE: &str = "/etc/reaper/config.toml";
 
 /// Complete and valid: nothing downstream checks a setting again.

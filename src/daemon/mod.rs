@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use crate::config::{Policy, Settings};
+use crate::config::{Policy, Reload, Settings};
 use crate::os::watch::{Watch, Watcher};
 use crate::os::{account, host};
 use crate::report::events::Kind;
@@ -29,9 +29,6 @@ use control::Control;
 use witness::Witness;
 
 pub const LOCK: &str = "daemon.lock";
-
-/// Reads the settings again.
-pub type Reload = Arc<dyn Fn() -> Result<Arc<Settings>, String> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Daemon {

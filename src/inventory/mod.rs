@@ -55,12 +55,16 @@ pub enum Role {
 impl Inventory {
     /// With a sample of CPU, and the size of each launch's folders.
     pub fn measured(settings: &Arc<Settings>, meter: &mut Meter) -> Self {
-        let mut sweep = sweep::dry_run(&Context::live(settings));
-        sweep.describe(|_| true);
-        let tree = tree::Tree::of(&sweep);
+        let (mut sweep, tree) = look(settings);
         meter.sample(tree.processes());
         sweep.measure(meter, |_| true);
         Self { rows: tree.into_rows(&sweep, meter), sweep }
+    }
+
+    /// For a command that shows no costs. It neither waits for a sample nor walks a folder.
+    pub fn unmeasured(settings: &Arc<Settings>) -> Self {
+        let (sweep, tree) = look(settings);
+        Self { rows: tree.into_rows(&sweep, &Meter::default()), sweep }
     }
 
     pub fn case_of(&self, row: &Row) -> Option<&Case> {
@@ -104,6 +108,13 @@ impl Inventory {
         let named = self.case_of(row).and_then(|case| case.launch.label.pid);
         named.filter(|pid| row.processes.iter().any(|it| it.pid == *pid)).or(row.processes.first().map(|it| it.pid))
     }
+}
+
+fn look(settings: &Arc<Settings>) -> (Sweep, tree::Tree) {
+    let mut sweep = sweep::dry_run(&Context::live(settings));
+    sweep.describe(|_| true);
+    let tree = tree::Tree::of(&sweep);
+    (sweep, tree)
 }
 
 /// A real one. A pid, an id or a slip of the finger must not pass for a file in the working folder, which may be listed.

@@ -73,6 +73,15 @@ impl Tree {
         self.nodes.iter().flat_map(|node| &node.processes)
     }
 
+    /// That node, and those above it.
+    fn upwards(&self, node: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(node, |it| self.nodes[*it].parent)
+    }
+
+    fn first_that_is_no_process(&self, from: Option<usize>) -> Option<&Node> {
+        self.upwards(from).map(|it| &self.nodes[it]).find(|it| it.role != Role::Process)
+    }
+
     fn add(&mut self, parent: Option<usize>, role: Role, case: Option<usize>) -> usize {
         self.nodes.push(Node { parent, role, processes: Vec::new(), case, owner: Ownership::default() });
         self.nodes.len() - 1
@@ -125,7 +134,7 @@ impl Tree {
                 heading
             })
         });
-        let would_be_a_circle = std::iter::successors(Some(parent), |it| self.nodes[*it].parent).contains(&node);
+        let would_be_a_circle = self.upwards(Some(parent)).contains(&node);
         self.nodes[node].parent = Some(parent).filter(|_| !would_be_a_circle);
     }
 
@@ -157,7 +166,6 @@ impl Tree {
                     || launch.is_some_and(|launch| it.path.is_some() && it.path == launch.anchor())
                     || launch.and_then(|it| it.parts.lineage.as_ref()).is_some_and(|run| it.marks.contains(&run.mark))
             };
-            let lineage = std::iter::successors(Some(index), |it| self.nodes[*it].parent);
             let is_kept = kept.iter().any(has_it);
             Row {
                 id,
@@ -168,7 +176,7 @@ impl Tree {
                 size: sizes[index],
                 is_kept,
                 case: *case,
-                whole: lineage.map(|it| &self.nodes[it]).find(|it| it.role != Role::Process).and_then(|it| it.case),
+                whole: self.first_that_is_no_process(Some(index)).and_then(|it| it.case),
             }
         };
         self.in_order(&sizes).into_iter().map(row).collect()
@@ -240,8 +248,7 @@ impl Tree {
 
     /// The nearest agent or job above it.
     fn owner_of(&self, sweep: &Sweep, node: &Node) -> Ownership {
-        let mut above = std::iter::successors(node.parent, |it| self.nodes[*it].parent).map(|it| &self.nodes[it]);
-        match above.find(|it| it.role != Role::Process).and_then(|owner| Some((owner, owner.processes.first()?.pid))) {
+        match self.first_that_is_no_process(node.parent).and_then(|owner| Some((owner, owner.processes.first()?.pid))) {
             Some((owner, pid)) => {
                 Ownership { name: Some(self.name_of(sweep, owner)), pid: Some(pid), state: OwnerState::Alive }
             }
@@ -260,13 +267,11 @@ impl Tops<'_> {
 const SOURCE: &str = "ps";
 
 pub fn label_of(top: &Stat) -> Label {
-    let key = PathBuf::from(format!("{}-{}", top.pid, top.start.0));
-    Label { pid: Some(top.pid), ..Label::new(SOURCE, Evidence::Guess, Kind::Job, &key) }
+    Label::of_process(SOURCE, Evidence::Guess, Kind::Job, top.fingerprint())
 }
 
-/// A browser, a driver or a daemon is one thing with all below it. Any other launch may be a tree of programs.
 fn is_one_row(case: &Case) -> bool {
-    !case.launch.label.kind.is_any_program() && !matches!(case.launch.label.kind, Kind::Run | Kind::Tracked)
+    !case.launch.label.kind.may_hold_any_program()
 }
 
 /// A browser's helper, a launcher's only child, or an agent's own second process.

@@ -87,6 +87,11 @@ impl Kind {
     pub fn is_any_program(self) -> bool {
         matches!(self, Self::Server | Self::Command | Self::Job | Self::Agent | Self::Process)
     }
+
+    /// With a record or without. A browser, a driver or a daemon is one thing with all below it.
+    pub fn may_hold_any_program(self) -> bool {
+        self.is_any_program() || matches!(self, Self::Run | Self::Tracked)
+    }
 }
 
 /// When it is a leak.
@@ -179,6 +184,12 @@ impl Label {
     pub fn new(source: &'static str, evidence: Evidence, kind: Kind, key: &Path) -> Self {
         let id = format!("{source}-{}", text::digest(key.as_os_str().as_bytes(), 12));
         Self { id, source, evidence, kind, home: None, record: None, pid: None, owner_name: None, is_served: true }
+    }
+
+    /// For one that nothing names but its first process.
+    pub fn of_process(source: &'static str, evidence: Evidence, kind: Kind, first: Fingerprint) -> Self {
+        let key = PathBuf::from(format!("{}-{}", first.pid, first.start.0));
+        Self { pid: Some(first.pid), ..Self::new(source, evidence, kind, &key) }
     }
 
     /// Of the record at this real path.

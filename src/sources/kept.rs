@@ -90,8 +90,9 @@ impl KeptLaunch {
         match (&self.path, &view.host.scope) {
             (Some(path), _) => view.meta(path) == Ok(None),
             _ if self.ns == view.scope_label() => {
-                let now = self.clone().up_to_date(view);
-                now.is_ok_and(|now| now.processes.iter().all(|it| view.find(*it) == Ok(None)))
+                let are_gone = |kept: &Self| kept.processes.iter().all(|it| view.find(*it) == Ok(None));
+                // The second test looks at every process.
+                are_gone(self) && self.clone().up_to_date(view).is_ok_and(|now| are_gone(&now))
             }
             (None, scope) => {
                 scope.as_ref().is_ok_and(|here| self.ns.as_ref().is_some_and(|ns| !ns.ends_with(&here.boot)))

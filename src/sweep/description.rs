@@ -46,9 +46,8 @@ impl Description {
         let (view, Decision { launch, facts, .. }) = (&*context.view, decision);
         let main = launch.parts.named_processes().find_map(|process| view.find(process).ok()?);
         let main = main.or_else(|| facts.members().iter().find(|it| !engines::is_crash_handler(&it.name)).cloned());
-        let serves = launch.label.kind.is_any_program() || matches!(launch.label.kind, Kind::Run | Kind::Tracked);
         let ports = match &facts.ports {
-            _ if !serves => Vec::new(),
+            _ if !launch.label.kind.may_hold_any_program() => Vec::new(),
             Ok(ports) => ports.iter().filter(|it| it.is_listened_on).map(|it| it.number).sorted().dedup().collect(),
             Err(_) => ports_of(view, &processes_of(view, decision)),
         };

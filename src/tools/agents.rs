@@ -228,6 +228,6 @@ pub fn codex_folder(environment: &Environment) -> Option<PathBuf> {
     std::env::split_paths(environment.0.get("PATH")?).find(is_it)
 }
 
-pub fn is_interpreter(name: &str) -> bool {
+pub(super) fn is_interpreter(name: &str) -> bool {
     is_script_runtime(name) || is_python(name)
 }

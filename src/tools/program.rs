@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use itertools::Itertools;
 
-use super::{is_python, is_script_runtime};
+use super::agents::is_interpreter;
 use crate::os::argv::Argv;
 
 const LONGEST: usize = 80;
@@ -61,7 +61,7 @@ pub fn server_name(program: &str) -> String {
 }
 
 fn runs_scripts(program: &str) -> bool {
-    is_script_runtime(program) || is_python(program) || SHELLS.contains(&program) || ["java", "ruby"].contains(&program)
+    is_interpreter(program) || SHELLS.contains(&program) || ["java", "ruby"].contains(&program)
 }
 
 fn with_subcommand(program: &str, arguments: &[Cow<'_, str>]) -> String {

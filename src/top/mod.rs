@@ -12,16 +12,13 @@ use std::time::Duration;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
-use crate::config::Settings;
+use crate::config::{Reload, Settings};
 use screen::Screen;
 use worker::{Request, Snapshot};
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
 const PAGE: isize = 10;
-
-/// Reads the settings anew.
-pub type Reload = Box<dyn Fn() -> Result<Arc<Settings>, String> + Send>;
 
 enum Message {
     Input(Event),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use itertools::{Itertools, chain};
 
-use super::{Message, Question, Reload};
-use crate::config::Settings;
+use super::{Message, Question};
+use crate::config::{Reload, Settings};
 use crate::inventory::{Ending, Inventory};
 use crate::os::host;
 use crate::report::tree::{self, Line};

@@ -1,7 +1,6 @@
 //! Running browsers, drivers and displays, each with the chain above it, as launches.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use super::drivers::Chain;
 use super::{LEFTOVERS, NAME};
@@ -87,8 +86,7 @@ fn describe(context: &Context, chain: &Chain, own: Vec<Fingerprint>, kind: Kind,
         doubt: chain.holder.clone().err(),
         ..Terms::of(cause).after(context.settings.min_age, Gauge::Browsers(own), TOO_RECENT)
     };
-    let key = PathBuf::from(format!("{}-{}", first.pid, first.start.0));
-    Launch { label: Label { pid: Some(first.pid), ..Label::new(NAME, Evidence::Guess, kind, &key) }, terms, parts }
+    Launch { label: Label::of_process(NAME, Evidence::Guess, kind, first), terms, parts }
 }
 
 /// It may have been meant to stay, so it has a policy of its own, and a longer wait.

@@ -6,7 +6,7 @@ mod notes;
 mod origin;
 pub mod sighting;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 use pathfinding::prelude::bfs_reach;
@@ -104,9 +104,8 @@ fn label(Context { settings, .. }: &Context, Sighting { process, part, owner, ..
         Part::Driver => Kind::Driver,
         Part::Display => Kind::Display,
     };
-    let key = PathBuf::from(format!("{}-{}", process.pid, process.start.0));
     let owner_name = Some(tools::short_name(&owner.name).to_owned());
-    Label { pid: Some(process.pid), owner_name, ..Label::new(NAME, evidence, kind, &key) }
+    Label { owner_name, ..Label::of_process(NAME, evidence, kind, *process) }
 }
 
 /// One whose port the job's next run knows, and which is detached or on a profile that stays. Failed tests or Ctrl-C do not end it.
